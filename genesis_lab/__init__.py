@@ -1,0 +1,1 @@
+"""Patch toggles, Triton kernels and ablation notebooks for stock vLLM."""

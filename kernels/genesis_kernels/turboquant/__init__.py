@@ -1,0 +1,1 @@
+"""Attention straight from a TurboQuant cache."""

@@ -1,0 +1,28 @@
+"""Random caches for tests and benchmarks. Every bit pattern of a code is valid, so none is stored."""
+
+import torch
+
+from genesis_kernels.turboquant.layout import SlotLayout
+
+
+def random_slots(
+    shape: tuple[int, ...], layout: SlotLayout, generator: torch.Generator
+) -> torch.Tensor:
+    """uint8 [*shape, layout.size], holding keys and values of about unit variance."""
+    device = generator.device
+    slots = torch.randint(
+        256, (*shape, layout.size), dtype=torch.uint8, device=device, generator=generator
+    )
+
+    def around(centre: float) -> torch.Tensor:
+        spread = torch.rand((*shape, 1), device=device, generator=generator) + 0.5
+        return (centre * spread).half().view(torch.uint8)
+
+    if layout.coded_keys:
+        slots[..., layout.norm_at : layout.values_at] = around(layout.head_size**0.5)
+    else:
+        keys = torch.randn((*shape, layout.head_size), device=device, generator=generator)
+        slots[..., : layout.values_at] = keys.to(torch.float8_e4m3fn).view(torch.uint8)
+    slots[..., layout.scale_at : layout.scale_at + 2] = around(4 / (2**layout.value_bits - 1))
+    slots[..., layout.scale_at + 2 :] = around(-2)
+    return slots
