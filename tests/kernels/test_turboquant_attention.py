@@ -52,7 +52,9 @@ def make_batch(preset, requests, *, size=64, group=6, kv_heads=2, page=64, paddi
     layout = SlotLayout.of(preset, size)
     rows, lengths = zip(*requests, strict=True)
     pages = max(-(-max(lengths) // page), 1)
-    table = torch.randperm(len(requests) * pages, generator=generator, device=DEVICE).view(-1, pages)
+    table = torch.randperm(len(requests) * pages, generator=generator, device=DEVICE).view(
+        -1, pages
+    )
     cache = torch.full((table.numel(), page, kv_heads, layout.size), 255, device=DEVICE).byte()
     for request, length in enumerate(lengths):
         tokens = torch.arange(length, device=DEVICE)

@@ -59,7 +59,7 @@ def attend(
     scale: float,
     max_query_length: int,
     out: torch.Tensor | None = None,
-    launch: Launch = Launch(),  # noqa: B008 (frozen)
+    launch: Launch = Launch(),
 ) -> torch.Tensor:
     """Causal attention of each request's newest tokens, which are in the cache already.
 

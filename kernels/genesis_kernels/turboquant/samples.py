@@ -1,4 +1,4 @@
-"""Random caches for tests and benchmarks. Every bit pattern of a code is valid, so none is stored."""
+"""Random caches for tests and benchmarks. Any bits are valid codes, so nothing is quantised."""
 
 import torch
 

@@ -1,0 +1,5 @@
+"""Pure functions from a run's trials to tables and verdicts."""
+
+from genesis_lab.analysis.statistics import effects
+
+__all__ = ["effects"]

@@ -1,0 +1,108 @@
+"""An ablation's verdicts: is each arm's output right, did its patches run, and is it faster?"""
+
+import numpy as np
+import pandas as pd
+
+from genesis_lab.analysis import tables
+from genesis_lab.analysis.statistics import effects
+from genesis_lab.runs.folder import Run
+from genesis_lab.studies.ablation import why_unchecked
+
+ALPHA = 0.05
+PASSED, FAILED, UNCHECKED = "passed", "failed", "not checked"
+SPEED_WORDS = {"higher": "faster", "lower": "slower"}
+# Verdicts that stand in for a speed verdict.
+BASELINE, NO_BOOT, WRONG, IDLE = "baseline", "no boot", "wrong output", "never engaged"
+UNSCORED, NO_BASELINE, WRONG_BASELINE = "not scored yet", "no baseline", "baseline is wrong"
+
+
+def outputs(run: Run) -> pd.DataFrame:
+    """One row an arm. It fails if any one workload does, so short prompts cannot hide long ones."""
+    scores, boots = tables.scores(run), tables.workloads(run)
+    rows = {}
+    for arm, server in run.experiment.servers.items():
+        own = scores[scores["arm"] == arm]
+        sums = own.groupby("workload")[["tokens", "agreed"]].sum()
+        booted = set(boots.loc[boots["arm"] == arm, "boot"])
+        why = why_unchecked(server)
+        if (sums["agreed"] < run.experiment.min_agreement * sums["tokens"]).any():
+            output = FAILED
+        elif booted and booted == set(own["boot"]):
+            output = PASSED
+        else:
+            output, why = UNCHECKED, why or (UNSCORED if booted else NO_BOOT)
+        tokens = int(own["tokens"].sum())
+        rows[arm] = {
+            "boots": len(booted),
+            "output": output,
+            "why": why,
+            "scored_tokens": tokens,
+            "agreement": own["agreed"].sum() / tokens if tokens else np.nan,
+            "regret_nats": own["regret_nats"].sum() / tokens if tokens else np.nan,
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("arm")
+
+
+def idle_patches(run: Run) -> dict[tuple[str, str], list[str]]:
+    """By (arm, workload), the patches that were installed and never ran."""
+    counts = tables.engagement(run).groupby(["arm", "workload", "patch"])["count"].sum()
+    idle: dict[tuple[str, str], list[str]] = {}
+    for arm, workload, patch in counts[counts == 0].index:
+        idle.setdefault((arm, workload), []).append(patch)
+    return idle
+
+
+def _withheld(arm: str, baseline: str, checks: pd.DataFrame) -> str | None:
+    """Why an arm gets no speed verdict, if it does not."""
+    own, base = checks.loc[arm], checks.loc[baseline]
+    if own["boots"] == 0:
+        return NO_BOOT
+    if own["output"] == FAILED:
+        return WRONG
+    if arm == baseline:
+        return BASELINE
+    if base["boots"] == 0:
+        return NO_BASELINE
+    if base["output"] == FAILED:
+        return WRONG_BASELINE
+    return UNSCORED if UNSCORED in (own["why"], base["why"]) else None
+
+
+def verdicts(run: Run) -> pd.DataFrame:
+    """Decode speed against the baseline, for each arm and workload. All intervals hold at once."""
+    experiment, baseline = run.experiment, run.experiment.baseline_arm
+    checks, idle = outputs(run), idle_patches(run)
+    withheld = {arm: _withheld(arm, baseline, checks) for arm in experiment.servers}
+    compared = [arm for arm, why in withheld.items() if why in (None, BASELINE)]
+    timed = tables.requests(run).dropna(subset="decode_tok_s")
+    timed = timed[timed["arm"].isin(compared)].rename(columns={"decode_tok_s": "value"})
+    in_baseline = experiment.servers[baseline].plan.settings.keys()
+
+    rows = []
+    for workload in (workload.name for workload in experiment.workloads):
+        samples, found = timed[timed["workload"] == workload], {}
+        if baseline in set(samples["arm"]):
+            each = effects(samples, baseline, alpha=ALPHA / len(experiment.workloads))
+            found = each.set_index("arm").to_dict("index")
+        for arm, server in experiment.servers.items():
+            added = server.plan.settings.keys() - in_baseline
+            row = {"verdict": withheld[arm] or "undecided"}
+            if withheld[arm] is None and added and added <= set(idle.get((arm, workload), ())):
+                row = {"verdict": IDLE}
+            elif arm in found:
+                row = found[arm] | {"verdict": SPEED_WORDS.get(v := found[arm]["verdict"], v)}
+            rows.append({"workload": workload, "arm": arm, **row})
+    return pd.DataFrame(rows, columns=["workload", "arm", "ratio", "low", "high", "verdict"])
+
+
+def metrics(run: Run) -> pd.DataFrame:
+    """By workload and arm: geometric means over requests, and the highest peak of memory."""
+    keys = ["workload", "arm"]
+    timed = tables.requests(run).set_index(keys)[["ttft_s", "wall_tok_s", "decode_tok_s"]]
+    means = np.exp(np.log(timed).groupby(keys, sort=False).mean())
+    boots = tables.workloads(run).groupby(keys)
+    drafts = boots["drafts"].sum()
+    return means.assign(
+        acceptance_length=1 + boots["accepted"].sum() / drafts.where(drafts > 0),
+        peak_gib=boots["peak_bytes"].max() / 2**30,
+    )

@@ -1,0 +1,128 @@
+"""From flags to a plan: which patches to install, with which settings, and why."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from genesis_lab.catalogue.declaration import Patch
+from genesis_lab.catalogue.registry import all_patches, find
+from genesis_lab.errors import InputError, nearest
+
+LIST_VARIABLE = "GENESIS_PATCHES"
+RECOMMENDED = "recommended"
+ON = ("1", "true", "yes", "on")
+OFF = ("", "0", "false", "no", "off")
+
+
+@dataclass(frozen=True)
+class Plan:
+    # The patches to install, each after those that it requires. Aliases are not among them.
+    settings: dict[str, dict[str, Any]]
+    # Why each id of the catalogue is on or off.
+    reasons: dict[str, str]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def patches(self) -> list[Patch]:
+        return [all_patches()[patch_id] for patch_id in self.settings]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()[:12]
+
+    def enables(self, patch: Patch) -> bool:
+        return (patch.alias_of or patch.id) in self.settings
+
+
+def split_list(text: str) -> list[str]:
+    return [word for word in re.split(r"[,;\s]+", text.strip().strip("'\"")) if word]
+
+
+def _switch(environ: Mapping[str, str], flag: str) -> bool | None:
+    """On, off, or None when the flag is not set."""
+    value = environ.get(flag, "").strip().strip("'\"").lower()
+    if value not in ON + OFF:
+        raise InputError(f"{flag}={environ[flag]!r} is neither on ({', '.join(ON)}) nor off (0).")
+    return value in ON if value else None
+
+
+def _requests(environ: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The ids that the environment switches on and off, each with the words that did it."""
+    on: dict[str, str] = {}
+    off: dict[str, str] = {}
+    for word in split_list(environ.get(LIST_VARIABLE, "")):
+        if word.lower() == RECOMMENDED:
+            continue
+        if nearest(word, [RECOMMENDED], cutoff=0.8):
+            raise InputError(f"unknown patch {word!r}. The nearest match is {RECOMMENDED!r}.")
+        patch = find(word)
+        on.setdefault(patch.alias_of or patch.id, f"{LIST_VARIABLE} lists {patch.id}")
+    for patch in all_patches().values():
+        for flag in patch.flags:
+            if (state := _switch(environ, flag)) is not None:
+                (on if state else off).setdefault(patch.alias_of or patch.id, f"{flag}={state:d}")
+    return on, off
+
+
+def _rival(patch: Patch, chosen: Mapping[str, str]) -> str | None:
+    for other in chosen:
+        if other in patch.conflicts or patch.id in all_patches()[other].conflicts:
+            return other
+    return None
+
+
+def _choose(patch: Patch, reason: str, chosen: dict[str, str], off: Mapping[str, str]) -> None:
+    if patch.id in chosen:
+        return
+    if patch.id in off:
+        raise InputError(f"{patch.id} is both on ({reason}) and off ({off[patch.id]}).")
+    for required in patch.requires:
+        _choose(find(required), f"required by {patch.id}", chosen, off)
+    if rival := _rival(patch, chosen):
+        raise InputError(
+            f"{patch.id} ({reason}) conflicts with {rival} ({chosen[rival]}). Switch one off."
+        )
+    chosen[patch.id] = reason
+
+
+def _stray_flags(environ: Mapping[str, str]) -> tuple[str, ...]:
+    flags = [flag for patch in all_patches().values() for flag in patch.flags]
+    tunables = [tunable.variable for patch in all_patches().values() for tunable in patch.tunables]
+    known = [LIST_VARIABLE, *flags, *tunables]
+    return tuple(
+        f"{name} does nothing in this release. The nearest match is {nearest(name, known)}."
+        for name in sorted(environ)
+        if name.upper().startswith("GENESIS_")
+        and not name.startswith("GENESIS_LAB_")
+        and name not in known
+    )
+
+
+def resolve(environ: Mapping[str, str]) -> Plan:
+    """Requirements are switched on too. A conflict between requested patches is an error."""
+    on, off = _requests(environ)
+    chosen: dict[str, str] = {}
+    for patch_id, reason in on.items():
+        _choose(find(patch_id), reason, chosen, off)
+    if RECOMMENDED in split_list(environ.get(LIST_VARIABLE, "").lower()):
+        for patch in all_patches().values():
+            if not patch.recommended or patch.alias_of or patch.id in off:
+                continue
+            if rival := _rival(patch, chosen):
+                off[patch.id] = f"recommended, but conflicts with {rival}"
+            else:
+                _choose(patch, RECOMMENDED, chosen, off)
+
+    why = off | chosen
+    reasons = {
+        patch.id: f"alias of {patch.alias_of}" if patch.alias_of else why.get(patch.id, "no flag")
+        for patch in all_patches().values()
+    }
+    settings = {
+        patch_id: {tunable.variable: tunable.read(environ) for tunable in find(patch_id).tunables}
+        for patch_id in chosen
+    }
+    return Plan(settings, reasons, _stray_flags(environ))

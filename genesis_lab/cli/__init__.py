@@ -1,0 +1,1 @@
+"""The `genesis-lab` command."""

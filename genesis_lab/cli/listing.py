@@ -1,0 +1,72 @@
+"""`genesis-lab patches` and `genesis-lab explain`."""
+
+import json
+import sys
+import textwrap
+from collections.abc import Mapping
+
+from rich.console import Console
+from rich.table import Column, Table
+
+from genesis_lab.catalogue import evidence
+from genesis_lab.catalogue.plan import LIST_VARIABLE, resolve
+from genesis_lab.catalogue.registry import all_patches, find
+
+
+def show_patches(environ: Mapping[str, str], as_json: bool) -> None:
+    plan = resolve(environ)
+    for warning in plan.warnings:
+        print(f"genesis-lab: {warning}", file=sys.stderr)
+    rows = [
+        {
+            "id": patch.id,
+            "name": patch.name,
+            "flag": patch.flag,
+            "status": patch.status,
+            "enabled": plan.enables(patch),
+            "reason": plan.reasons[patch.id],
+        }
+        for patch in all_patches().values()
+    ]
+    if as_json:
+        print(json.dumps(rows, indent=1))
+        return
+    keys = ("id", "name", "status", "enabled", "reason")
+    table = Table(*(Column(key, overflow="fold") for key in keys), box=None, pad_edge=False)
+    for row in rows:
+        shown = row | {"enabled": "yes" if row["enabled"] else "no"}
+        table.add_row(*(str(shown[key]) for key in keys), style="bold" if row["enabled"] else None)
+    Console(markup=False).print(table)
+
+
+def explanation(word: str) -> str:
+    patch = find(word)
+    kind = "exact" if patch.exact else "lossy"
+    facts = {
+        "Status": [f"{patch.status}, {kind}" + (", recommended" if patch.recommended else "")],
+        "Alias of": [patch.alias_of] if patch.alias_of else [],
+        "Switch on": [f"{LIST_VARIABLE}={patch.id}", *(f"{flag}=1" for flag in patch.flags)],
+        "Applies when": [patch.applies_when],
+        "Requires": list(patch.requires),
+        "Conflicts": list(patch.conflicts),
+        "Tunables": [f"{t.variable}={t.default}: {t.meaning}" for t in patch.tunables],
+        "Receipts count": [patch.counts],
+        "Relies on": list(patch.depends_on),
+        "Measured": [
+            f"{entry['finding']} [{entry['setting']}]" for entry in evidence.measured(patch)
+        ]
+        or ["no recorded run"],
+        "Credit": [patch.credit],
+    }
+    lines = [f"{patch.id} {patch.name}", "", textwrap.fill(patch.purpose, 100), ""]
+    for label, entries in facts.items():
+        for number, entry in enumerate(entries):
+            indent = f"{'' if number else label:16}"
+            lines += textwrap.wrap(
+                entry,
+                100,
+                initial_indent=indent,
+                subsequent_indent=" " * 18,
+                break_long_words=False,
+            )
+    return "\n".join(lines)

@@ -1,0 +1,56 @@
+"""`genesis-lab serve`."""
+
+import contextlib
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import TextIO
+
+from genesis_lab.errors import unknown
+from genesis_lab.runs import loader
+from genesis_lab.server import models
+from genesis_lab.server.client import ServerError
+from genesis_lab.server.local import LocalServer, choose_device
+from genesis_lab.server.log import cause_of_death
+
+
+def _echo(log: TextIO, done: threading.Event) -> None:
+    while not done.wait(0.2):
+        sys.stderr.write(log.read())
+    sys.stderr.write(log.read())
+
+
+def serve(source: str, arm: str | None, port: int) -> int:
+    experiment = loader.load(source)
+    arm = arm or list(experiment.servers)[-1]
+    if arm not in experiment.servers:
+        raise unknown("arm", arm, experiment.servers)
+    spec = experiment.servers[arm]
+    models.check(spec.model, spec.engine.get("revision"))
+    device = choose_device(experiment.device, spec)
+    try:
+        with contextlib.ExitStack() as stack:
+            log = stack.enter_context(tempfile.NamedTemporaryFile("r", errors="replace"))
+            done = threading.Event()
+            echo = threading.Thread(target=_echo, args=(log, done))
+            echo.start()
+            stack.callback(echo.join)
+            stack.callback(done.set)
+            timeout = experiment.timeout_seconds
+            server = stack.enter_context(
+                LocalServer(spec, device, Path(log.name), port=port, timeout=timeout)
+            )
+            server.wait_until_ready()
+            print(
+                f"Serving {spec.model} (arm {arm}) at {server.url}/v1. Ctrl-C stops it.", flush=True
+            )
+            while server.process.exit_status is None:
+                time.sleep(0.5)
+            raise ServerError(cause_of_death(server.log, server.process.exit_status))
+    except KeyboardInterrupt:
+        return 0
+    except ServerError as error:
+        print(f"genesis-lab: the server failed: {error}", file=sys.stderr)
+        return 1

@@ -1,0 +1,37 @@
+"""Lets vLLM's CUDA wheel serve on a CPU, with plain torch in place of its missing C++ kernels."""
+
+from typing import Any
+
+
+def install() -> None:
+    from vllm.platforms import vllm_version_matches_substr
+
+    if vllm_version_matches_substr("cpu"):
+        return  # A real CPU build has its own kernels.
+
+    # First, because it swaps helpers that vLLM's other modules import by name.
+    import vllm.v1.worker.cpu.shm  # noqa: F401
+
+    # isort: split
+    import torch
+    from vllm import _cpu_ops
+    from vllm.platforms.cpu import CpuPlatform
+    from vllm.v1.attention.backends import cpu_attn
+    from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
+
+    from genesis_lab.overlay.cpu import sampling
+
+    torch.ops._C.init_cpu_memory_env = lambda nodes: None
+    _cpu_ops.cpu_attn_get_scheduler_metadata = lambda **shapes: None
+    cpu_attn._get_attn_isa = lambda *shapes: "torch"
+    register_backend(AttentionBackendEnum.CPU_ATTN, f"{__name__}.attention.Backend")
+    sampling.install()
+
+    choose_backend = CpuPlatform.get_attn_backend_cls
+
+    def allow_turboquant(selected: Any, attn_selector_config: Any, **kwargs: Any) -> Any:
+        if (attn_selector_config.kv_cache_dtype or "").startswith("turboquant_"):
+            return AttentionBackendEnum.TURBOQUANT.get_path()
+        return choose_backend(selected, attn_selector_config, **kwargs)
+
+    CpuPlatform.get_attn_backend_cls = staticmethod(allow_turboquant)

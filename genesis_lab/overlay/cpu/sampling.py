@@ -1,0 +1,39 @@
+"""Torch for the sampler's vocabulary-wide kernels, which take seconds in Triton's interpreter."""
+
+from typing import Any
+
+import torch
+
+
+def gumbel_sample(
+    logits: torch.Tensor,
+    requests: torch.Tensor,
+    temperatures: torch.Tensor,
+    seeds: torch.Tensor,
+    positions: torch.Tensor,
+    apply_temperature: bool,
+    **_: Any,
+) -> torch.Tensor:
+    """The noise depends on a request's seed and position alone, so a seed repeats its text."""
+    scores = logits.to(torch.float32, copy=True)
+    for row, request in enumerate(requests.tolist()):
+        if temperature := float(temperatures[request]):
+            seed = hash((int(seeds[request]), int(positions[row])))
+            noise = torch.empty_like(scores[row])
+            noise.exponential_(generator=torch.Generator().manual_seed(seed))
+            scores[row] = scores[row] / (temperature if apply_temperature else 1) - noise.log()
+    return scores.argmax(-1)
+
+
+def token_logprobs(logits: torch.Tensor, token_ids: torch.Tensor) -> torch.Tensor:
+    return logits.float().log_softmax(-1).gather(-1, token_ids.long())
+
+
+def install() -> None:
+    from vllm.v1.sample.ops import topk_topp_sampler
+    from vllm.v1.worker.gpu.sample import logprob, sampler
+
+    sampler.gumbel_sample = gumbel_sample
+    logprob.compute_token_logprobs = token_logprobs
+    # This module's own switch between its Triton and its torch top-k and top-p.
+    topk_topp_sampler.HAS_TRITON = False

@@ -1,0 +1,44 @@
+"""Counts how often each patched path really ran in this process.
+
+Python does not run when a CUDA graph replays. So what is counted during a capture is kept with
+that graph, and added at each of its replays.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from genesis_lab.overlay.hooks import around
+
+_totals: Counter[str] = Counter()
+_tally = _totals
+os.register_at_fork(after_in_child=_totals.clear)
+
+
+def count(patch_id: str) -> None:
+    _tally[patch_id] += 1
+
+
+def totals() -> dict[str, int]:
+    return dict(_totals)
+
+
+def follow_replays(graph_class: type) -> None:
+    @around(graph_class, "capture_begin")
+    def begin(stock: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> None:
+        global _tally
+        stock(graph, *args, **kwargs)
+        _tally = graph.genesis_tally = Counter()
+
+    @around(graph_class, "capture_end")
+    def end(stock: Callable[..., None], graph: Any) -> None:
+        global _tally
+        _tally = _totals
+        stock(graph)
+
+    @around(graph_class, "replay")
+    def replay(stock: Callable[..., None], graph: Any) -> None:
+        stock(graph)
+        if tally := getattr(graph, "genesis_tally", None):
+            _tally.update(tally)

@@ -1,0 +1,80 @@
+"""Installs the plan in this process, and announces it once a server."""
+
+import logging
+import os
+import pkgutil
+import tempfile
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from genesis_lab.catalogue.declaration import Engine
+from genesis_lab.catalogue.plan import Plan, resolve
+from genesis_lab.errors import InputError
+from genesis_lab.overlay import engagement, receipts
+from genesis_lab.overlay.hooks import around
+
+# Under vLLM's own logger, so that its handlers and level apply.
+logger = logging.getLogger("vllm.genesis_lab")
+
+
+def install_from_environment() -> None:
+    try:
+        plan = resolve(os.environ)
+    except InputError as error:
+        raise SystemExit(f"genesis-lab stopped the boot: {error}") from None
+    install(plan)
+    if plan.settings:
+        # Set here so that the engine and the workers inherit it.
+        fresh = Path(tempfile.gettempdir(), f"genesis-lab-receipts-{uuid.uuid4().hex[:8]}")
+        os.environ.setdefault(receipts.FOLDER_VARIABLE, str(fresh))
+    if folder := os.environ.get(receipts.FOLDER_VARIABLE):
+        receipts.Writer(Path(folder), plan).start()
+    if plan.settings or plan.warnings:
+        _announce_at_boot(plan)
+
+
+def install(plan: Plan) -> None:
+    for patch in plan.patches:
+        try:
+            for name in patch.depends_on:
+                pkgutil.resolve_name(name)
+            patch.install(plan.settings[patch.id])
+        except Exception as error:
+            raise RuntimeError(
+                f"genesis-lab stopped the boot: {patch.id} failed to install: {error}"
+            ) from error
+    if plan.settings:
+        import torch
+
+        engagement.follow_replays(torch.cuda.CUDAGraph)
+
+
+def _announce_at_boot(plan: Plan) -> None:
+    from vllm.engine.arg_utils import EngineArgs
+
+    # Only the first process builds the config; the others are handed it.
+    @around(EngineArgs, "create_engine_config")
+    def announce(stock: Callable[..., Any], arguments: Any, *args: Any, **kwargs: Any) -> Any:
+        for warning in plan.warnings:
+            logger.warning("genesis-lab: %s", warning)
+        if not plan.settings:
+            return stock(arguments, *args, **kwargs)
+        # The compile cache ignores our flags, and would hand one plan another's graph.
+        arguments.additional_config = {**arguments.additional_config, "genesis_plan": plan.digest}
+        config = stock(arguments, *args, **kwargs)
+        speculation = config.speculative_config
+        engine = Engine(config.cache_config.cache_dtype, speculation and speculation.method)
+        logger.info("%s", table(plan, engine, os.environ[receipts.FOLDER_VARIABLE]))
+        return config
+
+
+def table(plan: Plan, engine: Engine, receipt_folder: str) -> str:
+    rows = [("id", "name", "why", "applies")]
+    for patch in plan.patches:
+        applies = "yes" if patch.applies(engine) else f"no, only when {patch.applies_when}"
+        rows.append((patch.id, patch.name, plan.reasons[patch.id], applies))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([f"genesis-lab plan {plan.digest}, receipts in {receipt_folder}", *lines])

@@ -1,0 +1,24 @@
+"""The `vllm.general_plugins` entry point, which every vLLM process calls."""
+
+import os
+
+_registered = False
+
+
+def register() -> None:
+    """Install the plan. Any error here stops the boot.
+
+    vLLM only logs a plugin that fails to import, so this module imports nothing that could fail.
+    """
+    global _registered
+    if _registered:
+        return
+    _registered = True
+    if os.environ.get("VLLM_TARGET_DEVICE") == "cpu":
+        from genesis_lab.overlay import cpu
+
+        cpu.install()
+    if any(name.upper().startswith("GENESIS_") for name in os.environ):
+        from genesis_lab.overlay import installer
+
+        installer.install_from_environment()

@@ -1,0 +1,92 @@
+"""A receipt is one process's JSON record of what it installed and how often each patch ran.
+
+Receipts travel as files, which also works from inside a container. A reader that needs fresh counts
+writes a token to the file `sync`; every live process then rewrites its receipt with that token.
+"""
+
+import atexit
+import json
+import logging
+import multiprocessing
+import os
+import threading
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from genesis_lab.catalogue.plan import Plan
+from genesis_lab.files import write_atomically
+from genesis_lab.overlay import engagement
+
+FOLDER_VARIABLE = "GENESIS_LAB_RECEIPTS"
+POLL_SECONDS = 0.25
+REWRITE_SECONDS = 5.0
+
+Receipt = dict[str, Any]
+
+
+class Writer:
+    def __init__(self, folder: Path, plan: Plan) -> None:
+        self._folder, self._plan = folder, plan
+
+    def start(self) -> None:
+        self._restart()
+        os.register_at_fork(after_in_child=self._restart)
+        atexit.register(self._write, exited=True)
+
+    def _restart(self) -> None:
+        self._lock = threading.Lock()
+        self._written: Receipt = {}
+        self._write()
+        threading.Thread(target=self._watch, name="genesis-receipt", daemon=True).start()
+
+    def _token(self) -> str:
+        try:
+            return (self._folder / "sync").read_text()
+        except OSError:
+            return ""
+
+    def _watch(self) -> None:
+        due = 0.0
+        while True:
+            time.sleep(POLL_SECONDS)
+            if time.monotonic() >= due or self._token() != self._written["sync"]:
+                self._write()
+                due = time.monotonic() + REWRITE_SECONDS
+
+    def _write(self, exited: bool = False) -> None:
+        # The token is read before the counts, so the counts are no older than the request.
+        token, counts = self._token(), engagement.totals()
+        receipt = {
+            "pid": os.getpid(),
+            "process": multiprocessing.current_process().name,
+            "plan": self._plan.digest,
+            "installed": self._plan.settings,
+            "engaged": {patch_id: counts.get(patch_id, 0) for patch_id in self._plan.settings},
+            "sync": token,
+            "exited": exited,
+        }
+        with self._lock:
+            if receipt == self._written or self._written.get("exited"):
+                return
+            first, self._written = not self._written, receipt
+            try:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                write_atomically(self._folder / f"{os.getpid()}.json", json.dumps(receipt))
+            except OSError as error:
+                if first:
+                    logging.getLogger("vllm.genesis_lab").warning("No receipt: %s", error)
+
+
+def read(folder: Path, patience: float = 10.0) -> list[Receipt]:
+    """Every process's receipt, up to date unless it did not answer within `patience` seconds."""
+    token = uuid.uuid4().hex
+    write_atomically(folder / "sync", token)
+    deadline = time.monotonic() + patience
+    while True:
+        receipts = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
+        fresh = all(receipt["exited"] or receipt["sync"] == token for receipt in receipts)
+        if fresh or time.monotonic() >= deadline:
+            return receipts
+        time.sleep(0.05)

@@ -1,0 +1,68 @@
+"""P40, P67 and P67b: decode and verification over a TurboQuant cache in our Triton kernel."""
+
+from dataclasses import replace
+
+from genesis_lab.catalogue.declaration import Patch
+
+BACKEND = "vllm.v1.attention.backends.turboquant_attn"
+
+
+def _route(patch_id: str) -> None:
+    from genesis_lab.patches import _turboquant_backend
+
+    _turboquant_backend.enable(patch_id)
+
+
+P40 = Patch(
+    id="P40",
+    name="tq-grouped-decode",
+    flag="GENESIS_ENABLE_P40",
+    purpose=(
+        "Stock decode unpacks each cached token once for every query head. This unpacks it once "
+        "for the whole GQA group, and multiplies on tensor cores."
+    ),
+    applies_when="the cache is TurboQuant",
+    applies=lambda engine: engine.turboquant,
+    install=lambda _: _route("P40"),
+    counts="attention calls with one row a request",
+    depends_on=(
+        f"{BACKEND}:TurboQuantAttentionImpl.forward",
+        f"{BACKEND}:TurboQuantAttentionImpl._ensure_on_device",
+        f"{BACKEND}:TurboQuantMetadataBuilder.build",
+        "vllm.v1.attention.ops.triton_turboquant_decode:_use_fp8_e4b15",
+        "vllm.v1.attention.ops.triton_turboquant_store:triton_turboquant_store",
+    ),
+    credit="Genesis; vllm#40792",
+    recommended=True,
+)
+
+P67 = replace(
+    P40,
+    id="P67",
+    name="tq-multi-query-kernel",
+    flag="GENESIS_ENABLE_P67_TQ_MULTI_QUERY_KERNEL",
+    purpose=(
+        "Stock verifies drafts in a Python loop over host-side lengths, so a full CUDA graph "
+        "never reads the cache and the output is wrong. This verifies them in one kernel that "
+        "reads lengths on the device, which is right under full graphs and much faster."
+    ),
+    applies_when="the cache is TurboQuant and speculation is on",
+    applies=lambda engine: engine.turboquant and engine.speculative_method is not None,
+    install=lambda _: _route("P67"),
+    counts="attention calls with several rows a request",
+    credit="Genesis; vllm#40880, vllm#40914, vllm#53410",
+    conflicts=("P65",),
+)
+
+P67B = replace(
+    P67,
+    id="P67b",
+    name="tq-verify-routing",
+    purpose=(
+        "Sends verification batches to P67's kernel ahead of the prefill branch. Neither half is "
+        "safe under full graphs without the other, so the two ids are one switch."
+    ),
+    alias_of="P67",
+)
+
+PATCHES = (P40, P67, P67B)

@@ -1,0 +1,1 @@
+"""Words, tables and figures, made from a run folder alone."""

@@ -1,0 +1,162 @@
+"""What an ablation found, in sentences computed from its trials."""
+
+from typing import Any
+
+import pandas as pd
+
+from genesis_lab.analysis import ablation, tables
+from genesis_lab.catalogue.registry import find
+from genesis_lab.runs.folder import Run
+from genesis_lab.server import synthetic
+from genesis_lab.studies import ablation as study
+
+FALLBACK = "P65"
+
+
+def listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def hardware(run: Run) -> str:
+    used = max((trial.gpus for trial in run.trials), key=len, default=run.rig["gpus"])
+    if not used:
+        return f"a CPU ({run.rig['cpu']})"
+    return used[0] if len(used) == 1 else f"{len(used)} x {used[0]}"
+
+
+def provenance(run: Run) -> str:
+    days = sorted({trial.started[:10] for trial in run.trials} or {run.created[:10]})
+    when = days[0] if len(days) == 1 else f"{days[0]} to {days[-1]}"
+    libraries = run.rig["libraries"]
+    return (
+        f"{run.experiment.model}, measured on {hardware(run)} on {when} "
+        f"with vLLM {libraries['vllm']} and torch {libraries['torch']}."
+    )
+
+
+def caveats(run: Run) -> list[str]:
+    """What was not real about the run. Every figure shows these."""
+    experiment = run.experiment
+    servers = experiment.servers.values()
+    found = []
+    if any(server.dummy_weights for server in servers):
+        found.append("dummy weights")
+    elif experiment.model in synthetic.MODELS:
+        found.append("random weights")
+    for server in servers:
+        if server.synthetic_acceptance:
+            length = server.speculation.get("synthetic_acceptance_length")
+            found.append(
+                "synthetic acceptance" + (f" of {length:g} tokens a step" if length else "")
+            )
+    if experiment.card_gib:
+        found.append(f"an emulated card of {experiment.card_gib:g} GiB")
+    return list(dict.fromkeys(found))
+
+
+def interval(row: Any) -> str:
+    span = "no interval" if pd.isna(row.low) else f"{row.low:.2f} to {row.high:.2f}"
+    return f"{row.ratio:.2f}x ({span})"
+
+
+def headline(run: Run) -> str:
+    """The one thing to know: wrong output first, then the largest decided change in speed."""
+    checks, verdicts = ablation.outputs(run), ablation.verdicts(run)
+    baseline = run.experiment.baseline_arm
+    wrong = list(checks.index[checks["output"] == ablation.FAILED])
+    right = list(checks.index[checks["output"] == ablation.PASSED])
+    parts = [f"Output is wrong with {listed(wrong)}"] if wrong else []
+    for verdict in ("faster", "slower"):
+        decided = verdicts[verdicts["verdict"] == verdict].sort_values("ratio")
+        if len(decided):
+            top = decided.iloc[-1 if verdict == "faster" else 0]
+            parts.append(
+                f"{top.arm} decodes at {top.ratio:.2f}x the speed of {baseline} ({top.workload})"
+            )
+            return "; ".join(parts)
+    if wrong:
+        return parts[0] + (f", and right with {listed(right)}" if right else "")
+    others = set(verdicts["verdict"]) - {ablation.BASELINE}
+    if not others:
+        return f"Only {baseline} was measured"
+    if others == {"equivalent"}:
+        return f"Every arm decodes as fast as {baseline}"
+    if "undecided" in others:
+        return f"Undecided: no difference from {baseline} stands out from the noise"
+    return f"No speed verdict: {listed(sorted(others))}"
+
+
+def _output(check: Any) -> str:
+    if check.output == ablation.UNCHECKED:
+        return f"Output not checked: {check.why}."
+    return (
+        f"Output {'is WRONG' if check.output == ablation.FAILED else 'passed'}: the reference "
+        f"agrees with {check.agreement:.1%} of {check.scored_tokens:,} tokens."
+    )
+
+
+def _speed(rows: pd.DataFrame, baseline: str) -> str:
+    measured = rows.dropna(subset="ratio")
+    if len(measured):
+        parts = [f"{r.workload} {interval(r)}, {r.verdict}" for r in measured.itertuples()]
+        return f"Decode speed against {baseline}: {'; '.join(parts)}."
+    verdict = rows["verdict"].iloc[0]
+    return (
+        "It is the baseline." if verdict == ablation.BASELINE else f"No speed verdict: {verdict}."
+    )
+
+
+def _idle(run: Run, arm: str) -> list[str]:
+    where: dict[str, list[str]] = {}
+    for (idle_arm, workload), patches in ablation.idle_patches(run).items():
+        for patch in patches if idle_arm == arm else ():
+            where.setdefault(patch, []).append(workload)
+    facts = run.experiment.servers[arm].facts
+    return [
+        f"{patch} was installed but never engaged on {listed(workloads)}"
+        + ("." if find(patch).applies(facts) else f": it applies when {find(patch).applies_when}.")
+        for patch, workloads in where.items()
+    ]
+
+
+def _wrong_baseline(run: Run, checks: pd.DataFrame) -> str:
+    servers, baseline = run.experiment.servers, run.experiment.baseline_arm
+    said = f"The baseline, {baseline}, fails the output check, so no speed is compared with it."
+    if FALLBACK in servers[baseline].plan.settings or not find(FALLBACK).applies(
+        servers[baseline].facts
+    ):
+        return (
+            f"{said} {FALLBACK}, the usual correct baseline, does not help here. Choose another "
+            "baseline, or check that `reference` and `min_agreement` suit this model."
+        )
+    for arm, server in servers.items():
+        if (
+            list(server.plan.settings) == [FALLBACK]
+            and checks.loc[arm, "output"] == ablation.PASSED
+        ):
+            return (
+                f"{said} Use {FALLBACK} as the baseline: set `baseline` to {arm!r} and run again, "
+                "which needs no new boot."
+            )
+    return (
+        f"{said} Use {FALLBACK} as the baseline, which is stock made correct: "
+        f"add {FALLBACK} to `patches` and set `baseline: {FALLBACK}`."
+    )
+
+
+def sentences(run: Run) -> list[str]:
+    """A line for each arm, then whatever else the reader must know."""
+    checks, verdicts = ablation.outputs(run), ablation.verdicts(run)
+    baseline = run.experiment.baseline_arm
+    lines = []
+    for check in checks.itertuples():
+        arm = check.Index
+        speed = _speed(verdicts[verdicts["arm"] == arm], baseline)
+        lines.append(" ".join([f"{arm}:", speed, _output(check), *_idle(run, arm)]))
+    if checks.loc[baseline, "output"] == ablation.FAILED:
+        lines.append(_wrong_baseline(run, checks))
+    for (arm, cause), count in tables.failures(run).groupby(["arm", "cause"]).size().items():
+        lines.append(f"{arm} failed in {count} of its boots: {cause}")
+    if left := study.boots_left(run.experiment, run.trials):
+        lines.append(f"The run is not finished. Boots to go: {left}. Run it again to resume.")
+    return lines

@@ -1,0 +1,134 @@
+"""The ablation's figure: decode speed against the baseline, beside the output check."""
+
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from genesis_lab.analysis import ablation, tables
+from genesis_lab.report import findings
+from genesis_lab.runs.folder import Run
+
+# Okabe and Ito's palette. Every colour is backed by a word.
+BLUE, VERMILION, GREEN, GREY, INK = "#0072B2", "#D55E00", "#009E73", "#707070", "#1a1a1a"
+COLOURS = {"faster": BLUE, "slower": VERMILION, "equivalent": GREEN, ablation.WRONG: VERMILION}
+STYLE = {
+    "font.size": 10,
+    # Arm names are the user's text: a dollar sign is not mathematics.
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.spines.left": False,
+    "svg.hashsalt": "genesis-lab",
+}
+WIDTH_INCHES, ROW_INCHES = 10.5, 0.34
+
+
+def _rows(run: Run) -> pd.DataFrame:
+    """The verdicts with their speed, agreement and height. Each workload has a heading above it."""
+    sums = tables.scores(run).groupby(["workload", "arm"])[["agreed", "tokens"]].sum()
+    rows = ablation.verdicts(run).join(
+        ablation.metrics(run)["decode_tok_s"], on=["workload", "arm"]
+    )
+    rows = rows.join((sums["agreed"] / sums["tokens"]).rename("agreement"), on=["workload", "arm"])
+    return rows.assign(y=np.arange(len(rows)) + 1.2 * pd.factorize(rows["workload"])[0])
+
+
+def _note(axes: Axes, x: float, y: float, text: str, **style: Any) -> None:
+    axes.text(x, y, text, transform=axes.get_yaxis_transform(), va="center", **style)
+
+
+def _draw_speed(axes: Axes, rows: pd.DataFrame, baseline: str) -> None:
+    axes.axvline(1, color=GREY, linewidth=0.8)
+    for row in rows.itertuples():
+        colour = COLOURS.get(row.verdict, GREY)
+        words = row.verdict
+        if pd.notna(row.ratio):
+            axes.plot([row.low, row.high], [row.y] * 2, color=colour, linewidth=2)
+            axes.plot(row.ratio, row.y, "o", color=colour)
+            words = f"{findings.interval(row)}, {row.verdict}"
+        elif row.verdict == ablation.BASELINE:
+            axes.plot(1, row.y, "D", color=GREY, markersize=5)
+        if pd.notna(row.decode_tok_s) and row.verdict != ablation.WRONG:
+            words = f"{row.decode_tok_s:,.{int(row.decode_tok_s < 100)}f} tok/s, {words}"
+        _note(axes, 1.02, row.y, words, color=colour, fontsize=9)
+
+    ends = rows[["ratio", "low", "high"]].astype(float).stack().dropna().clip(1 / 30, 30)
+    low, high = min([0.9, *ends / 1.05]), max([1.1, *ends * 1.05])
+    axes.set_xscale("log")
+    axes.set_xlim(low, high)
+    wide = LogLocator(subs=(1, 2, 3, 5) if high / low < 30 else (1, 3))
+    axes.xaxis.set_major_locator(wide if high / low > 3 else MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda ratio, _: f"{ratio:g}x"))
+    axes.set_xlabel(f"Decode speed against {textwrap.shorten(baseline, 24)} (log scale)")
+
+
+def _draw_agreement(axes: Axes, rows: pd.DataFrame, minimum: float) -> None:
+    for row in rows.itertuples():
+        if pd.isna(row.agreement):
+            _note(axes, 0.02, row.y, ablation.UNCHECKED, color=GREY, fontsize=9)
+            continue
+        passed = row.agreement >= minimum
+        axes.barh(
+            row.y, row.agreement, height=0.62, color=GREEN if passed else VERMILION, alpha=0.4
+        )
+        words = f"{row.agreement:.1%}, {'right' if passed else 'wrong'}"
+        _note(axes, 0.02, row.y, words, color=INK, fontsize=9)
+    axes.axvline(minimum, color=INK, linewidth=0.8, linestyle="--")
+    axes.set_xlim(0, 1)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{share:.0%}"))
+    axes.set_xticks([0, 0.5, 1])
+    axes.set_xlabel(f"Tokens the reference agrees with\n(dashed: the {minimum:.0%} needed)")
+
+
+def _footer(run: Run, rows: pd.DataFrame) -> str:
+    boots = sorted(set(ablation.outputs(run)["boots"]))
+    count = f"{boots[0]} to {boots[-1]}" if len(boots) > 1 else str(boots[0])
+    notes = [findings.provenance(run), f"Boots an arm: {count}."]
+    if rows["low"].notna().any():
+        notes.append(f"Lines are simultaneous {1 - ablation.ALPHA:.0%} intervals.")
+    if caveats := findings.caveats(run):
+        notes.append(f"Rests on {findings.listed(caveats)}.")
+    if rows["agreement"].isna().all():
+        notes.append("Output not checked.")
+    return textwrap.fill(" ".join(notes), 160)
+
+
+@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+def draw(run: Run) -> Figure:
+    rows = _rows(run)
+    depth = rows["y"].max() + 2
+    figure = Figure((WIDTH_INCHES, 1.7 + ROW_INCHES * depth), dpi=110, layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.12, h_pad=0.1)  # type: ignore[call-arg, union-attr]
+    if rows["agreement"].notna().any():
+        first, speed = figure.subplots(1, 2, sharey=True, width_ratios=[2, 3])
+        _draw_agreement(first, rows, run.experiment.min_agreement)
+    else:
+        first = speed = figure.subplots()
+    _draw_speed(speed, rows, run.experiment.baseline_arm)
+
+    first.set_ylim(depth - 1.4, -1.4)
+    first.set_yticks(rows["y"], [textwrap.fill(arm, 24) for arm in rows["arm"]])
+    for axes in figure.axes:
+        axes.tick_params(axis="y", length=0)
+    for workload, top in rows.groupby("workload", sort=False)["y"].min().items():
+        _note(first, 0, top - 0.85, workload, fontweight="bold", backgroundcolor="white")
+    title = textwrap.fill(findings.headline(run), 90)
+    figure.suptitle(title, x=0.01, ha="left", fontsize=13, fontweight="bold")
+    figure.supxlabel(_footer(run, rows), x=0.01, ha="left", fontsize=8, color=GREY)
+    return figure
+
+
+@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+def save(figure: Figure, stem: Path) -> None:
+    """As PNG and SVG. Without dates in them, the same run gives the same files."""
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(f"{stem}.png", dpi=150, metadata={"Software": None})
+    figure.savefig(f"{stem}.svg", metadata={"Date": None, "Creator": None})

@@ -1,0 +1,173 @@
+"""Asks a study for jobs, runs each on a server of its own, and writes them down."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from tqdm.auto import tqdm
+
+from genesis_lab.errors import InputError
+from genesis_lab.privacy import scrubber
+from genesis_lab.runs import folder as folders
+from genesis_lab.runs import rig
+from genesis_lab.runs.experiment import Experiment
+from genesis_lab.runs.folder import Run, Trial
+from genesis_lab.server import gpus, models
+from genesis_lab.server.client import ServerError
+from genesis_lab.server.local import LocalServer, choose_device
+from genesis_lab.server.spec import ServerSpec
+
+
+@dataclass(frozen=True)
+class Job:
+    """A trial that has yet to run."""
+
+    kind: str
+    arm: str
+    round: int | None
+    server: ServerSpec
+    task: Callable[[LocalServer], dict[str, Any]]
+
+    @property
+    def label(self) -> str:
+        return self.arm if self.round is None else f"{self.arm}, round {self.round}"
+
+
+class Study(Protocol):
+    def next_jobs(self, experiment: Experiment, trials: Sequence[Trial]) -> Sequence[Job]:
+        """The jobs to boot together now, or none when the study is over."""
+
+    def boots_left(self, experiment: Experiment, trials: Sequence[Trial]) -> int: ...
+
+
+def execute(
+    study: Study, experiment: Experiment, folder: Path, budget_minutes: float | None = None
+) -> Run:
+    """Starts or resumes a run. A failed trial is kept, and tried once more at each resumption."""
+    deadline = time.monotonic() + budget_minutes * 60 if budget_minutes else float("inf")
+    if folders.exists(folder):
+        run = _reopen(folder, experiment)
+        if not study.next_jobs(experiment, [trial for trial in run.trials if trial.ok]):
+            return run
+    here = _check_before_booting(experiment)
+    with folders.locked(folder):
+        if folders.exists(folder):
+            run = _reopen(folder, experiment)
+        else:
+            run = Run(folder, experiment, here, rig.commit(), folders.now())
+        if any(trial.ok for trial in run.trials):
+            _refuse(folder, "another rig or other code", folders.differences(run.rig, here))
+        run.rig = here
+        run.save()
+        _fill(study, run, deadline)
+    return run
+
+
+def _refuse(folder: Path, what: str, changes: Sequence[str]) -> None:
+    if changes:
+        raise InputError(
+            f"{folder} holds a run of {what}: {'; '.join(changes[:3])}. Use a new folder."
+        )
+
+
+def _reopen(folder: Path, experiment: Experiment) -> Run:
+    run = folders.open_run(folder)
+    old, new = (
+        e.model_dump(mode="json", exclude=folders.FREE_KEYS) for e in (run.experiment, experiment)
+    )
+    _refuse(folder, "another experiment", folders.differences(old, new))
+    run.experiment = experiment
+    return run
+
+
+def _check_before_booting(experiment: Experiment) -> dict[str, Any]:
+    models.check(experiment.model, experiment.engine.get("revision"))
+    if experiment.reference.model:
+        models.check(experiment.reference.model)
+    devices = {choose_device(experiment.device, spec) for spec in experiment.servers.values()}
+    if len(devices) > 1:
+        raise InputError("some arms would run on a GPU and some on the CPU.")
+    (device,) = devices
+    return rig.describe(
+        device, gpus.visible({**os.environ, **experiment.env}) if device == "cuda" else []
+    )
+
+
+def _fill(study: Study, run: Run, deadline: float) -> None:
+    trials = [trial for trial in run.trials if trial.ok]
+    longest = 0.0
+    total = len(trials) + study.boots_left(run.experiment, trials)
+    with tqdm(initial=len(trials), total=total, unit="boot", smoothing=0) as bar:
+        while jobs := study.next_jobs(run.experiment, trials):
+            started = time.monotonic()
+            if longest and started + longest > deadline:
+                bar.write("Out of time. Run it again to go on.")
+                return
+            bar.total = len(trials) + study.boots_left(run.experiment, trials)
+            bar.set_description("; ".join(job.label for job in jobs))
+            for trial in _run_together(jobs, run):
+                trials.append(trial)
+                bar.update()
+                if not trial.ok:
+                    bar.write(f"{trial.id} failed: {trial.cause}")
+            longest = max(longest, time.monotonic() - started)
+
+
+def _run_together(jobs: Sequence[Job], run: Run) -> list[Trial]:
+    """All boot at once. When every boot has ended, they work one at a time."""
+    with contextlib.ExitStack() as stack:
+        # Entered first and so left last: its threads end once their servers have stopped.
+        pool = stack.enter_context(ThreadPoolExecutor(len(jobs)))
+        started, timeout = folders.now(), run.experiment.timeout_seconds
+        servers = [
+            stack.enter_context(
+                LocalServer(
+                    job.server,
+                    run.rig["device"],
+                    run.new_log(job.label),
+                    timeout=timeout,
+                    alone=len(jobs) == 1,
+                )
+            )
+            for job in jobs
+        ]
+        failures = list(pool.map(_boot, servers))
+        for job, server, cause in zip(jobs, servers, failures, strict=True):
+            outcome, result = "boot_failed", {}
+            if cause is None:
+                try:
+                    outcome, result = "ok", job.task(server)
+                except ServerError as error:
+                    outcome, cause = "run_failed", server.explain(error)
+                    server.stop()
+            trial = Trial(
+                id=server.log.stem,
+                kind=job.kind,
+                arm=job.arm,
+                round=job.round,
+                started=started,
+                commit=rig.commit(),
+                gpus=[gpu.name for gpu in server.gpus],
+                engine=server.engine,
+                outcome=outcome,
+                cause=cause and scrubber(os.environ)(cause),
+                boot_seconds=server.boot_seconds,
+                result=result,
+            )
+            run.add(trial)
+    return run.trials[-len(jobs) :]
+
+
+def _boot(server: LocalServer) -> str | None:
+    """The cause, if it failed."""
+    try:
+        server.wait_until_ready()
+    except ServerError as error:
+        server.stop()
+        return str(error)
+    return None

@@ -1,0 +1,144 @@
+"""A run on disk: `run.json`, and in `trials/` one JSON file and one server log a trial."""
+
+import contextlib
+import fcntl
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, fields
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from genesis_lab.errors import InputError
+from genesis_lab.files import write_atomically
+from genesis_lab.runs.experiment import Experiment
+from genesis_lab.runs.loader import validated
+
+FORMAT = 1
+# Keys that change how much is measured or how it is read, but not what a trial is.
+FREE_KEYS = {"title", "rounds", "baseline", "min_agreement", "timeout_seconds"}
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One boot of one server, and what was done with it."""
+
+    id: str
+    kind: str
+    arm: str
+    round: int | None
+    started: str
+    commit: str | None
+    gpus: list[str]
+    # What vLLM was given, after the device's defaults and the scaling for an emulated card.
+    engine: dict[str, Any]
+    # "ok", "boot_failed" or "run_failed"; the last two come with a cause.
+    outcome: str
+    cause: str | None = None
+    boot_seconds: float | None = None
+    result: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome == "ok"
+
+
+@dataclass
+class Run:
+    folder: Path
+    experiment: Experiment
+    rig: dict[str, Any]
+    commit: str | None
+    created: str
+    trials: list[Trial] = field(default_factory=list)
+
+    def save(self) -> None:
+        header = {
+            "format": FORMAT,
+            "created": self.created,
+            "commit": self.commit,
+            "rig": self.rig,
+            "experiment": self.experiment.model_dump(mode="json"),
+        }
+        write_atomically(
+            self.folder / "run.json", json.dumps(header, indent=1) + "\n", durable=True
+        )
+        (self.folder / "trials").mkdir(exist_ok=True)
+
+    def new_log(self, label: str) -> Path:
+        """Its stem is the next trial's id. The log of an interrupted trial is never reused."""
+        taken = [file.name.partition("-")[0] for file in (self.folder / "trials").iterdir()]
+        number = max((int(word) for word in taken if word.isdecimal()), default=0) + 1
+        log = (
+            self.folder
+            / "trials"
+            / f"{number:03}-{re.sub(r'[^A-Za-z0-9]+', '-', label).strip('-')}.log"
+        )
+        log.touch()
+        return log
+
+    def add(self, trial: Trial) -> None:
+        text = json.dumps(asdict(trial), separators=(",", ":")) + "\n"
+        write_atomically(self.folder / "trials" / f"{trial.id}.json", text, durable=True)
+        self.trials.append(trial)
+
+
+def _read(path: Path, keys: set[str]) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is damaged or unreadable: {error}") from None
+    if not isinstance(content, dict) or not keys <= content.keys():
+        raise InputError(f"{path} is not a file of a genesis-lab run.")
+    return content
+
+
+def exists(folder: Path) -> bool:
+    return (folder / "run.json").is_file()
+
+
+def open_run(folder: Path, **overrides: Any) -> Run:
+    if not exists(folder):
+        raise InputError(f"{folder} holds no run: it has no run.json.")
+    if (version := _read(folder / "run.json", {"format"})["format"]) != FORMAT:
+        raise InputError(
+            f"{folder} has format {version}, and this release reads {FORMAT}. Upgrade genesis-lab."
+        )
+    header = _read(folder / "run.json", {"experiment", "rig", "commit", "created"})
+    keys = {trial_field.name for trial_field in fields(Trial)}
+    records = (_read(path, keys) for path in sorted(folder.glob("trials/[0-9]*.json")))
+    trials = [Trial(**{key: record[key] for key in keys}) for record in records]
+    experiment = validated(header["experiment"], overrides)
+    return Run(folder, experiment, header["rig"], header["commit"], header["created"], trials)
+
+
+def differences(recorded: Mapping[str, Any], present: Mapping[str, Any]) -> list[str]:
+    found = []
+    for key in sorted(recorded.keys() | present.keys()):
+        old, new = recorded.get(key), present.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            found += [f"{key}.{inner}" for inner in differences(old, new)]
+        elif old != new:
+            found.append(f"{key} was {old!r} and is {new!r}")
+    return found
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Makes the folder and refuses a second writer. The lock ends with its process."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / ".lock").open("w")
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}.") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another run is writing to {folder}.") from None
+        yield

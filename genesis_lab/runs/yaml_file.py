@@ -1,0 +1,98 @@
+"""Reads YAML strictly, from a file as people really save it."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+
+from genesis_lab.errors import InputError
+
+MAX_BYTES = 64 * 1024
+MAX_VALUES = 20_000
+MAX_DEPTH = 30
+
+_TAG = "tag:yaml.org,2002:"
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves `off`, `no` and dates as text, and refuses a key that is given twice."""
+
+    yaml_implicit_resolvers: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
+        first: [
+            (tag, rule) for tag, rule in rules if tag not in (_TAG + "bool", _TAG + "timestamp")
+        ]
+        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+_Loader.add_implicit_resolver(_TAG + "bool", re.compile("^(true|false)$", re.I), list("tTfF"))
+
+
+def _check(root: yaml.Node) -> None:
+    """Walks the document with its aliases expanded, so a bomb or a loop is cut short."""
+    pending, seen = [(root, 0)], 0
+    while pending:
+        node, depth = pending.pop()
+        seen += 1
+        if seen > MAX_VALUES or depth > MAX_DEPTH:
+            raise InputError(f"it expands to over {MAX_VALUES:,} values or {MAX_DEPTH} levels")
+        if node.tag in (_TAG + "binary", _TAG + "set", _TAG + "timestamp"):
+            raise InputError(f"line {node.start_mark.line + 1}: only plain values are allowed")
+        if isinstance(node, yaml.SequenceNode):
+            pending += [(item, depth + 1) for item in node.value]
+        elif isinstance(node, yaml.MappingNode):
+            keys = set()
+            for key, value in node.value:
+                line = key.start_mark.line + 1
+                if not isinstance(key, yaml.ScalarNode):
+                    raise InputError(f"line {line}: a key must be plain text")
+                if key.value in keys:
+                    raise InputError(f"line {line}: the key {key.value!r} is given twice")
+                keys.add(key.value)
+                if key.tag != _TAG + "merge":
+                    key.tag = _TAG + "str"
+                pending.append((value, depth + 1))
+
+
+def _decode(raw: bytes) -> str:
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in raw[:2]:
+        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError:
+        raise InputError("it is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+    # Text copied from a web page is often indented with no-break spaces.
+    return text.replace("\N{NO-BREAK SPACE}", " ").removesuffix("\x1a")
+
+
+def read(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"it cannot be read: {error.strerror}") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"it is larger than {MAX_BYTES // 1024} KiB")
+    try:
+        loader = _Loader(_decode(raw))
+        if (root := loader.get_single_node()) is None:
+            raise InputError("it is empty")
+        _check(root)
+        return loader.construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise InputError(
+            f"line {line}: {error.context or ''} {error.problem}".replace("  ", " ")
+        ) from None
+    except yaml.YAMLError as error:
+        raise InputError(f"it is not YAML text: {str(error).splitlines()[0]}") from None
+    except RecursionError:
+        raise InputError(f"it is nested over {MAX_DEPTH} levels deep") from None

@@ -1,0 +1,1 @@
+"""Starts, watches, queries and stops one `vllm serve`."""

@@ -1,0 +1,165 @@
+"""Talks to a vLLM server, however it was launched."""
+
+import contextlib
+import json
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+
+class ServerError(RuntimeError):
+    """The server failed to boot or to answer. The message names the cause."""
+
+
+class Refused(ServerError):
+    """The server is alive, and turned a request down."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    token_ids: list[int]
+    prompt_tokens: int
+    output_tokens: int
+    first_token_seconds: float
+    wall_seconds: float
+    # From the first chunk to the last, and the tokens that came after the first.
+    decode_seconds: float
+    decode_tokens: int
+
+
+class Client:
+    def __init__(self, url: str, api_key: str | None = None, timeout: float = 600) -> None:
+        headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        # No proxy from the environment: it must not see loopback traffic.
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout, trust_env=False)
+
+    def close(self) -> None:
+        self._http.close()
+
+    @contextlib.contextmanager
+    def _request(self, path: str, body: Any = None) -> Iterator[httpx.Response]:
+        try:
+            with self._http.stream("POST" if body else "GET", path, json=body) as response:
+                if response.is_error:
+                    kind = Refused if response.is_client_error else ServerError
+                    answer = response.read().decode(errors="replace")[:500]
+                    raise kind(f"{path} answered {response.status_code}: {answer}")
+                yield response
+        except httpx.TimeoutException:
+            raise ServerError(f"{path} was silent for {self._http.timeout.read:g} s") from None
+        except httpx.HTTPError as error:
+            raise ServerError(f"{path} broke off: {error}") from None
+
+    def _json(self, path: str, body: Any = None) -> Any:
+        with self._request(path, body) as response:
+            try:
+                return json.loads(response.read())
+            except ValueError:
+                raise ServerError(f"{path} did not answer in JSON") from None
+
+    def is_healthy(self) -> bool:
+        try:
+            return self._http.get("/health", timeout=2).is_success
+        except httpx.HTTPError:
+            return False
+
+    def model_names(self) -> list[str]:
+        return [model["id"] for model in self._json("/v1/models").get("data", [])]
+
+    def tokenize(self, text: str) -> list[int]:
+        return list(
+            self._json("/tokenize", {"prompt": text, "add_special_tokens": False})["tokens"]
+        )
+
+    def tokenize_chat(self, text: str) -> list[int]:
+        """As a user's turn, or as plain text for a model without a chat template."""
+        try:
+            answer = self._json("/tokenize", {"messages": [{"role": "user", "content": text}]})
+        except Refused as error:
+            if "chat template" not in str(error):
+                raise
+            answer = self._json("/tokenize", {"prompt": text})
+        return list(answer["tokens"])
+
+    def counters(self) -> dict[str, float]:
+        """Each sample of /metrics, summed over its labels."""
+        with self._request("/metrics") as response:
+            text = response.read().decode()
+        totals: dict[str, float] = {}
+        for family in text_string_to_metric_families(text):
+            for sample in family.samples:
+                totals[sample.name] = totals.get(sample.name, 0) + sample.value
+        return totals
+
+    def generate(self, prompt: Sequence[int], max_tokens: int) -> Generation:
+        """Greedy, and past any end-of-text token, so that every arm does the same work."""
+        body = {
+            "prompt": prompt,
+            "max_tokens": max_tokens,
+            **_greedy(),
+            "cache_salt": uuid.uuid4().hex,
+            "return_token_ids": True,
+            "stream": True,
+            "stream_options": {"include_usage": True, "continuous_usage_stats": True},
+        }
+        token_ids: list[int] = []
+        arrivals: list[tuple[float, dict[str, int]]] = []
+        finished = False
+        start = time.perf_counter()
+        with self._request("/v1/completions", body) as response:
+            for line in response.iter_lines():
+                now = time.perf_counter() - start
+                if not line.startswith("data: {"):
+                    continue
+                chunk = json.loads(line.removeprefix("data: "))
+                if "error" in chunk:
+                    raise ServerError(f"the stream ended in an error: {chunk['error']}")
+                for choice in chunk["choices"]:
+                    finished = finished or choice.get("finish_reason") == "length"
+                    if choice.get("token_ids"):
+                        token_ids += choice["token_ids"]
+                        # A chunk holds several tokens under speculation: only `usage` counts them.
+                        arrivals.append((now, chunk["usage"]))
+        if not finished or not arrivals:
+            raise ServerError(f"the stream stopped after {len(token_ids)} of {max_tokens} tokens")
+        (first_at, first), (last_at, last) = arrivals[0], arrivals[-1]
+        return Generation(
+            token_ids=token_ids,
+            prompt_tokens=last["prompt_tokens"],
+            output_tokens=last["completion_tokens"],
+            first_token_seconds=first_at,
+            wall_seconds=last_at,
+            decode_seconds=last_at - first_at,
+            decode_tokens=last["completion_tokens"] - first["completion_tokens"],
+        )
+
+    def regrets(self, prompt: Sequence[int], token_ids: Sequence[int]) -> list[float]:
+        """How far each token's log-probability is below the best one's, given those before it.
+
+        The server is made to decode exactly these tokens, so it reads its cache as it would when
+        generating. It needs `enable_trace_replay` and `enable_scale_out`.
+        """
+        sampling = {
+            "max_tokens": len(token_ids),
+            "logprobs": 1,
+            "trace_decode_token_ids": token_ids,
+        }
+        body = {
+            "token_ids": prompt,
+            "cache_salt": uuid.uuid4().hex,
+            "sampling_params": sampling | _greedy(),
+        }
+        steps = self._json("/inference/v1/generate", body)["choices"][0]["logprobs"]["content"]
+        if [step["token_id"] for step in steps] != list(token_ids):
+            raise ServerError("the reference did not follow the tokens that it was given")
+        return [max(top["logprob"] for top in s["top_logprobs"]) - s["logprob"] for s in steps]
+
+
+def _greedy() -> dict[str, Any]:
+    # A checkpoint's own penalty would make the greedy token differ from the most likely one.
+    return {"temperature": 0, "repetition_penalty": 1, "ignore_eos": True}

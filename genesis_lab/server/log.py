@@ -1,0 +1,42 @@
+"""Reads why a server died from its log."""
+
+import re
+import signal
+from pathlib import Path
+
+TAIL_BYTES = 2**20
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_PREFIX = re.compile(r"^(\(\S+ pid=\d+\) )*((?P<level>[A-Z]+) \d\d-\d\d [\d:]+ \[\S+\] )?")
+_CAUSE = re.compile(r"[\w.]*(Error|Exception)(: .+)?$|.*\berror: .+|genesis-lab stopped .+")
+# What the outer processes report when an inner one has died of something else.
+_ECHO = re.compile(
+    r"EngineDeadError|initialization failed|See root cause|See stack trace|CancelledError"
+    r"|RuntimeError: cancelled|BrokenPipeError"
+)
+_PYDANTIC_DETAIL = re.compile(r" \[type=.*")
+
+
+def _message(lines: list[str], at: int) -> str:
+    if "ValidationError" not in lines[at]:
+        return lines[at]
+    # Pydantic gives the reason on the lines below.
+    reasons = [line.strip() for line in lines[at + 1 : at + 3] if "For further" not in line]
+    return _PYDANTIC_DETAIL.sub("", ": ".join([lines[at].split(": ", 1)[-1], *reasons]))
+
+
+def cause_of_death(log: Path, exit_status: int | None) -> str:
+    with log.open("rb") as file:
+        file.seek(max(log.stat().st_size - TAIL_BYTES, 0))
+        text = _COLOUR.sub("", file.read().decode(errors="replace"))
+    lines = []
+    for line in text.splitlines():
+        prefix = _PREFIX.match(line)
+        if prefix and prefix["level"] not in ("WARNING", "INFO", "DEBUG"):
+            lines.append(line[prefix.end() :].rstrip())
+    for at in reversed(range(len(lines))):
+        if _CAUSE.match(lines[at]) and not _ECHO.search(lines[at]):
+            return _message(lines, at)[:600]
+    if exit_status is not None and exit_status - 128 in signal.valid_signals():
+        return f"killed by signal {exit_status - 128} ({signal.strsignal(exit_status - 128)})"
+    return f"exit status {exit_status}, and the log names no cause"

@@ -1,0 +1,56 @@
+"""Samples a server's memory in the background and keeps the peak."""
+
+import contextlib
+import threading
+from collections.abc import Sequence
+
+import psutil
+
+from genesis_lab.server.gpus import Gpu
+from genesis_lab.server.process import Process
+
+SAMPLE_SECONDS = 0.25
+
+
+class PeakMemory:
+    """Bytes on the fullest GPU or, on a CPU, the resident bytes of all the server's processes."""
+
+    def __init__(self, process: Process, gpus: Sequence[Gpu], alone: bool) -> None:
+        self._process = process
+        self._used_before = {gpu: gpu.used_bytes() for gpu in gpus}
+        self._alone = alone
+        self.bytes: int | None = None
+
+    def __enter__(self) -> "PeakMemory":
+        self._tree = self._process.tree()
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        while True:
+            self.bytes = max(self.bytes or 0, self._sample()) or None
+            if self._done.wait(SAMPLE_SECONDS):
+                return
+
+    def _sample(self) -> int:
+        if self._used_before:
+            return max(map(self._on_gpu, self._used_before))
+        resident = 0
+        for process in self._tree:
+            with contextlib.suppress(psutil.Error):
+                resident += process.memory_info().rss
+        return resident
+
+    def _on_gpu(self, gpu: Gpu) -> int:
+        users = gpu.bytes_by_process()
+        ours = sum(users.get(process.pid, 0) for process in self._tree)
+        if ours or not self._alone:
+            return ours
+        # In a container, NVML reports the host's process ids. Take the whole card's growth.
+        return gpu.used_bytes() - self._used_before[gpu]

@@ -1,0 +1,65 @@
+"""Finds a model before anything boots: a synthetic one, a folder, or a Hugging Face repository."""
+
+import contextlib
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import errors as hub_errors
+
+from genesis_lab.errors import InputError, nearest, unknown
+from genesis_lab.server import synthetic
+
+DEFAULT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WELL_KNOWN = (DEFAULT, "Qwen/Qwen3.6-27B", "Qwen/Qwen3.6-35B-A3B", "Qwen/Qwen3-8B")
+
+
+def location(model: str) -> str:
+    """What to hand to vLLM. A synthetic model is written on first use."""
+    if model in synthetic.MODELS:
+        return str(synthetic.folder(model))
+    return str(Path(model).expanduser()) if model.startswith("~") else model
+
+
+def _cached_repositories() -> list[str]:
+    folders = Path(huggingface_hub.constants.HF_HUB_CACHE).glob("models--*/snapshots/*")
+    return [folder.parts[-3].removeprefix("models--").replace("--", "/") for folder in folders]
+
+
+def _check_path(model: str, path: Path) -> None:
+    if path.is_file() or any((path / name).is_file() for name in ("config.json", "params.json")):
+        return
+    if path.is_dir():
+        raise InputError(f"the model folder {model!r} has no config.json.")
+    with contextlib.suppress(OSError):
+        if match := nearest(path.name, (sibling.name for sibling in path.parent.iterdir())):
+            raise unknown("model folder", model, [str(Path(model).with_name(match))])
+    raise InputError(f"the model folder {model!r} does not exist.")
+
+
+def check(model: str, revision: str | None = None) -> None:
+    """Raises an InputError that names the nearest match. May download the model's config."""
+    if model in synthetic.MODELS:
+        return
+    if model.lower().startswith(synthetic.PREFIX):
+        raise unknown("model", model, synthetic.MODELS)
+    path = Path(model).expanduser()
+    if path.exists() or model.startswith(("/", ".", "~")) or model.count("/") > 1:
+        return _check_path(model, path)
+    try:
+        if isinstance(
+            huggingface_hub.try_to_load_from_cache(model, "config.json", revision=revision), str
+        ):
+            return
+        huggingface_hub.hf_hub_download(model, "config.json", revision=revision)
+    except hub_errors.GatedRepoError:
+        raise InputError(
+            f"the model {model!r} is gated: accept its terms and export HF_TOKEN."
+        ) from None
+    except (OSError, ValueError, hub_errors.HfHubHTTPError, hub_errors.EntryNotFoundError) as error:
+        known = {*WELL_KNOWN, *synthetic.MODELS, *_cached_repositories()} - {model}
+        if path.parent.is_dir():
+            known |= {str(config.parent) for config in path.parent.glob("*/config.json")}
+        raise InputError(
+            f"the model {model!r} is not a folder here, and Hugging Face did not supply it "
+            f"({type(error).__name__}). The nearest match is {nearest(model, known)!r}."
+        ) from None

@@ -1,0 +1,51 @@
+"""A local process tree that cannot outlive its owner."""
+
+import contextlib
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from genesis_lab.server import supervisor
+
+
+class Process:
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], log: Path) -> None:
+        self._supervisor = subprocess.Popen(
+            [sys.executable, "-m", supervisor.__name__, str(log), *command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=env,
+            # A session of its own, so that Ctrl-C reaches the owner alone, which then stops it.
+            start_new_session=True,
+        )
+        assert self._supervisor.stdout is not None
+        with self._supervisor.stdout as announcement:
+            group = announcement.readline()
+        if not group:
+            raise OSError(f"could not start {command[0]}")
+        self.pid = int(group)
+
+    @property
+    def exit_status(self) -> int | None:
+        """None while it runs. A signal gives 128 plus its number, as in a shell."""
+        status = self._supervisor.poll()
+        return status if status is None or status >= 0 else 128 - status
+
+    def tree(self) -> list[psutil.Process]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            leader = psutil.Process(self.pid)
+            return [leader, *leader.children(recursive=True)]
+        return []
+
+    def stop(self) -> None:
+        assert self._supervisor.stdin is not None
+        if self._supervisor.stdin.closed:
+            return
+        self._supervisor.stdin.close()
+        if self._supervisor.wait() < 0:
+            # The supervisor was killed before it could clean up.
+            supervisor.signal_group(self.pid, signal.SIGKILL)

@@ -1,0 +1,53 @@
+"""What to serve, apart from how it is launched."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from genesis_lab.catalogue.declaration import Engine
+from genesis_lab.catalogue.plan import LIST_VARIABLE, Plan, resolve
+
+Device = Literal["cpu", "cuda"]
+
+
+@dataclass(frozen=True)
+class ServerSpec:
+    model: str
+    # The options of `vllm serve`, by their snake_case names.
+    engine: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    patches: tuple[str, ...] = ()
+    # GPU memory that a ballast leaves free, to emulate a smaller card.
+    card_gib: float | None = None
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return self.env | ({LIST_VARIABLE: ",".join(self.patches)} if self.patches else {})
+
+    @property
+    def plan(self) -> Plan:
+        return resolve(self.variables)
+
+    @property
+    def speculation(self) -> dict[str, Any]:
+        return self.engine.get("speculative_config") or {}
+
+    @property
+    def facts(self) -> Engine:
+        method = self.speculation.get("method", "draft_model") if self.speculation else None
+        return Engine(self.engine.get("kv_cache_dtype") or "auto", method)
+
+    @property
+    def dummy_weights(self) -> bool:
+        return self.engine.get("load_format") == "dummy"
+
+    @property
+    def synthetic_acceptance(self) -> bool:
+        return self.speculation.get("rejection_sample_method") == "synthetic"
+
+    @property
+    def gpu_count(self) -> int:
+        kinds = "tensor", "pipeline", "data"
+        count = 1
+        for kind in kinds:
+            count *= int(self.engine.get(f"{kind}_parallel_size") or 1)
+        return count

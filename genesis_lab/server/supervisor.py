@@ -1,0 +1,70 @@
+"""Runs a command, keeps its log, and ends its whole process group when the owner goes away.
+
+    python -m genesis_lab.server.supervisor LOG COMMAND...
+
+The owner holds this process's standard input open. However the owner ends, even by `kill -9`,
+the kernel closes that pipe. Prints the command's process group, and exits as the command did.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import IO
+
+from genesis_lab.privacy import scrubber
+
+GRACE_SECONDS = 10
+
+
+def signal_group(group: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(group, number)
+
+
+def _keep_log(output: IO[bytes], log: IO[bytes]) -> None:
+    scrub = scrubber(os.environ)
+    for line in output:
+        # Go on reading on a full disk, or the command would block on its pipe.
+        with contextlib.suppress(OSError):
+            log.write(scrub(line.decode(errors="replace")).encode())
+
+
+def supervise(log_path: Path, command: list[str]) -> int:
+    done = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: done.set())
+    log = log_path.open("ab", buffering=0)
+    child = subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        process_group=0,
+    )
+
+    def wait_for_owner() -> None:
+        with contextlib.suppress(BrokenPipeError):
+            os.write(sys.stdout.fileno(), f"{child.pid}\n".encode())
+        os.read(sys.stdin.fileno(), 1)
+        done.set()
+
+    logger = threading.Thread(target=_keep_log, args=(child.stdout, log), daemon=True)
+    logger.start()
+    threading.Thread(target=wait_for_owner, daemon=True).start()
+    while child.poll() is None and not done.wait(0.1):
+        pass
+    signal_group(child.pid, signal.SIGTERM)
+    # The log ends when the last process of the group has closed it.
+    logger.join(GRACE_SECONDS)
+    signal_group(child.pid, signal.SIGKILL)
+    logger.join(GRACE_SECONDS)
+    status = child.wait()
+    return status if status >= 0 else 128 - status
+
+
+if __name__ == "__main__":
+    os._exit(supervise(Path(sys.argv[1]), sys.argv[2:]))

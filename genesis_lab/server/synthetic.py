@@ -1,0 +1,154 @@
+"""Models that need no download. Their speed and memory are real; their text means nothing."""
+
+import hashlib
+import json
+import os
+import shutil
+import string
+import tempfile
+from pathlib import Path
+from typing import Any
+
+PREFIX = "synthetic:"
+TINY = f"{PREFIX}tiny-dense"
+SHAPE_27B = f"{PREFIX}qwen3.6-27b"
+
+_INT4_MODULES = {
+    "self_attn": ("q_proj", "k_proj", "v_proj", "o_proj"),
+    "linear_attn": ("in_proj_qkv", "in_proj_z", "out_proj"),
+    "mlp": ("gate_proj", "up_proj", "down_proj"),
+}
+_COMMON = {
+    "dtype": "bfloat16",
+    "eos_token_id": 1,
+    "head_dim": 256,
+    "hidden_act": "silu",
+    "rms_norm_eps": 1e-6,
+    "tie_word_embeddings": False,
+}
+MODELS: dict[str, dict[str, Any]] = {
+    # Eight layers, because vLLM leaves the first and last two of a dense model uncompressed.
+    TINY: _COMMON
+    | {
+        "architectures": ["Qwen3ForCausalLM"],
+        "model_type": "qwen3",
+        "num_hidden_layers": 8,
+        "hidden_size": 512,
+        "intermediate_size": 1024,
+        "num_attention_heads": 6,
+        "num_key_value_heads": 1,
+        "max_position_embeddings": 4096,
+        "vocab_size": 64,
+    },
+    SHAPE_27B: _COMMON
+    | {
+        "architectures": ["Qwen3_5ForCausalLM"],
+        "model_type": "qwen3_5_text",
+        "num_hidden_layers": 64,
+        "layer_types": ["linear_attention" if i % 4 < 3 else "full_attention" for i in range(64)],
+        "mtp_num_hidden_layers": 1,
+        "hidden_size": 5120,
+        "intermediate_size": 17408,
+        "num_attention_heads": 24,
+        "num_key_value_heads": 4,
+        "attn_output_gate": True,
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": 48,
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
+        "linear_conv_kernel_dim": 4,
+        "mamba_ssm_dtype": "float32",
+        "max_position_embeddings": 262144,
+        "partial_rotary_factor": 0.25,
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 1e7,
+            "partial_rotary_factor": 0.25,
+        },
+        "vocab_size": 248320,
+        "quantization_config": {
+            "quant_method": "gptq",
+            "bits": 4,
+            "group_size": 128,
+            "sym": True,
+            "desc_act": False,
+            "dynamic": {r"-:.*in_proj_(a|b|ba)$": {}, r"-:.*mtp\.fc$": {}},
+            "modules_in_block_to_quantize": [
+                f"{block}.{name}" for block, names in _INT4_MODULES.items() for name in names
+            ],
+        },
+    },
+}
+WITHOUT_WEIGHTS = (SHAPE_27B,)
+
+
+def _write_tokenizer(target: Path, size: int) -> None:
+    """One token a character, so any prompt works; the rest of the vocabulary is filler."""
+    from tokenizers import Tokenizer, decoders, models
+
+    symbols = ["<unk>", "<eos>", *string.ascii_letters, *" \n.,:()'_-"]
+    symbols += [f"<{i}>" for i in range(len(symbols), size)]
+    vocabulary = {symbol: i for i, symbol in enumerate(symbols)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges=[], unk_token="<unk>"))
+    tokenizer.decoder = decoders.Fuse()
+    tokenizer.save(str(target / "tokenizer.json"))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<eos>"}
+    (target / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def _write_weights(target: Path, config: dict[str, Any]) -> None:
+    import numpy as np
+    from safetensors.numpy import save_file
+
+    width, inner, head = config["hidden_size"], config["intermediate_size"], config["head_dim"]
+    queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
+    layer = {
+        "input_layernorm": (width,),
+        "self_attn.q_proj": (queries, width),
+        "self_attn.k_proj": (keys, width),
+        "self_attn.v_proj": (keys, width),
+        "self_attn.o_proj": (width, queries),
+        "self_attn.q_norm": (head,),
+        "self_attn.k_norm": (head,),
+        "post_attention_layernorm": (width,),
+        "mlp.gate_proj": (inner, width),
+        "mlp.up_proj": (inner, width),
+        "mlp.down_proj": (width, inner),
+    }
+    table = config["vocab_size"], width
+    shapes = {"model.embed_tokens": table, "model.norm": (width,), "lm_head": table} | {
+        f"model.layers.{i}.{name}": shape
+        for i in range(config["num_hidden_layers"])
+        for name, shape in layer.items()
+    }
+    random = np.random.default_rng(0)
+    # At 0.05 the next token depends on the context, so attention that goes wrong shows.
+    weights = {
+        f"{name}.weight": (random.normal(0, 0.05, shape) if len(shape) == 2 else np.ones(shape))
+        for name, shape in shapes.items()
+    }
+    save_file(
+        {name: w.astype(np.float16) for name, w in weights.items()}, target / "model.safetensors"
+    )
+
+
+def folder(name: str) -> Path:
+    config = json.dumps(MODELS[name], indent=1)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "genesis-lab")
+    target = (
+        cache / f"{name.removeprefix(PREFIX)}-{hashlib.sha256(config.encode()).hexdigest()[:8]}"
+    )
+    if target.exists():
+        return target
+    cache.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(dir=cache))
+    try:
+        (draft / "config.json").write_text(config)
+        _write_tokenizer(draft, MODELS[name]["vocab_size"])
+        if name not in WITHOUT_WEIGHTS:
+            _write_weights(draft, MODELS[name])
+        if not target.exists():
+            draft.rename(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return target

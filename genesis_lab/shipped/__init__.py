@@ -1,0 +1,11 @@
+"""The notebooks, experiments and recorded run that install with the package.
+
+In a checkout these folders are links to those at its top.
+"""
+
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+EXPERIMENTS = _HERE / "experiments"
+NOTEBOOKS = _HERE / "notebooks"
+RECORDED_QUICKSTART = _HERE / "data" / "quickstart"

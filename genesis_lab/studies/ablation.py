@@ -1,0 +1,92 @@
+"""Boots every arm once a round, then boots a reference to score what the arms said."""
+
+from collections.abc import Iterator, Sequence
+
+from genesis_lab.runs.executor import Job
+from genesis_lab.runs.experiment import Experiment
+from genesis_lab.runs.folder import Trial
+from genesis_lab.server import options
+from genesis_lab.server.spec import ServerSpec
+from genesis_lab.workloads.scoring import REFERENCE_ENGINE, Answer, Scoring
+from genesis_lab.workloads.timing import Timing
+
+TIMING, SCORING = "timing", "scoring"
+
+
+def why_unchecked(server: ServerSpec) -> str | None:
+    if server.dummy_weights:
+        return "dummy weights"
+    return "synthetic acceptance" if server.synthetic_acceptance else None
+
+
+def reference_for(experiment: Experiment, arm: ServerSpec) -> ServerSpec:
+    """The experiment's checkpoint with the arm's cache type, no speculation and no patches."""
+    plain = {"speculative_config": None, "kv_cache_dtype": arm.engine.get("kv_cache_dtype")}
+    engine = options.merged(
+        experiment.engine, plain | REFERENCE_ENGINE | experiment.reference.engine
+    )
+    env = {k: v for k, v in experiment.env.items() if not k.startswith("GENESIS_")}
+    return ServerSpec(experiment.reference.model or experiment.model, engine, env)
+
+
+def _timing_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
+    done = {(trial.arm, trial.round) for trial in trials if trial.kind == TIMING}
+    arms = list(experiment.servers)
+    jobs = []
+    for round_ in range(1, experiment.rounds + 1):
+        # Each round starts one arm later, so drift within a round favours none of them.
+        first = (round_ - 1) % len(arms)
+        task = Timing(experiment.workloads, round_)
+        jobs += [
+            Job(TIMING, arm, round_, experiment.servers[arm], task)
+            for arm in arms[first:] + arms[:first]
+            if (arm, round_) not in done
+        ]
+    return jobs
+
+
+def _answers(experiment: Experiment, trial: Trial) -> Iterator[Answer]:
+    assert trial.round is not None
+    for workload, result in zip(experiment.workloads, trial.result["workloads"], strict=True):
+        for number, request in enumerate(result["requests"]):
+            tokens = tuple(request["token_ids"])
+            yield Answer(trial.id, workload, trial.round, number, request["prompt_digest"], tokens)
+
+
+def _references(experiment: Experiment) -> dict[str, tuple[ServerSpec, list[str]]]:
+    """Each reference by name, with the arms that it scores."""
+    references: dict[str, tuple[ServerSpec, list[str]]] = {}
+    for arm, server in experiment.servers.items():
+        if why_unchecked(server) is None:
+            reference = reference_for(experiment, server)
+            name = f"reference ({reference.facts.kv_cache_dtype} cache)"
+            references.setdefault(name, (reference, []))[1].append(arm)
+    return references
+
+
+def _scoring_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
+    scorings = [trial for trial in trials if trial.kind == SCORING]
+    scored = {id_ for trial in scorings if trial.ok for id_ in trial.result["scores"]}
+    given_up = {trial.arm for trial in scorings if not trial.ok}
+    unscored = [t for t in trials if t.kind == TIMING and t.ok and t.id not in scored]
+    jobs = []
+    for name, (server, arms) in _references(experiment).items():
+        answers = [
+            a for trial in unscored if trial.arm in arms for a in _answers(experiment, trial)
+        ]
+        if answers and name not in given_up:
+            jobs.append(Job(SCORING, name, None, server, Scoring(answers)))
+    return jobs
+
+
+def next_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
+    jobs = _timing_jobs(experiment, trials)
+    if jobs and experiment.side_by_side:
+        return [job for job in jobs if job.round == jobs[0].round]
+    return (jobs or _scoring_jobs(experiment, trials))[:1]
+
+
+def boots_left(experiment: Experiment, trials: Sequence[Trial]) -> int:
+    if timings := len(_timing_jobs(experiment, trials)):
+        return timings + len(_references(experiment))
+    return len(_scoring_jobs(experiment, trials))

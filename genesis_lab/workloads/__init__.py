@@ -1,0 +1,1 @@
+"""Prompts, their timing, and the check on their answers."""

@@ -1,0 +1,82 @@
+"""The prompts of each kind of workload. The same request number gives every arm the same one."""
+
+import hashlib
+import random
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from genesis_lab.schema import Section, lower_case
+from genesis_lab.server.client import Client
+
+QUESTIONS = {
+    "prose": (
+        "Write a long story about a lighthouse keeper who finds a message in a bottle.",
+        "Explain at length how a river shapes the towns along it, from its source to the sea.",
+        "Write an essay on what the printing press changed about everyday life.",
+        "Describe a week of walking through mountains in late autumn, one day at a time.",
+        "Write a letter to a friend about learning to bake bread, with every mistake you made.",
+        "Tell the history of mapmaking to a curious twelve-year-old, in plenty of detail.",
+        "Argue both sides of whether cities should close their centres to cars.",
+        "Write the opening chapter of a mystery that is set on a night train.",
+    ),
+    "code": (
+        "Write a Python class for a bank account with deposit, withdraw and transfer methods.",
+        "Write a Python LRU cache on a doubly linked list, with type hints and unit tests.",
+        "Write a C function that parses a line of CSV with quoted fields, and a main to test it.",
+        "Write a JavaScript event emitter with on, once, off and emit, and show each in use.",
+        "Write SQL tables for a library's books, members and loans, and five useful queries.",
+        "Write Dijkstra's algorithm in Rust with a binary heap, and a test for it.",
+        "Write a Python tokenizer and recursive-descent parser for arithmetic expressions.",
+        "Write a Go HTTP server for a to-do list, with create, list, update and delete.",
+    ),
+}
+# One word from each line makes a sentence of filler.
+_SENTENCE = [
+    choices.split()
+    for choices in (
+        "The A One That Every Another",
+        "quiet old northern careful bright distant narrow patient young weary",
+        "miller sailor teacher farmer clerk weaver doctor pilot mason baker judge guide",
+        "found carried painted mended counted sold buried measured borrowed described",
+        "two nine several twelve many forty some three",
+        "lanterns maps barrels letters bridges clocks ropes coins windows saddles",
+        "near beyond under inside behind above",
+        "Oslo. Lima. Cairo. Perth. Turin. Quebec. Osaka. Dakar. Porto. Riga.",
+    )
+]
+
+
+class Workload(Section):
+    kind: Annotated[Literal["prose", "code", "length"], BeforeValidator(lower_case)]
+    prompt_tokens: int | None = Field(None, ge=1, le=2**21)
+    output_tokens: int = Field(256, ge=8, le=2**16)
+    requests: int = Field(3, ge=1, le=1000)
+
+    @model_validator(mode="after")
+    def _only_length_has_a_length(self) -> Self:
+        if (self.kind == "length") != (self.prompt_tokens is not None):
+            raise ValueError("prompt_tokens goes with the kind `length`, which needs it")
+        return self
+
+    @property
+    def name(self) -> str:
+        return f"{self.prompt_tokens:,}-token prompt" if self.prompt_tokens else self.kind
+
+    def prompt(self, client: Client, round_: int, request: int) -> list[int]:
+        if self.prompt_tokens is None:
+            questions = QUESTIONS[self.kind]
+            return client.tokenize_chat(questions[request % len(questions)])
+        words = random.Random(f"{self.prompt_tokens}/{round_}/{request}")
+        tokens: list[int] = []
+        while (missing := self.prompt_tokens - len(tokens)) > 0:
+            # A sentence has under 80 characters, so no piece runs far past the length.
+            sentences = range(missing // 80 + 1)
+            text = "".join(f" {words.choice(part)}" for _ in sentences for part in _SENTENCE)
+            tokens += client.tokenize(text)
+        return tokens[: self.prompt_tokens]
+
+
+def digest(tokens: Sequence[int]) -> str:
+    return hashlib.sha256(repr(list(tokens)).encode()).hexdigest()[:16]
