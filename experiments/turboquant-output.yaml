@@ -25,6 +25,6 @@ arms:
 rounds: 4
 side_by_side: true
 
-# Four rounds of four answers of 256 tokens: 4,096 scored tokens an arm.
+# Four rounds of sixteen answers of 64 tokens: 4,096 scored tokens an arm.
 workloads:
-  - {kind: length, prompt_tokens: 200, requests: 4, output_tokens: 256}
+  - {kind: length, prompt_tokens: 200, requests: 16, output_tokens: 64}

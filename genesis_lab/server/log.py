@@ -29,14 +29,13 @@ def cause_of_death(log: Path, exit_status: int | None) -> str:
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - TAIL_BYTES, 0))
         text = _COLOUR.sub("", file.read().decode(errors="replace"))
-    lines = []
-    for line in text.splitlines():
-        prefix = _PREFIX.match(line)
-        if prefix and prefix["level"] not in ("WARNING", "INFO", "DEBUG"):
-            lines.append(line[prefix.end() :].rstrip())
-    for at in reversed(range(len(lines))):
-        if _CAUSE.match(lines[at]) and not _ECHO.search(lines[at]):
-            return _message(lines, at)[:600]
+    prefixes = [match for line in text.splitlines() if (match := _PREFIX.match(line))]
+    # What vLLM logged as an error comes first: a failing shutdown prints tracebacks after it.
+    for level in ("ERROR", None):
+        lines = [p.string[p.end() :].rstrip() for p in prefixes if p["level"] == level]
+        for at in reversed(range(len(lines))):
+            if _CAUSE.match(lines[at]) and not _ECHO.search(lines[at]):
+                return _message(lines, at)[:600]
     if exit_status is not None and exit_status - 128 in signal.valid_signals():
         return f"killed by signal {exit_status - 128} ({signal.strsignal(exit_status - 128)})"
     return f"exit status {exit_status}, and the log names no cause"

@@ -122,28 +122,28 @@ def _write_weights(target: Path, config: dict[str, Any]) -> None:
         for name, shape in layer.items()
     }
     random = np.random.default_rng(0)
-    # At 0.05 the next token depends on the context, so attention that goes wrong shows.
-    weights = {
-        f"{name}.weight": (random.normal(0, 0.05, shape) if len(shape) == 2 else np.ones(shape))
-        for name, shape in shapes.items()
-    }
-    save_file(
-        {name: w.astype(np.float16) for name, w in weights.items()}, target / "model.safetensors"
-    )
+
+    def weight(name: str, shape: tuple[int, ...]) -> Any:
+        # Large embeddings and sharp attention keep the text varied and dependent on its context.
+        # With plain small weights it settles on one token, which any attention gets right.
+        if len(shape) == 1:
+            return np.full(shape, 2.0 if name.endswith("q_norm") else 1.0)
+        return random.normal(0, 3.0 if name.endswith("embed_tokens") else 0.05, shape)
+
+    weights = {f"{n}.weight": weight(n, shape).astype(np.float16) for n, shape in shapes.items()}
+    save_file(weights, target / "model.safetensors")
 
 
 def folder(name: str) -> Path:
-    config = json.dumps(MODELS[name], indent=1)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "genesis-lab")
-    target = (
-        cache / f"{name.removeprefix(PREFIX)}-{hashlib.sha256(config.encode()).hexdigest()[:8]}"
-    )
+    recipe = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
+    target = cache / f"{name.removeprefix(PREFIX)}-{recipe}"
     if target.exists():
         return target
     cache.mkdir(parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(dir=cache))
     try:
-        (draft / "config.json").write_text(config)
+        (draft / "config.json").write_text(json.dumps(MODELS[name], indent=1))
         _write_tokenizer(draft, MODELS[name]["vocab_size"])
         if name not in WITHOUT_WEIGHTS:
             _write_weights(draft, MODELS[name])

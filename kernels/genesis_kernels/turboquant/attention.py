@@ -15,7 +15,10 @@ MAX_SPLITS = 128
 
 @dataclass(frozen=True)
 class Launch:
-    """The default needs 80 KiB of shared memory on consumer cards, which allow 99."""
+    """The default was the fastest of seven on an H100, for the 27B at 32K and 131K tokens.
+
+    On consumer cards it needs 80 of their 99 KiB of shared memory.
+    """
 
     tile_tokens: int = 64
     max_rows: int = 32
