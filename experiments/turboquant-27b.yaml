@@ -1,4 +1,4 @@
-# Needs about 50 GiB of GPU memory as written. On a smaller card, switch side_by_side off.
+# Needs about 56 GiB of GPU memory as written. On a smaller card, switch side_by_side off.
 study: ablation
 title: How fast does the 27B shape decode from a 3-bit cache with MTP?
 model: synthetic:qwen3.6-27b
@@ -25,6 +25,6 @@ rounds: 3
 side_by_side: true
 
 workloads:
-  - {kind: length, prompt_tokens: 4096, requests: 1, output_tokens: 384}
-  - {kind: length, prompt_tokens: 32768, requests: 1, output_tokens: 384}
-  - {kind: length, prompt_tokens: 131072, requests: 1, output_tokens: 384}
+  - {kind: length, prompt_tokens: 4096, requests: 1, output_tokens: 256}
+  - {kind: length, prompt_tokens: 32768, requests: 1, output_tokens: 256}
+  - {kind: length, prompt_tokens: 131072, requests: 1, output_tokens: 256}

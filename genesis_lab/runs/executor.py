@@ -100,12 +100,12 @@ def _check_before_booting(experiment: Experiment) -> dict[str, Any]:
 
 def _fill(study: Study, run: Run, deadline: float) -> None:
     trials = [trial for trial in run.trials if trial.ok]
-    longest = 0.0
+    last_took = 0.0
     total = len(trials) + study.boots_left(run.experiment, trials)
     with tqdm(initial=len(trials), total=total, unit="boot", smoothing=0) as bar:
         while jobs := study.next_jobs(run.experiment, trials):
             started = time.monotonic()
-            if longest and started + longest > deadline:
+            if last_took and started + last_took > deadline:
                 bar.write("Out of time. Run it again to go on.")
                 return
             bar.total = len(trials) + study.boots_left(run.experiment, trials)
@@ -115,7 +115,7 @@ def _fill(study: Study, run: Run, deadline: float) -> None:
                 bar.update()
                 if not trial.ok:
                     bar.write(f"{trial.id} failed: {trial.cause}")
-            longest = max(longest, time.monotonic() - started)
+            last_took = time.monotonic() - started
 
 
 def _run_together(jobs: Sequence[Job], run: Run) -> list[Trial]:

@@ -135,6 +135,8 @@ class Experiment(Section):
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
+        if twice := set(self.patches) & set(self.arms):
+            raise InputError(f"the arm {min(twice)!r} is in both `patches` and `arms`.")
         if len(self.servers) > MAX_ARMS:
             raise InputError(f"there are {len(self.servers)} arms, and the limit is {MAX_ARMS}.")
         names = [workload.name for workload in self.workloads]

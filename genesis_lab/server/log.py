@@ -6,7 +6,6 @@ from pathlib import Path
 
 TAIL_BYTES = 2**20
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _PREFIX = re.compile(r"^(\(\S+ pid=\d+\) )*((?P<level>[A-Z]+) \d\d-\d\d [\d:]+ \[\S+\] )?")
 _CAUSE = re.compile(r"[\w.]*(Error|Exception)(: .+)?$|.*\berror: .+|genesis-lab stopped .+")
 # What the outer processes report when an inner one has died of something else.
@@ -28,7 +27,7 @@ def _message(lines: list[str], at: int) -> str:
 def cause_of_death(log: Path, exit_status: int | None) -> str:
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - TAIL_BYTES, 0))
-        text = _COLOUR.sub("", file.read().decode(errors="replace"))
+        text = file.read().decode(errors="replace")
     prefixes = [match for line in text.splitlines() if (match := _PREFIX.match(line))]
     # What vLLM logged as an error comes first: a failing shutdown prints tracebacks after it.
     for level in ("ERROR", None):

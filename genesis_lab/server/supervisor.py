@@ -8,6 +8,7 @@ the kernel closes that pipe. Prints the command's process group, and exits as th
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from typing import IO
 from genesis_lab.privacy import scrubber
 
 GRACE_SECONDS = 10
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 
 
 def signal_group(group: int, number: int) -> None:
@@ -30,7 +32,7 @@ def _keep_log(output: IO[bytes], log: IO[bytes]) -> None:
     for line in output:
         # Go on reading on a full disk, or the command would block on its pipe.
         with contextlib.suppress(OSError):
-            log.write(scrub(line.decode(errors="replace")).encode())
+            log.write(scrub(_COLOUR.sub(b"", line).decode(errors="replace")).encode())
 
 
 def supervise(log_path: Path, command: list[str]) -> int:

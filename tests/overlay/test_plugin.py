@@ -1,0 +1,80 @@
+"""The entry point, in fresh processes, since it installs once."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+from genesis_lab.catalogue.declaration import Engine
+from genesis_lab.catalogue.plan import resolve
+from genesis_lab.overlay import installer, receipts
+
+
+def python(script, **variables):
+    env = {k: v for k, v in os.environ.items() if k != "VLLM_TARGET_DEVICE"} | variables
+    words = [sys.executable, "-c", textwrap.dedent(script)]
+    return subprocess.run(words, env=env, capture_output=True, text=True)
+
+
+REGISTER = "from genesis_lab.overlay.plugin import register; register(); register()"
+
+
+def test_with_no_flag_nothing_is_even_imported():
+    done = python(f"import sys; {REGISTER}; print([m for m in sys.modules if 'genesis_lab.' in m])")
+    assert done.stdout == "['genesis_lab.overlay', 'genesis_lab.overlay.plugin']\n"
+
+
+def test_a_misspelt_patch_stops_the_boot_without_a_traceback():
+    done = python(REGISTER, GENESIS_PATCHES="P777")
+    assert done.returncode == 1
+    assert done.stderr.startswith("genesis-lab stopped the boot: unknown patch 'P777'")
+
+
+def test_a_patch_that_fails_to_install_stops_vllm():
+    script = """
+        from vllm.v1.core.sched.scheduler import Scheduler
+        del Scheduler.make_spec_decoding_stats
+        from vllm.engine.arg_utils import EngineArgs
+        EngineArgs()
+        print("booted")
+    """
+    done = python(script, GENESIS_PATCHES="P77", VLLM_TARGET_DEVICE="cpu")
+    assert done.returncode == 1 and "booted" not in done.stdout
+    assert "stopped the boot: P77 failed to install" in done.stderr
+
+
+def test_a_forked_process_leaves_its_own_fresh_receipt(tmp_path):
+    script = f"""
+        import json, multiprocessing, pathlib
+        from genesis_lab.catalogue.plan import resolve
+        from genesis_lab.overlay import engagement, receipts
+
+        folder = pathlib.Path({str(tmp_path)!r})
+        receipts.Writer(folder, resolve({{"GENESIS_PATCHES": "P40"}})).start()
+        engagement.count("P40")
+
+        def work():
+            for _ in range(3):
+                engagement.count("P40")
+            print(json.dumps(receipts.read(folder)))
+
+        child = multiprocessing.get_context("fork").Process(target=work, name="EngineCore")
+        child.start()
+        child.join()
+    """
+    found = {r["process"]: r["engaged"] for r in json.loads(python(script).stdout)}
+    assert found == {"MainProcess": {"P40": 1}, "EngineCore": {"P40": 3}}
+    assert any(receipt["exited"] for receipt in receipts.read(tmp_path, patience=0))
+
+
+def test_an_unwritable_receipt_folder_does_not_stop_serving():
+    done = python(REGISTER, GENESIS_LAB_RECEIPTS="/dev/null/receipts")
+    assert done.returncode == 0 and done.stderr.count("No receipt") == 1
+
+
+def test_the_table_says_when_a_patch_has_nothing_to_do():
+    plan = resolve({"GENESIS_PATCHES": "P40,P77"})
+    _, _, p40, p77 = installer.table(plan, Engine("auto", "ngram"), "folder").splitlines()
+    assert p40.endswith("no, only when the cache is TurboQuant")
+    assert p77.endswith("yes")
