@@ -75,18 +75,28 @@ def check_parameters(namespace: Mapping[str, Any]) -> None:
 
 
 def measure(
-    experiment: str | Path,
+    experiment: str | Path | None,
     out: str | Path | None,
     budget_minutes: float | None = None,
     **overrides: Any,
 ) -> Run:
+    """Without an experiment, it is that of the run in `out`, or else the quickstart."""
     if budget_minutes is not None and not (
         isinstance(budget_minutes, int | float) and budget_minutes > 0
     ):
         raise InputError(f"budget_minutes is a positive number, not {budget_minutes!r}.")
-    loaded = loader.load(experiment, **overrides)
-    target = Path(str(out)).expanduser() if out else Path("runs", Path(experiment).stem)
+    source = str(experiment or DEFAULT_EXPERIMENT)
+    target = _path(out or Path("runs", Path(source).stem))
+    if not experiment and out and folder.exists(target):
+        loaded = folder.open_run(target, **overrides).experiment
+    else:
+        loaded = loader.load(source, **overrides)
     return executor.execute(study, loaded, target, budget_minutes)
+
+
+def _path(given: str | Path) -> Path:
+    # papermill turns a folder named 2 into a number.
+    return Path(str(given)).expanduser()
 
 
 def ablation(
@@ -101,15 +111,14 @@ def ablation(
 ) -> Ablation:
     """Measures `experiment` into `out`, resuming what is there.
 
-    Without an experiment or an override, it replays the run in `out` and boots nothing. Without
+    With nothing but `out` and `baseline`, it replays the run in `out` and boots nothing. Without
     `out` as well, that is the recorded quickstart.
     """
     overrides = {"model": model, "patches": patches, "rounds": rounds}
-    if experiment is None and all(value is None for value in overrides.values()):
-        if out is None:
-            return Ablation(folder.open_run(shipped.RECORDED_QUICKSTART, baseline=baseline), None)
-        run = folder.open_run(Path(str(out)).expanduser(), baseline=baseline)
+    if experiment or any(value is not None for value in (*overrides.values(), budget_minutes)):
+        run = measure(experiment, out, budget_minutes, baseline=baseline, **overrides)
+    elif out:
+        run = folder.open_run(_path(out), baseline=baseline)
     else:
-        source = DEFAULT_EXPERIMENT if experiment is None else str(experiment)
-        run = measure(source, out, budget_minutes, baseline=baseline, **overrides)
+        return Ablation(folder.open_run(shipped.RECORDED_QUICKSTART, baseline=baseline), None)
     return Ablation(run, run.folder / "figures" if os.access(run.folder, os.W_OK) else None)

@@ -14,7 +14,8 @@ FALLBACK = "P65"
 
 
 def listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    comma = "; " if any(", " in item for item in items) else ", "
+    return " and ".join(filter(None, [comma.join(items[:-1]), *items[-1:]]))
 
 
 def hardware(run: Run) -> str:
@@ -75,7 +76,9 @@ def headline(run: Run) -> str:
             )
             return "; ".join(parts)
     if wrong:
-        return parts[0] + (f", and right with {listed(right)}" if right else "")
+        others_right = len(right) > 2 and len(wrong) + len(right) == len(checks)
+        rest = f"the other {len(right)} arms" if others_right else listed(right)
+        return parts[0] + (f", and right with {rest}" if right else "")
     others = set(verdicts["verdict"]) - {ablation.BASELINE}
     if not others:
         return f"Only {baseline} was measured"
@@ -144,16 +147,19 @@ def _wrong_baseline(run: Run, checks: pd.DataFrame) -> str:
     )
 
 
+def by_arm(run: Run) -> dict[str, str]:
+    verdicts, found = ablation.verdicts(run), {}
+    for check in ablation.outputs(run).itertuples():
+        arm = check.Index
+        speed = _speed(verdicts[verdicts["arm"] == arm], run.experiment.baseline_arm)
+        found[arm] = " ".join([f"{arm}:", speed, _output(check), *_idle(run, arm)])
+    return found
+
+
 def sentences(run: Run) -> list[str]:
     """A line for each arm, then whatever else the reader must know."""
-    checks, verdicts = ablation.outputs(run), ablation.verdicts(run)
-    baseline = run.experiment.baseline_arm
-    lines = []
-    for check in checks.itertuples():
-        arm = check.Index
-        speed = _speed(verdicts[verdicts["arm"] == arm], baseline)
-        lines.append(" ".join([f"{arm}:", speed, _output(check), *_idle(run, arm)]))
-    if checks.loc[baseline, "output"] == ablation.FAILED:
+    lines, checks = list(by_arm(run).values()), ablation.outputs(run)
+    if checks.loc[run.experiment.baseline_arm, "output"] == ablation.FAILED:
         lines.append(_wrong_baseline(run, checks))
     for (arm, cause), count in tables.failures(run).groupby(["arm", "cause"]).size().items():
         lines.append(f"{arm} failed in {count} of its boots: {cause}")

@@ -50,22 +50,27 @@ def execute(
 ) -> Run:
     """Starts or resumes a run. A failed trial is kept, and tried once more at each resumption."""
     deadline = time.monotonic() + budget_minutes * 60 if budget_minutes else float("inf")
-    if folders.exists(folder):
-        run = _reopen(folder, experiment)
-        if not study.next_jobs(experiment, [trial for trial in run.trials if trial.ok]):
-            return run
-    here = _check_before_booting(experiment)
+    # A finished run boots nothing, so it opens on any machine.
+    here = None if _is_finished(study, experiment, folder) else _check_before_booting(experiment)
     with folders.locked(folder):
         if folders.exists(folder):
             run = _reopen(folder, experiment)
         else:
-            run = Run(folder, experiment, here, rig.commit(), folders.now())
-        if any(trial.ok for trial in run.trials):
+            run = Run(folder, experiment, {}, rig.commit(), folders.now())
+        if here and any(trial.ok for trial in run.trials):
             _refuse(folder, "another rig or other code", folders.differences(run.rig, here))
-        run.rig = here
+        run.rig = here or run.rig
         run.save()
-        _fill(study, run, deadline)
+        if here:
+            _fill(study, run, deadline)
     return run
+
+
+def _is_finished(study: Study, experiment: Experiment, folder: Path) -> bool:
+    if not folders.exists(folder):
+        return False
+    trials = _reopen(folder, experiment).trials
+    return not study.next_jobs(experiment, [trial for trial in trials if trial.ok])
 
 
 def _refuse(folder: Path, what: str, changes: Sequence[str]) -> None:

@@ -1,0 +1,46 @@
+# Every target sets up .venv itself. Choose an interpreter with `make PYTHON=python3.12 ...`.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+# Without bytecode, every process would compile vLLM's imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo lab test lint figures engine-options constraints
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 13) else \
+		"genesis-lab needs Python 3.11 or 3.12. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt -e '.[lab,dev]'
+	touch $@
+
+demo: $(READY)
+	$(BIN)/genesis-lab run quickstart
+
+lab: $(READY)
+	$(BIN)/jupyter lab --ip 127.0.0.1 notebooks/ablation.ipynb
+
+test: lint
+	$(BIN)/pytest --nbval --nbval-current-env --durations=10 notebooks tests
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Everything that is derived from data/.
+figures: $(READY)
+	$(BIN)/python scripts/export_recorded.py
+	$(BIN)/jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False \
+		notebooks/ablation.ipynb
+
+engine-options: $(READY)
+	VLLM_TARGET_DEVICE=cpu VLLM_LOGGING_LEVEL=ERROR TRITON_INTERPRET=1 CUDA_VISIBLE_DEVICES= \
+		$(BIN)/python -m genesis_lab.overlay.engine_options > genesis_lab/server/engine_options.json
+
+constraints:
+	$(BIN)/uv pip freeze --python $(BIN)/python --exclude-editable --exclude pip > constraints.txt
