@@ -43,4 +43,5 @@ engine-options: $(READY)
 		$(BIN)/python -m genesis_lab.overlay.engine_options > genesis_lab/server/engine_options.json
 
 constraints:
-	$(BIN)/uv pip freeze --python $(BIN)/python --exclude-editable --exclude pip > constraints.txt
+	$(BIN)/uv pip freeze --python $(BIN)/python --exclude-editable --exclude pip \
+		--exclude setuptools > constraints.txt

@@ -9,13 +9,17 @@ from genesis_lab.runs.folder import Run, open_run
 
 ROOT = Path(__file__).parents[1]
 EVIDENCE = ROOT / "genesis_lab" / "catalogue" / "evidence.json"
-# Runs whose own baseline is wrong, and the arm to compare speed with instead.
-CORRECT_BASELINES = {"turboquant-output": "P65"}
+# Stock's output is wrong in this run, so its figure compares speed with P65.
+FIGURE_BASELINES = {"turboquant-output": "P65"}
+# As evidence, each of its arms stands beside the nearest correct arm without its patches.
+EVIDENCE_BASELINES = {
+    "turboquant-output": {"P65": "stock, eager", "P67": "P65", "P40+P67+P77": "P67"}
+}
 
 
 def recorded_runs() -> dict[str, Run]:
     folders = sorted(header.parent for header in ROOT.glob("data/*/run.json"))
-    return {f.name: open_run(f, baseline=CORRECT_BASELINES.get(f.name)) for f in folders}
+    return {f.name: open_run(f, baseline=FIGURE_BASELINES.get(f.name)) for f in folders}
 
 
 def evidence() -> dict[str, list[dict[str, str]]]:
@@ -24,8 +28,11 @@ def evidence() -> dict[str, list[dict[str, str]]]:
         setting = findings.provenance(run)
         if caveats := findings.caveats(run):
             setting += f" Rests on {findings.listed(caveats)}."
-        for arm, finding in findings.by_arm(run).items():
-            for patch_id in run.experiment.servers[arm].plan.settings:
+        servers = run.experiment.servers
+        for arm, server in servers.items():
+            baseline = EVIDENCE_BASELINES.get(name, {}).get(arm, run.experiment.baseline_arm)
+            finding = findings.by_arm(open_run(run.folder, baseline=baseline))[arm]
+            for patch_id in server.plan.settings.keys() - servers[baseline].plan.settings.keys():
                 entries[patch_id].append({"run": name, "setting": setting, "finding": finding})
     return dict(sorted(entries.items()))
 

@@ -1,3 +1,4 @@
+import contextlib
 import time
 
 import psutil
@@ -21,3 +22,12 @@ def is_running(process):
 def assert_all_end(processes):
     assert processes
     wait_for(lambda: not any(map(is_running, processes)))
+
+
+def engine_started(pid):
+    """vLLM's engine process under `pid`, once there is one."""
+    for child in psutil.Process(pid).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if child.name().startswith("VLLM::Engine"):
+                return child
+    return None

@@ -1,5 +1,6 @@
 """The commands and their arguments. Each imports what it needs, so that listing stays quick."""
 
+import io
 import os
 import signal
 import sys
@@ -71,6 +72,9 @@ def explain(patch: Annotated[str, typer.Argument(metavar="ID")]) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # An arm's name must not end a finished run on a terminal that cannot show it.
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()

@@ -64,7 +64,7 @@ def _draw_speed(axes: Axes, rows: pd.DataFrame, baseline: str) -> None:
     axes.set_xscale("log")
     axes.set_xlim(low, high)
     wide = LogLocator(subs=(1, 2, 3, 5) if high / low < 30 else (1, 3))
-    axes.xaxis.set_major_locator(wide if high / low > 3 else MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(wide if high / low > 5 else MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda ratio, _: f"{ratio:g}x"))
     axes.set_xlabel(f"Decode speed against {textwrap.shorten(baseline, 24)} (log scale)")

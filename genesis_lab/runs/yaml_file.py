@@ -89,9 +89,10 @@ def read(path: Path) -> Any:
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise InputError(
-            f"line {line}: {error.context or ''} {error.problem}".replace("  ", " ")
-        ) from None
+        problem = ", ".join(filter(None, [error.context, error.problem]))
+        if r"'\t'" in problem:
+            problem = "YAML is indented with spaces, not tabs"
+        raise InputError(f"line {line}: {problem}") from None
     except yaml.YAMLError as error:
         raise InputError(f"it is not YAML text: {str(error).splitlines()[0]}") from None
     except RecursionError:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Mapping
 from importlib import resources
 from typing import Any
@@ -68,7 +69,9 @@ def _value(name: str, value: Any) -> Any:
             if choice.lower() == str(value).lower():
                 return choice
         raise unknown(name, str(value), option["choices"])
-    return value
+    # Compose files quote their numbers.
+    is_number = isinstance(value, str) and re.fullmatch(r"-?(0|[1-9][0-9]{0,17})", value)
+    return int(value) if is_number else value
 
 
 def checked(options: Mapping[str, Any]) -> dict[str, Any]:

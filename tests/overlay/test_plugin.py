@@ -9,6 +9,7 @@ import textwrap
 from genesis_lab.catalogue.declaration import Engine
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay import installer, receipts
+from genesis_lab.server import synthetic
 
 
 def python(script, **variables):
@@ -78,3 +79,16 @@ def test_the_table_says_when_a_patch_has_nothing_to_do():
     _, _, p40, p77 = installer.table(plan, Engine("auto", "ngram"), "folder").splitlines()
     assert p40.endswith("no, only when the cache is TurboQuant")
     assert p77.endswith("yes")
+
+
+def test_the_plan_keys_the_compile_cache():
+    script = f"""
+        from vllm.engine.arg_utils import EngineArgs
+        model = {str(synthetic.folder(synthetic.TINY))!r}
+        arguments = EngineArgs(model, additional_config={{"a": 1}})
+        print(arguments.create_engine_config().additional_config)
+    """
+    done = python(script, GENESIS_PATCHES="P40", VLLM_TARGET_DEVICE="cpu", CUDA_VISIBLE_DEVICES="")
+    digest = resolve({"GENESIS_PATCHES": "P40"}).digest
+    assert done.stdout.splitlines()[-1].endswith(str({"a": 1, "genesis_plan": digest}))
+    assert f"genesis-lab plan {digest}" in done.stdout

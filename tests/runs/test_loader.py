@@ -48,6 +48,7 @@ def test_other_letter_case_and_vllms_own_spelling(load):
     for old, new in {
         "engine": "Engine",
         "max_model_len": "--max-model-len",
+        "2048": '"2048"',
         "[P77]": "p77",
         "prose": "Prose",
         "kind": "KIND",
@@ -80,7 +81,7 @@ def test_other_letter_case_and_vllms_own_spelling(load):
         ("model: synthetic:qwen3.6-27b", "set dummy_weights"),
         ("synthetic_acceptance: 2", "needs engine.speculative_config"),
         ("side_by_side: true", "needs engine.kv_cache_memory_bytes"),
-        ("engine:\n\tseed: 1", "line 2"),
+        ("engine:\n\tseed: 1", "line 2: YAML is indented with spaces"),
         ("- a", "an experiment is a mapping"),
         ("# nothing", "it is empty"),
         ("a: &a [*a]", "expands to over"),

@@ -1,6 +1,6 @@
 import pytest
 
-from genesis_lab.server import command, options
+from genesis_lab.server import command, gpus, local, options
 from genesis_lab.server.spec import ServerSpec
 
 GIB = 2**30
@@ -55,3 +55,11 @@ def test_vllms_parser_reads_the_arguments_back():
     assert read.kv_cache_dtype_skip_layers == ["3", "7"]
     assert read.speculative_config == {"method": "ngram", "num_speculative_tokens": 3}
     assert read.chat_template == "$(a b) 'c' --d"
+
+
+@pytest.mark.parametrize(
+    ("asked", "cards", "device"), [("auto", 0, "cpu"), ("auto", 1, "cuda"), ("cpu", 1, "cpu")]
+)
+def test_a_gpu_is_used_when_there_is_one(monkeypatch, asked, cards, device):
+    monkeypatch.setattr(gpus, "visible", lambda _: [gpus.Gpu(0, "card", 24 * GIB, "1")] * cards)
+    assert local.choose_device(asked, ServerSpec("m")) == device
