@@ -52,6 +52,7 @@ def write_report(measured: Run) -> Path:
         return executed
     exporter = HTMLExporter(
         exclude_input=True,
+        exclude_input_prompt=True,
         exclude_output_prompt=True,
         template_file="report.html.j2",
         extra_template_paths=[str(Path(__file__).parent)],

@@ -1,6 +1,7 @@
 """The parts of a report that a notebook shows. Users' text is escaped in every one."""
 
 import html
+import shlex
 from dataclasses import dataclass
 
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from genesis_lab.analysis import ablation, tables
 from genesis_lab.catalogue.registry import find
 from genesis_lab.report import findings
+from genesis_lab.runs.experiment import Arm
 from genesis_lab.runs.folder import Run
 from genesis_lab.server import options
 
@@ -38,7 +40,7 @@ def _paragraph(text: str, tag: str = "p") -> Block:
     return Block(text, f"<{tag}>{html.escape(text)}</{tag}>")
 
 
-def _table(frame: pd.DataFrame, if_empty: str) -> Block:
+def _table(frame: pd.DataFrame, if_empty: str = "") -> Block:
     if frame.empty:
         return _paragraph(if_empty)
     with pd.option_context("display.max_colwidth", None):
@@ -49,6 +51,10 @@ def _numbers(column: pd.Series, form: str) -> pd.Series:
     return column.map(lambda value: "-" if pd.isna(value) else format(value, form))
 
 
+def _own_settings(arm: Arm) -> str:
+    return " ".join(f"{key}={value}" for key, value in (arm.engine | arm.env).items()) or "-"
+
+
 def setup(run: Run) -> Block:
     experiment = run.experiment
     shared = options.merged({}, experiment.engine)
@@ -56,12 +62,7 @@ def setup(run: Run) -> Block:
         {
             "arm": name + (" (baseline)" if name == experiment.baseline_arm else ""),
             "patches": ", ".join(server.plan.settings) or "none",
-            "own settings": " ".join(
-                [f"{key}={value}" for key, value in (arm.engine | arm.env).items()]
-                if (arm := experiment.arms.get(name))
-                else []
-            )
-            or "-",
+            "own settings": _own_settings(experiment.arms.get(name, Arm())),
         }
         for name, server in experiment.servers.items()
     )
@@ -71,8 +72,8 @@ def setup(run: Run) -> Block:
         block += _paragraph(f"This run rests on {findings.listed(caveats)}.")
     block += _paragraph(f"Each boot answers: {findings.listed(work)}.")
     if shared:
-        block += _paragraph(" ".join(options.arguments(shared)), "code")
-    return block + _table(arms, "")
+        block += _paragraph(shlex.join(options.arguments(shared)), "pre")
+    return block + _table(arms)
 
 
 def answer(run: Run) -> Block:
@@ -94,7 +95,7 @@ def speed(run: Run) -> Block:
         "peak memory (GiB)": _numbers(rows["peak_gib"], ".2f"),
         "verdict": rows["verdict"],
     }
-    return _table(pd.DataFrame(frame), "")
+    return _table(pd.DataFrame(frame))
 
 
 def output(run: Run) -> Block:
@@ -107,7 +108,7 @@ def output(run: Run) -> Block:
         "mean regret (nats)": _numbers(rows["regret_nats"], ".4f"),
         "output": rows["output"] + rows["why"].map(lambda why: "" if pd.isna(why) else f": {why}"),
     }
-    return _table(pd.DataFrame(frame), "")
+    return _table(pd.DataFrame(frame))
 
 
 def receipts(run: Run) -> Block:

@@ -37,4 +37,6 @@ def cause_of_death(log: Path, exit_status: int | None) -> str:
                 return _message(lines, at)[:600]
     if exit_status is not None and exit_status - 128 in signal.valid_signals():
         return f"killed by signal {exit_status - 128} ({signal.strsignal(exit_status - 128)})"
+    if _ECHO.search(text):
+        return "the engine ended without an error of its own, as when it is killed for lack of RAM"
     return f"exit status {exit_status}, and the log names no cause"

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
+from genesis_lab.catalogue.declaration import number
 from genesis_lab.catalogue.plan import OFF, ON
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.schema import snake_case
@@ -24,6 +25,10 @@ RESERVED = {
     **dict.fromkeys(("spec_method", "spec_model", "spec_tokens"), "use speculative_config"),
     "api_key": _SECRET.format("VLLM_API_KEY"),
     "hf_token": _SECRET.format("HF_TOKEN"),
+}
+_READ_BY_RUNNER: dict[str, type[int | float]] = {
+    "gpu_memory_utilization": float,
+    **{f"{kind}_parallel_size": int for kind in ("tensor", "pipeline", "data")},
 }
 
 
@@ -69,6 +74,12 @@ def _value(name: str, value: Any) -> Any:
             if choice.lower() == str(value).lower():
                 return choice
         raise unknown(name, str(value), option["choices"])
+    if name in _READ_BY_RUNNER:
+        kind = _READ_BY_RUNNER[name]
+        try:
+            return number(kind, 0, 1 if kind is float else 1024)(str(value))
+        except ValueError as error:
+            raise InputError(f"{name} is {value!r}: {error}.") from None
     # Compose files quote their numbers.
     is_number = isinstance(value, str) and re.fullmatch(r"-?(0|[1-9][0-9]{0,17})", value)
     return int(value) if is_number else value

@@ -1,5 +1,6 @@
 """What to serve, apart from how it is launched."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -46,8 +47,5 @@ class ServerSpec:
 
     @property
     def gpu_count(self) -> int:
-        kinds = "tensor", "pipeline", "data"
-        count = 1
-        for kind in kinds:
-            count *= int(self.engine.get(f"{kind}_parallel_size") or 1)
-        return count
+        sizes = (f"{kind}_parallel_size" for kind in ("tensor", "pipeline", "data"))
+        return math.prod(int(self.engine.get(size) or 1) for size in sizes)

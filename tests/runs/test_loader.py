@@ -66,6 +66,8 @@ def test_other_letter_case_and_vllms_own_spelling(load):
         ("engine: {max_model_length: 5}", "nearest match is 'max_model_len'"),
         ("engine: {kv_cache_dtype: turboquant_3bit}", "nearest match is 'turboquant_3bit_nc'"),
         ("engine: {speculative_config: {metod: mtp}}", "nearest match is 'method'"),
+        ("engine: {tensor_parallel_size: two}", "expected a whole number"),
+        ("engine: {gpu_memory_utilization: 92}", "expected a number from 0 to 1"),
         ("engine: {host: 0.0.0.0}", "binds to loopback"),
         ("engine: {max_model_len: 100}", "needs 257 tokens"),
         ("arms: {a: {patch: P77}}", "arms.a: unknown key 'patch'. The nearest match is 'patches'"),
