@@ -31,8 +31,11 @@ def evidence() -> dict[str, list[dict[str, str]]]:
         servers = run.experiment.servers
         for arm, server in servers.items():
             baseline = EVIDENCE_BASELINES.get(name, {}).get(arm, run.experiment.baseline_arm)
+            added = server.plan.settings.keys() - servers[baseline].plan.settings.keys()
+            if not added:
+                continue
             finding = findings.by_arm(open_run(run.folder, baseline=baseline))[arm]
-            for patch_id in server.plan.settings.keys() - servers[baseline].plan.settings.keys():
+            for patch_id in added:
                 entries[patch_id].append({"run": name, "setting": setting, "finding": finding})
     return dict(sorted(entries.items()))
 

@@ -109,9 +109,9 @@ def _speed(rows: pd.DataFrame, baseline: str) -> str:
     )
 
 
-def _idle(run: Run, arm: str) -> list[str]:
+def _idle(run: Run, arm: str, idle: dict[tuple[str, str], list[str]]) -> list[str]:
     where: dict[str, list[str]] = {}
-    for (idle_arm, workload), patches in ablation.idle_patches(run).items():
+    for (idle_arm, workload), patches in idle.items():
         for patch in patches if idle_arm == arm else ():
             where.setdefault(patch, []).append(workload)
     facts = run.experiment.servers[arm].facts
@@ -148,11 +148,11 @@ def _wrong_baseline(run: Run, checks: pd.DataFrame) -> str:
 
 
 def by_arm(run: Run) -> dict[str, str]:
-    verdicts, found = ablation.verdicts(run), {}
+    verdicts, idle, found = ablation.verdicts(run), ablation.idle_patches(run), {}
     for check in ablation.outputs(run).itertuples():
         arm = check.Index
         speed = _speed(verdicts[verdicts["arm"] == arm], run.experiment.baseline_arm)
-        found[arm] = " ".join([f"{arm}:", speed, _output(check), *_idle(run, arm)])
+        found[arm] = " ".join([f"{arm}:", speed, _output(check), *_idle(run, arm, idle)])
     return found
 
 

@@ -11,6 +11,9 @@ from typing import Any
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+# A checkpoint's own penalty would make the greedy token differ from the most likely one.
+_GREEDY = {"temperature": 0, "repetition_penalty": 1, "ignore_eos": True}
+
 
 class ServerError(RuntimeError):
     """The server failed to boot or to answer. The message names the cause."""
@@ -101,7 +104,7 @@ class Client:
         body = {
             "prompt": prompt,
             "max_tokens": max_tokens,
-            **_greedy(),
+            **_GREEDY,
             "cache_salt": uuid.uuid4().hex,
             "return_token_ids": True,
             "stream": True,
@@ -152,14 +155,9 @@ class Client:
         body = {
             "token_ids": prompt,
             "cache_salt": uuid.uuid4().hex,
-            "sampling_params": sampling | _greedy(),
+            "sampling_params": sampling | _GREEDY,
         }
         steps = self._json("/inference/v1/generate", body)["choices"][0]["logprobs"]["content"]
         if [step["token_id"] for step in steps] != list(token_ids):
             raise ServerError("the reference did not follow the tokens that it was given")
         return [max(top["logprob"] for top in s["top_logprobs"]) - s["logprob"] for s in steps]
-
-
-def _greedy() -> dict[str, Any]:
-    # A checkpoint's own penalty would make the greedy token differ from the most likely one.
-    return {"temperature": 0, "repetition_penalty": 1, "ignore_eos": True}

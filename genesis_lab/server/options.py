@@ -11,6 +11,7 @@ from genesis_lab.catalogue.declaration import number
 from genesis_lab.catalogue.plan import OFF, ON
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.schema import snake_case
+from genesis_lab.server.spec import PARALLEL_SIZES
 
 _RUNNER = "the runner chooses it, and binds to loopback"
 _SECRET = "it would be saved in the run folder; export {} instead"
@@ -28,7 +29,7 @@ RESERVED = {
 }
 _READ_BY_RUNNER: dict[str, type[int | float]] = {
     "gpu_memory_utilization": float,
-    **{f"{kind}_parallel_size": int for kind in ("tensor", "pipeline", "data")},
+    **dict.fromkeys(PARALLEL_SIZES, int),
 }
 
 

@@ -8,6 +8,7 @@ from genesis_lab.catalogue.declaration import Engine
 from genesis_lab.catalogue.plan import LIST_VARIABLE, Plan, resolve
 
 Device = Literal["cpu", "cuda"]
+PARALLEL_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
 
 
 @dataclass(frozen=True)
@@ -47,5 +48,4 @@ class ServerSpec:
 
     @property
     def gpu_count(self) -> int:
-        sizes = (f"{kind}_parallel_size" for kind in ("tensor", "pipeline", "data"))
-        return math.prod(int(self.engine.get(size) or 1) for size in sizes)
+        return math.prod(int(self.engine.get(size) or 1) for size in PARALLEL_SIZES)
