@@ -1,7 +1,28 @@
-"""Writing a file so that a reader, or a crash, never finds half of it."""
+"""Reading a user's JSON, and writing a file so that a crash never leaves half of it."""
 
+import json
 import os
 from pathlib import Path
+from typing import Any
+
+from genesis_lab.errors import InputError
+
+
+def read_json(path: Path, max_bytes: int) -> Any:
+    """In UTF-8, 16 or 32, with a BOM or without. Its errors call the file "it"."""
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError("it is not a plain file.")
+        with path.open("rb") as file:
+            raw = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"it cannot be read: {error.strerror}.") from None
+    if len(raw) > max_bytes:
+        raise InputError(f"it is larger than {max_bytes // 1024:,} KiB.")
+    try:
+        return json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"it is not JSON ({error}).") from None
 
 
 def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
-from genesis_lab.report import findings, forest
+from genesis_lab.report import findings, forest, style
 from genesis_lab.runs.folder import Run, open_run
 
 ROOT = Path(__file__).parents[1]
@@ -44,7 +44,7 @@ def main() -> None:
     EVIDENCE.write_text(json.dumps(evidence(), indent=1) + "\n")
     for name, run in recorded_runs().items():
         if len(run.experiment.servers) > 1:
-            forest.save(forest.draw(run), ROOT / "figures" / name)
+            style.save(forest.draw(run), ROOT / "figures" / name)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,22 @@
 import os
 import signal
+import tempfile
 
 import pytest
 import torch
 from hypothesis import settings
 
+from genesis_lab.overlay.plugin import PREFIXES
+
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     # Triton and vLLM read these when they are first imported.
     os.environ.update(TRITON_INTERPRET="1", VLLM_TARGET_DEVICE="cpu", CUDA_VISIBLE_DEVICES="")
-for name in [name for name in os.environ if name.startswith("GENESIS_")]:
+for name in [name for name in os.environ if name.startswith(PREFIXES)]:
     del os.environ[name]
+# No test may read or write the tuning table of whoever runs it.
+CONFIG_HOME = tempfile.TemporaryDirectory()
+os.environ["XDG_CONFIG_HOME"] = CONFIG_HOME.name
 
 # A shell's background job ignores Ctrl-C, and so would every process that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)

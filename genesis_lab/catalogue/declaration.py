@@ -6,6 +6,9 @@ from typing import Any
 
 from genesis_lab.errors import InputError
 
+ON = ("1", "true", "yes", "on")
+OFF = ("0", "false", "no", "off")
+
 
 @dataclass(frozen=True)
 class Engine:
@@ -13,6 +16,9 @@ class Engine:
 
     kv_cache_dtype: str = "auto"
     speculative_method: str | None = None
+    quantization: str | None = None
+    has_experts: bool = False
+    has_e4m3: bool = True
 
     @property
     def turboquant(self) -> bool:
@@ -25,9 +31,14 @@ class Tunable:
     default: str
     meaning: str
     parse: Callable[[str], Any]
+    # Whether setting it is enough to switch its patch on.
+    enables: bool = False
+
+    def given(self, environ: Mapping[str, str]) -> str:
+        return environ.get(self.variable, "").strip().strip("'\"")
 
     def read(self, environ: Mapping[str, str]) -> Any:
-        text = environ.get(self.variable, "").strip() or self.default
+        text = self.given(environ) or self.default
         try:
             return self.parse(text)
         except ValueError as error:
@@ -45,6 +56,26 @@ def number(kind: type[int | float], low: float, high: float) -> Callable[[str], 
         raise ValueError(f"expected {noun} from {low} to {high}")
 
     return parse
+
+
+def one_of(*choices: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if text not in map(str, choices):
+            raise ValueError(f"expected one of {', '.join(map(str, choices))}")
+        return int(text)
+
+    return parse
+
+
+def switch(text: str) -> bool:
+    if text.lower() not in ON + OFF:
+        raise ValueError(f"expected on ({', '.join(ON)}) or off ({', '.join(OFF)})")
+    return text.lower() in ON
+
+
+def optional(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """For a tunable with no default: None when it is not set."""
+    return lambda text: parse(text) if text else None
 
 
 @dataclass(frozen=True)

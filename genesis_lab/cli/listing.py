@@ -49,7 +49,9 @@ def explanation(word: str) -> str:
         "Applies when": [patch.applies_when],
         "Requires": list(patch.requires),
         "Conflicts": list(patch.conflicts),
-        "Tunables": [f"{t.variable}={t.default}: {t.meaning}" for t in patch.tunables],
+        "Tunables": [
+            f"{t.variable}{t.default and '='}{t.default}: {t.meaning}" for t in patch.tunables
+        ],
         "Receipts count": [patch.counts],
         "Relies on": list(patch.depends_on),
         "Measured": [

@@ -12,7 +12,7 @@ import typer
 from genesis_lab.errors import InputError
 
 app = typer.Typer(
-    help="Patch toggles and ablations for stock vLLM.",
+    help="Patch toggles, ablations and kernel tuning for stock vLLM.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -32,13 +32,24 @@ def run(
     ] = None,
     rounds: Annotated[int | None, typer.Option(help="Boots an arm.")] = None,
     baseline: Annotated[str | None, typer.Option(help="The arm to compare with.")] = None,
+    tensor_parallel: Annotated[str | None, typer.Option(help="Tuning: cards a server.")] = None,
+    formats: Annotated[str | None, typer.Option(help="Tuning: as in k8v4,3bit_nc.")] = None,
+    rows: Annotated[str | None, typer.Option(help="Tuning: rows a step, as in 1,4.")] = None,
+    architecture: Annotated[
+        str | None, typer.Option(help="Tuning: only compile and check, for one such as 8.6.")
+    ] = None,
+    install: Annotated[
+        bool | None, typer.Option(help="Tuning: add the winners to your table. On by default.")
+    ] = None,
     budget_minutes: Annotated[float | None, typer.Option(help="Stop cleanly in this time.")] = None,
 ) -> None:
     """Run or resume an experiment, and write its report and figures."""
     from genesis_lab.cli import running
 
-    overrides = {"model": model, "patches": patches, "rounds": rounds, "baseline": baseline}
-    raise typer.Exit(running.run(experiment, out, budget_minutes, overrides))
+    options = {"model": model, "patches": patches, "rounds": rounds, "baseline": baseline}
+    options |= {"tensor_parallel": tensor_parallel, "formats": formats, "rows": rows}
+    rest = {"architecture": architecture, "install": install, "budget_minutes": budget_minutes}
+    raise typer.Exit(running.run(experiment, out, {**options, **rest}))
 
 
 @app.command()

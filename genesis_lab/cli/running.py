@@ -6,41 +6,64 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab import notebook, shipped
-from genesis_lab.report import findings
-from genesis_lab.runs.folder import Run
+from genesis_lab.errors import InputError
+from genesis_lab.notebook import _tuning
+from genesis_lab.notebook._parameters import PARAMETERS
+from genesis_lab.report import findings, tuning_findings
+from genesis_lab.runs import loader
 
 
-def run(
-    experiment: str, out: Path | None, budget_minutes: float | None, overrides: dict[str, Any]
-) -> int:
-    """Returns 1 if no boot succeeded, so that a script can tell a result from none."""
+def run(experiment: str, out: Path | None, options: dict[str, Any]) -> int:
+    """Returns 1 if no trial succeeded, so that a script can tell a result from none."""
+    with loader.opened(experiment) as keys:
+        study = loader.study_of(keys)
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() - PARAMETERS[study]:
+        raise InputError(f"--{name.replace('_', '-')} means nothing to the {study} {experiment}.")
     # Here rather than in the notebook's kernel, so that the progress bar reaches the terminal.
     try:
-        measured = notebook.measure(experiment, out, budget_minutes, **overrides)
+        return (_tune if study == "tuning" else _ablate)(experiment, out, **given)
     except KeyboardInterrupt:
         print(
             "\nStopped. Finished trials are kept; run the same command to resume.", file=sys.stderr
         )
         return 130
-    print(f"\n{findings.headline(measured)}.\n")
-    for sentence in findings.sentences(measured):
+
+
+def _say(headline: str, sentences: list[str]) -> None:
+    print(f"\n{headline}.\n")
+    for sentence in sentences:
         print(textwrap.fill(sentence, 100, initial_indent="- ", subsequent_indent="  "))
-    print(f"\nReport: {write_report(measured)}")
+
+
+def _ablate(experiment: str, out: Path | None, **options: Any) -> int:
+    measured = notebook.measure(experiment, out, **options)
+    _say(findings.headline(measured), findings.sentences(measured))
+    title, baseline = measured.experiment.title, measured.experiment.baseline_arm
+    print(f"\nReport: {write_report(measured.folder, 'ablation', title, baseline=baseline)}")
     return 0 if any(trial.ok for trial in measured.trials) else 1
 
 
-def write_report(measured: Run) -> Path:
+def _tune(experiment: str, out: Path | None, install: bool = True, **options: Any) -> int:
+    measured = _tuning.measure(experiment, out, **options)
+    _say(tuning_findings.headline(measured), tuning_findings.sentences(measured))
+    print(f"\nReport: {write_report(measured.folder, 'tuning', measured.experiment['title'])}")
+    print(notebook.tuning(out=measured.folder, install=install).table())
+    return 1 if all(candidate.cause for candidate in measured.candidates.values()) else 0
+
+
+def write_report(folder: Path, study: str, title: str, **parameters: Any) -> Path:
     """Replays the run in its notebook, which also saves the figures."""
     import nbformat
     import papermill
 
-    executed = measured.folder / "report.ipynb"
+    executed = folder / "report.ipynb"
     # Run inside the folder, so that no path of this machine ends up in a report that is shared.
     book = papermill.execute_notebook(
-        str((shipped.NOTEBOOKS / f"{measured.experiment.study}.ipynb").resolve()),
+        str((shipped.NOTEBOOKS / f"{study}.ipynb").resolve()),
         None,
-        parameters={"out": ".", "baseline": measured.experiment.baseline_arm},
-        cwd=str(measured.folder),
+        parameters={"out": ".", **parameters},
+        cwd=str(folder),
         progress_bar=False,
         extra_arguments=["--log-level=ERROR"],
     )
@@ -57,8 +80,7 @@ def write_report(measured: Run) -> Path:
         template_file="report.html.j2",
         extra_template_paths=[str(Path(__file__).parent)],
     )
-    title = measured.experiment.title or measured.experiment.study
-    page, _ = exporter.from_notebook_node(book, resources={"metadata": {"name": title}})
+    page, _ = exporter.from_notebook_node(book, resources={"metadata": {"name": title or study}})
     report = executed.with_suffix(".html")
     report.write_text(page, encoding="utf-8")
     return report

@@ -1,4 +1,4 @@
-"""Changing one method of vLLM in memory."""
+"""Changing one method of vLLM, or one launch of a kernel, in memory."""
 
 import functools
 from collections.abc import Callable
@@ -18,6 +18,27 @@ def around(owner: Any, name: str) -> Callable[[Wrapper], Wrapper]:
             return wrapper(stock, *args, **kwargs)
 
         setattr(owner, name, wrapped)
+        return wrapper
+
+    return decorate
+
+
+class _Launcher:
+    def __init__(self, kernel: Any, wrapper: Callable[..., Any]) -> None:
+        self._kernel, self._wrapper = kernel, wrapper
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        return functools.partial(self._wrapper, self._kernel[grid])
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._kernel, name)
+
+
+def around_launch(module: Any, name: str) -> Callable[[Wrapper], Wrapper]:
+    """As `around`, for the module's calls of `name[grid](...)`."""
+
+    def decorate(wrapper: Wrapper) -> Wrapper:
+        setattr(module, name, _Launcher(getattr(module, name), wrapper))
         return wrapper
 
     return decorate

@@ -6,13 +6,14 @@ import pkgutil
 import tempfile
 import uuid
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Engine
 from genesis_lab.catalogue.plan import Plan, resolve
 from genesis_lab.errors import InputError
-from genesis_lab.overlay import engagement, receipts
+from genesis_lab.overlay import ampere_path, engagement, receipts, tuned
 from genesis_lab.overlay.hooks import around
 
 # Under vLLM's own logger, so that its handlers and level apply.
@@ -24,6 +25,8 @@ def install_from_environment() -> None:
         plan = resolve(os.environ)
     except InputError as error:
         raise SystemExit(f"genesis-lab stopped the boot: {error}") from None
+    if ampere_path.wanted(os.environ):
+        ampere_path.install()
     install(plan)
     if plan.settings:
         # Set here so that the engine and the workers inherit it.
@@ -47,7 +50,13 @@ def install(plan: Plan) -> None:
             ) from error
     if plan.settings:
         import torch
+        from vllm import envs
 
+        tuned.load(os.environ)
+        for settings in plan.settings.values():
+            # Or vLLM would warn that it does not know them.
+            ours = [name for name in settings if name.startswith("VLLM_")]
+            envs.environment_variables |= {name: partial(os.getenv, name) for name in ours}
         engagement.follow_replays(torch.cuda.CUDAGraph)
 
 
@@ -57,17 +66,32 @@ def _announce_at_boot(plan: Plan) -> None:
     # Only the first process builds the config; the others are handed it.
     @around(EngineArgs, "create_engine_config")
     def announce(stock: Callable[..., Any], arguments: Any, *args: Any, **kwargs: Any) -> Any:
-        for warning in plan.warnings:
+        for warning in (*plan.warnings, *tuned.tables.problems):
             logger.warning("genesis-lab: %s", warning)
         if not plan.settings:
             return stock(arguments, *args, **kwargs)
         # The compile cache ignores our flags, and would hand one plan another's graph.
         arguments.additional_config = {**arguments.additional_config, "genesis_plan": plan.digest}
         config = stock(arguments, *args, **kwargs)
-        speculation = config.speculative_config
-        engine = Engine(config.cache_config.cache_dtype, speculation and speculation.method)
-        logger.info("%s", table(plan, engine, os.environ[receipts.FOLDER_VARIABLE]))
+        logger.info("%s", table(plan, _facts(config), os.environ[receipts.FOLDER_VARIABLE]))
+        for note in tuned.tables.notes:
+            logger.info("genesis-lab: %s", note)
         return config
+
+
+def _facts(config: Any) -> Engine:
+    from vllm.platforms import current_platform
+
+    speculation = config.speculative_config
+    # Through NVML: this process must not create a CUDA context.
+    older = current_platform.is_cuda() and not current_platform.has_device_capability(89)
+    return Engine(
+        config.cache_config.cache_dtype,
+        speculation and speculation.method,
+        config.model_config.quantization,
+        config.model_config.is_moe,
+        has_e4m3=not (older or ampere_path.wanted(os.environ)),
+    )
 
 
 def table(plan: Plan, engine: Engine, receipt_folder: str) -> str:

@@ -2,6 +2,9 @@
 
 import os
 
+# P18b and P23 keep the variables that Genesis gave them.
+PREFIXES = ("GENESIS_", "VLLM_TQ_DECODE_", "VLLM_MARLIN_FP32_REDUCE")
+
 _registered = False
 
 
@@ -18,7 +21,7 @@ def register() -> None:
         from genesis_lab.overlay import cpu
 
         cpu.install()
-    if any(name.upper().startswith("GENESIS_") for name in os.environ):
+    if any(name.upper().startswith(PREFIXES) for name in os.environ):
         from genesis_lab.overlay import installer
 
         installer.install_from_environment()

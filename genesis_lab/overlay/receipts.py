@@ -17,7 +17,7 @@ from typing import Any
 
 from genesis_lab.catalogue.plan import Plan
 from genesis_lab.files import write_atomically
-from genesis_lab.overlay import engagement
+from genesis_lab.overlay import engagement, tuned
 
 FOLDER_VARIABLE = "GENESIS_LAB_RECEIPTS"
 POLL_SECONDS = 0.25
@@ -64,6 +64,7 @@ class Writer:
             "plan": self._plan.digest,
             "installed": self._plan.settings,
             "engaged": {patch_id: counts.get(patch_id, 0) for patch_id in self._plan.settings},
+            "tuned": tuned.used(),
             "sync": token,
             "exited": exited,
         }

@@ -9,9 +9,10 @@ from vllm.v1.attention.backends import turboquant_attn as stock
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 from vllm.v1.attention.ops.triton_turboquant_decode import _use_fp8_e4b15
 
-from genesis_kernels.turboquant.attention import attend
+from genesis_kernels.turboquant.attention import Launch, attend
 from genesis_kernels.turboquant.layout import SlotLayout
-from genesis_lab.overlay import engagement
+from genesis_lab.overlay import engagement, tuned
+from genesis_lab.patches import turboquant_key_range
 
 _enabled: set[str] = set()
 
@@ -75,7 +76,7 @@ class Attention(stock.TurboQuantAttentionImpl):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         device = torch.cuda.current_device() if current_platform.is_cuda() else 0
-        fp8_bias = 15 if _use_fp8_e4b15(device) else 7
+        fp8_bias = 15 if _use_fp8_e4b15(device) and not turboquant_key_range.installed else 7
         try:
             self.layout = SlotLayout.of(self.kv_cache_dtype, self.head_size, fp8_bias)
         except ValueError as error:
@@ -99,6 +100,14 @@ class Attention(stock.TurboQuantAttentionImpl):
         self._ensure_on_device(layer, query.device)
         requests, tokens = batch.num_decodes, batch.num_decode_tokens
         shape = (tokens, self.num_heads, self.head_size)
+        settings: Any = tuned.settings(
+            "tq-attention",
+            format=self.kv_cache_dtype,
+            heads=self.num_heads,
+            kv_heads=self.num_kv_heads,
+            head_size=self.head_size,
+            rows=batch.max_decode_rows,
+        )
         attend(
             query[:tokens].view(shape),
             kv_cache.transpose(1, 2),
@@ -110,8 +119,11 @@ class Attention(stock.TurboQuantAttentionImpl):
             scale=self.scale,
             max_query_length=batch.max_decode_rows,
             out=output[:tokens].view(shape),
+            launch=Launch(**settings),
         )
         engagement.count(batch.patch_id)
+        if tuned.overrides.get("tq-attention"):
+            engagement.count("P18b")
         if batch.prefill is not None:
             rest = query[tokens:], key[tokens:], value[tokens:]
             super().forward(layer, *rest, kv_cache, batch.prefill, output[tokens:], **kwargs)

@@ -6,6 +6,7 @@ import pandas as pd
 
 from genesis_lab.analysis import ablation, tables
 from genesis_lab.catalogue.registry import find
+from genesis_lab.overlay import ampere_path
 from genesis_lab.runs.folder import Run
 from genesis_lab.server import synthetic
 from genesis_lab.studies import ablation as study
@@ -50,6 +51,8 @@ def caveats(run: Run) -> list[str]:
             found.append(
                 "synthetic acceptance" + (f" of {length:g} tokens a step" if length else "")
             )
+    if any(ampere_path.wanted(server.env) for server in servers):
+        found.append("SM 8.6's code path on another card")
     if experiment.card_gib:
         found.append(f"an emulated card of {experiment.card_gib:g} GiB")
     return list(dict.fromkeys(found))

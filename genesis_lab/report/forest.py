@@ -1,10 +1,8 @@
 """The ablation's figure: decode speed against the baseline, beside the output check."""
 
 import textwrap
-from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,21 +11,11 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from genesis_lab.analysis import ablation, tables
 from genesis_lab.report import findings
+from genesis_lab.report.style import BLUE, GREEN, GREY, INK, VERMILION, caption, sheet, styled
 from genesis_lab.runs.folder import Run
 
-# Okabe and Ito's palette. Every colour is backed by a word.
-BLUE, VERMILION, GREEN, GREY, INK = "#0072B2", "#D55E00", "#009E73", "#707070", "#1a1a1a"
 COLOURS = {"faster": BLUE, "slower": VERMILION, "equivalent": GREEN, ablation.WRONG: VERMILION}
-STYLE = {
-    "font.size": 10,
-    # Arm names are the user's text: a dollar sign is not mathematics.
-    "text.parse_math": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.spines.left": False,
-    "svg.hashsalt": "genesis-lab",
-}
-WIDTH_INCHES, ROW_INCHES = 10.5, 0.34
+ROW_INCHES = 0.34
 
 
 def _rows(run: Run) -> pd.DataFrame:
@@ -98,15 +86,14 @@ def _footer(run: Run, rows: pd.DataFrame) -> str:
         notes.append(f"Rests on {findings.listed(caveats)}.")
     if rows["agreement"].isna().all():
         notes.append("Output not checked.")
-    return textwrap.fill(" ".join(notes), 160)
+    return " ".join(notes)
 
 
-@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+@styled
 def draw(run: Run) -> Figure:
     rows = _rows(run)
     depth = rows["y"].max() + 2
-    figure = Figure((WIDTH_INCHES, 1.7 + ROW_INCHES * depth), dpi=110, layout="constrained")
-    figure.get_layout_engine().set(w_pad=0.12, h_pad=0.1)  # type: ignore[call-arg, union-attr]
+    figure = sheet(1.7 + ROW_INCHES * depth)
     if rows["agreement"].notna().any():
         first, speed = figure.subplots(1, 2, sharey=True, width_ratios=[2, 3])
         _draw_agreement(first, rows, run.experiment.min_agreement)
@@ -120,15 +107,4 @@ def draw(run: Run) -> Figure:
         axes.tick_params(axis="y", length=0)
     for workload, top in rows.groupby("workload", sort=False)["y"].min().items():
         _note(first, 0, top - 0.85, workload, fontweight="bold", backgroundcolor="white")
-    title = textwrap.fill(findings.headline(run), 90)
-    figure.suptitle(title, x=0.01, ha="left", fontsize=13, fontweight="bold")
-    figure.supxlabel(_footer(run, rows), x=0.01, ha="left", fontsize=8, color=GREY)
-    return figure
-
-
-@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
-def save(figure: Figure, stem: Path) -> None:
-    """As PNG and SVG. Without dates in them, the same run gives the same files."""
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(f"{stem}.png", dpi=150, metadata={"Software": None})
-    figure.savefig(f"{stem}.svg", metadata={"Date": None, "Creator": None})
+    return caption(figure, findings.headline(run), _footer(run, rows))

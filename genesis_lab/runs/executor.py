@@ -17,7 +17,7 @@ from genesis_lab.runs import folder as folders
 from genesis_lab.runs import rig
 from genesis_lab.runs.experiment import Experiment
 from genesis_lab.runs.folder import Run, Trial
-from genesis_lab.server import gpus, models
+from genesis_lab.server import command, gpus, models
 from genesis_lab.server.client import ServerError
 from genesis_lab.server.local import LocalServer, choose_device
 from genesis_lab.server.spec import ServerSpec
@@ -58,7 +58,7 @@ def execute(
         else:
             run = Run(folder, experiment, {}, rig.commit(), folders.now())
         if here and any(trial.ok for trial in run.trials):
-            _refuse(folder, "another rig or other code", folders.differences(run.rig, here))
+            folders.refuse(folder, "another rig or other code", folders.differences(run.rig, here))
         run.rig = here or run.rig
         run.save()
         if here:
@@ -73,19 +73,12 @@ def _is_finished(study: Study, experiment: Experiment, folder: Path) -> bool:
     return not study.next_jobs(experiment, [trial for trial in trials if trial.ok])
 
 
-def _refuse(folder: Path, what: str, changes: Sequence[str]) -> None:
-    if changes:
-        raise InputError(
-            f"{folder} holds a run of {what}: {'; '.join(changes[:3])}. Use a new folder."
-        )
-
-
 def _reopen(folder: Path, experiment: Experiment) -> Run:
     run = folders.open_run(folder)
     old, new = (
         e.model_dump(mode="json", exclude=folders.FREE_KEYS) for e in (run.experiment, experiment)
     )
-    _refuse(folder, "another experiment", folders.differences(old, new))
+    folders.refuse(folder, "another experiment", folders.differences(old, new))
     run.experiment = experiment
     return run
 
@@ -98,9 +91,14 @@ def _check_before_booting(experiment: Experiment) -> dict[str, Any]:
     if len(devices) > 1:
         raise InputError("some arms would run on a GPU and some on the CPU.")
     (device,) = devices
-    return rig.describe(
-        device, gpus.visible({**os.environ, **experiment.env}) if device == "cuda" else []
-    )
+    cards = gpus.visible({**os.environ, **experiment.env}) if device == "cuda" else []
+    # A table that changed between two rounds would change what an arm is.
+    tables = {
+        arm: rig.tuning_tables(command.environment(spec, device, os.environ))
+        for arm, spec in experiment.servers.items()
+        if spec.plan.settings
+    }
+    return rig.describe(device, cards) | {"tuning_tables": tables}
 
 
 def _fill(study: Study, run: Run, deadline: float) -> None:

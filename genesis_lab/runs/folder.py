@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any
 from genesis_lab.errors import InputError
 from genesis_lab.files import write_atomically
 from genesis_lab.runs.experiment import Experiment
-from genesis_lab.runs.loader import validated
+from genesis_lab.runs.loader import require_study, validated
 
 FORMAT = 1
 # Keys that change how much is measured or how it is read, but not what a trial is.
@@ -102,14 +102,24 @@ def exists(folder: Path) -> bool:
     return (folder / "run.json").is_file()
 
 
-def open_run(folder: Path, **overrides: Any) -> Run:
+def read_header(folder: Path, study: str, keys: set[str]) -> dict[str, Any]:
     if not exists(folder):
         raise InputError(f"{folder} holds no run: it has no run.json.")
     if (version := _read(folder / "run.json", {"format"})["format"]) != FORMAT:
         raise InputError(
             f"{folder} has format {version}, and this release reads {FORMAT}. Upgrade genesis-lab."
         )
-    header = _read(folder / "run.json", {"experiment", "rig", "commit", "created"})
+    try:
+        require_study(_read(folder / "run.json", {"experiment"})["experiment"], study)
+    except AttributeError:
+        raise InputError(f"{folder / 'run.json'} is not a file of a genesis-lab run.") from None
+    except InputError as error:
+        raise InputError(f"{folder}: {error}") from None
+    return _read(folder / "run.json", {"rig", "commit", "created", *keys})
+
+
+def open_run(folder: Path, **overrides: Any) -> Run:
+    header = read_header(folder, "ablation", set())
     keys = {trial_field.name for trial_field in fields(Trial)}
     records = (_read(path, keys) for path in sorted(folder.glob("trials/[0-9]*.json")))
     trials = [Trial(**{key: record[key] for key in keys}) for record in records]
@@ -126,6 +136,13 @@ def differences(recorded: Mapping[str, Any], present: Mapping[str, Any]) -> list
         elif old != new:
             found.append(f"{key} was {old!r} and is {new!r}")
     return found
+
+
+def refuse(folder: Path, what: str, changes: Sequence[str]) -> None:
+    if changes:
+        raise InputError(
+            f"{folder} holds a run of {what}: {'; '.join(changes[:3])}. Use a new folder."
+        )
 
 
 @contextlib.contextmanager

@@ -1,8 +1,9 @@
 """The one loader of experiments: a file or a shipped name, with overrides on top."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -10,7 +11,10 @@ from genesis_lab import shipped
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.runs import yaml_file
 from genesis_lab.runs.experiment import Experiment
-from genesis_lab.schema import snake_case
+from genesis_lab.schema import Section, snake_case
+
+STUDIES = ("ablation", "tuning")
+Schema = TypeVar("Schema", bound=Section)
 
 
 def locate(source: str | Path) -> Path:
@@ -26,13 +30,12 @@ def locate(source: str | Path) -> Path:
     raise unknown("experiment", str(source), [*named, *beside])
 
 
-def validated(keys: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Experiment:
-    """Overrides that are None are not applied. `patches` replaces all of the file's arms."""
-    changes = {key: value for key, value in (overrides or {}).items() if value is not None}
-    replaced = {*changes, *(("arms", "baseline", "title") if "patches" in changes else ())}
-    kept = {key: value for key, value in keys.items() if snake_case(key) not in replaced}
+def checked(schema: type[Schema], keys: Mapping[str, Any], changes: Mapping[str, Any]) -> Schema:
+    """Changes that are None are not applied."""
+    changes = {key: value for key, value in changes.items() if value is not None}
+    kept = {key: value for key, value in keys.items() if snake_case(key) not in changes}
     try:
-        return Experiment.model_validate(kept | changes)
+        return schema.model_validate(kept | changes)
     except ValidationError as error:
         # Never the offending value itself, which could be a secret.
         problem = error.errors()[0]
@@ -48,12 +51,42 @@ def validated(keys: Mapping[str, Any], overrides: Mapping[str, Any] | None = Non
         raise InputError(f"{place}: {message}" if place else message) from None
 
 
-def load(source: str | Path, **overrides: Any) -> Experiment:
+def validated(keys: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Experiment:
+    """An ablation. The override `patches` replaces all of the file's arms."""
+    overrides = overrides or {}
+    if overrides.get("patches") is not None:
+        stale = ("arms", "baseline", "title")
+        keys = {key: value for key, value in keys.items() if snake_case(key) not in stale}
+    return checked(Experiment, keys, overrides)
+
+
+@contextlib.contextmanager
+def opened(source: str | Path) -> Iterator[dict[str, Any]]:
+    """The file's keys. An InputError from inside the block names the file."""
     path = locate(source)
     try:
         keys = yaml_file.read(path)
         if not isinstance(keys, dict):
             raise InputError("an experiment is a mapping of keys such as `model` and `patches`")
-        return validated(keys, overrides)
+        yield keys
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
+
+
+def study_of(keys: Mapping[str, Any]) -> str:
+    named = {snake_case(key): value for key, value in keys.items()}
+    study = str(named.get("study") or ("tuning" if "kernel" in named else "ablation"))
+    if (found := study.strip().lower()) not in STUDIES:
+        raise InputError(f"study: {unknown('value', study[:40], STUDIES)}")
+    return found
+
+
+def require_study(keys: Mapping[str, Any], wanted: str) -> None:
+    if (found := study_of(keys)) != wanted:
+        raise InputError(f"its study is {found}, not {wanted}; {found}.ipynb runs it.")
+
+
+def load(source: str | Path, **overrides: Any) -> Experiment:
+    with opened(source) as keys:
+        require_study(keys, "ablation")
+        return validated(keys, overrides)

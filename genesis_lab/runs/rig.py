@@ -5,13 +5,14 @@ import hashlib
 import os
 import platform
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import genesis_kernels
 import genesis_lab
+from genesis_lab.overlay.tuned import read_tables
 from genesis_lab.privacy import is_secret, scrubber
 from genesis_lab.server.gpus import Gpu
 from genesis_lab.server.spec import Device
@@ -39,6 +40,12 @@ def code_digest() -> str:
         for file in sorted(folder.rglob("*.py")):
             digest.update(file.read_bytes())
     return digest.hexdigest()[:12]
+
+
+def tuning_tables(environ: Mapping[str, str]) -> str:
+    """A digest of the entries that a server would read."""
+    entries = [(e.key, e.settings) for t in read_tables(environ).entries.values() for e in t]
+    return hashlib.sha256(repr(entries).encode()).hexdigest()[:12]
 
 
 def _processor() -> str:

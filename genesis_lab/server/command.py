@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from genesis_lab.overlay.plugin import PREFIXES
 from genesis_lab.server import options
 from genesis_lab.server.spec import Device, ServerSpec
 
@@ -54,7 +55,7 @@ def environment(spec: ServerSpec, device: Device, inherited: Mapping[str, str]) 
         name: value
         for name, value in inherited.items()
         # Without bytecode, every boot would compile vLLM's imports again.
-        if not name.upper().startswith("GENESIS_") and name != "PYTHONDONTWRITEBYTECODE"
+        if not name.upper().startswith(PREFIXES) and name != "PYTHONDONTWRITEBYTECODE"
     }
     env |= LOCAL_ENV | (CPU_ENV if device == "cpu" else {}) | spec.variables
     if "VLLM_PLUGINS" in env:

@@ -2,15 +2,18 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
 from genesis_lab.errors import InputError, nearest, unknown
+from genesis_lab.files import read_json
 from genesis_lab.server import synthetic
 
 DEFAULT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WELL_KNOWN = (DEFAULT, "Qwen/Qwen3.6-27B", "Qwen/Qwen3.6-35B-A3B", "Qwen/Qwen3-8B")
+MAX_CONFIG_BYTES = 16 * 2**20
 
 
 def location(model: str) -> str:
@@ -63,3 +66,21 @@ def check(model: str, revision: str | None = None) -> None:
             f"the model {model!r} is not a folder here, and Hugging Face did not supply it "
             f"({type(error).__name__}). The nearest match is {nearest(model, known)!r}."
         ) from None
+
+
+def config(model: str) -> dict[str, Any]:
+    """Its `config.json`, which `model` may also name itself. No weights are fetched."""
+    check(model)
+    if model in synthetic.MODELS:
+        return synthetic.MODELS[model]
+    path = Path(model).expanduser()
+    if not path.exists():
+        cached = huggingface_hub.try_to_load_from_cache(model, "config.json")
+        path = Path(str(cached))
+    try:
+        content = read_json(path / "config.json" if path.is_dir() else path, MAX_CONFIG_BYTES)
+        if not isinstance(content, dict):
+            raise InputError("it is not a mapping.")
+    except InputError as error:
+        raise InputError(f"the config of {model!r} cannot be used: {error}") from None
+    return content

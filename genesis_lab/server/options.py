@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
-from genesis_lab.catalogue.declaration import number
-from genesis_lab.catalogue.plan import OFF, ON
+from genesis_lab.catalogue.declaration import OFF, ON, number
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.schema import snake_case
 from genesis_lab.server.spec import PARALLEL_SIZES

@@ -12,6 +12,7 @@ from typing import Any
 PREFIX = "synthetic:"
 TINY = f"{PREFIX}tiny-dense"
 SHAPE_27B = f"{PREFIX}qwen3.6-27b"
+SHAPE_35B = f"{PREFIX}qwen3.6-35b"
 
 _INT4_MODULES = {
     "self_attn": ("q_proj", "k_proj", "v_proj", "o_proj"),
@@ -79,7 +80,25 @@ MODELS: dict[str, dict[str, Any]] = {
         },
     },
 }
-WITHOUT_WEIGHTS = (SHAPE_27B,)
+MODELS[SHAPE_35B] = {
+    key: value
+    for key, value in MODELS[SHAPE_27B].items()
+    if key not in ("intermediate_size", "quantization_config")
+} | {
+    "architectures": ["Qwen3_5MoeForCausalLM"],
+    "model_type": "qwen3_5_moe_text",
+    "num_hidden_layers": 40,
+    "layer_types": MODELS[SHAPE_27B]["layer_types"][:40],
+    "hidden_size": 2048,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 2,
+    "linear_num_value_heads": 32,
+    "num_experts": 256,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 512,
+    "shared_expert_intermediate_size": 512,
+}
+WITHOUT_WEIGHTS = (SHAPE_27B, SHAPE_35B)
 
 
 def _write_tokenizer(target: Path, size: int) -> None:

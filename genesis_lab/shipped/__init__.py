@@ -1,4 +1,4 @@
-"""The notebooks, experiments and recorded run that install with the package.
+"""The notebooks, experiments and recorded runs that install with the package.
 
 In a checkout these folders are links to those at its top.
 """
@@ -9,3 +9,4 @@ _HERE = Path(__file__).parent
 EXPERIMENTS = _HERE / "experiments"
 NOTEBOOKS = _HERE / "notebooks"
 RECORDED_QUICKSTART = _HERE / "data" / "quickstart"
+RECORDED_TUNING = _HERE / "data" / "tune-attention"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from genesis_lab.overlay.plugin import PREFIXES
 from genesis_lab.runs.executor import Job
 from genesis_lab.runs.experiment import Experiment
 from genesis_lab.runs.folder import Trial
@@ -25,7 +26,7 @@ def reference_for(experiment: Experiment, arm: ServerSpec) -> ServerSpec:
     engine = options.merged(
         experiment.engine, plain | REFERENCE_ENGINE | experiment.reference.engine
     )
-    env = {k: v for k, v in experiment.env.items() if not k.startswith("GENESIS_")}
+    env = {k: v for k, v in experiment.env.items() if not k.startswith(PREFIXES)}
     return ServerSpec(experiment.reference.model or experiment.model, engine, env)
 
 

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from genesis_lab.analysis import ablation
-from genesis_lab.report import findings, forest, page
+from genesis_lab.report import findings, forest, page, style
 from tests.made_up import TURBOQUANT, made_up_run
 
 THREE_ARMS = {"engine": TURBOQUANT, "patches": "P65,P67"}
@@ -92,7 +92,7 @@ def test_every_state_of_a_run_has_a_whole_report(keys, faults, trials, headline,
     assert ("not finished" in said(run)) == (trials is not None)
     for part in (page.setup, page.answer, page.speed, page.output, page.receipts, page.failures):
         assert not re.search(r"\bnan\b", repr(part(run)), re.IGNORECASE)
-    forest.save(forest.draw(run), tmp_path / "figure")
+    style.save(forest.draw(run), tmp_path / "figure")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["figure.png", "figure.svg"]
 
 
@@ -102,5 +102,5 @@ def test_a_users_text_stays_text(tmp_path):
     for part in (page.setup, page.answer, page.speed, page.output):
         assert "<script>" not in part(run)._repr_html_()
         assert name in repr(part(run))
-    forest.save(forest.draw(run), tmp_path / "figure")
+    style.save(forest.draw(run), tmp_path / "figure")
     assert "<script>" not in (tmp_path / "figure.svg").read_text()

@@ -1,4 +1,4 @@
-"""What `attention.attend` computes, in plain torch and float64."""
+"""What the kernels compute, in plain torch. Attention is in float64."""
 
 import torch
 
@@ -72,3 +72,18 @@ def attend(
         weights = scores.masked_fill(tokens > positions[:, None], -torch.inf).softmax(-1)
         out[first:last] = torch.einsum("hgqt,thd->qhgd", weights.nan_to_num(), values).flatten(1, 2)
     return out
+
+
+def fp8_slots(keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """What `store.store_fp8` writes for keys and values [..., head_size]."""
+    values = values.float()
+    minimum = values.amin(-1, keepdim=True)
+    scale = ((values.amax(-1, keepdim=True) - minimum) / 15).clamp(min=1e-8)
+    codes = ((values - minimum) / scale + 0.5).clamp(max=15).to(torch.uint8)
+    parts = (
+        keys.clamp(-448, 448).to(torch.float8_e4m3fn),
+        codes[..., ::2] | codes[..., 1::2] << 4,
+        scale.half(),
+        minimum.half(),
+    )
+    return torch.cat([part.contiguous().view(torch.uint8) for part in parts], -1)

@@ -1,0 +1,1 @@
+"""Compiles, checks and times kernels in worker processes, so that a fault costs one candidate."""

@@ -1,0 +1,31 @@
+"""What passes between the tuner and its workers."""
+
+from dataclasses import dataclass
+
+from genesis_lab.catalogue.kernel import Kernel, Shape
+
+
+@dataclass(frozen=True)
+class Problem:
+    kernel: type[Kernel]
+    shape: Shape
+    context: int | None
+    device: str
+
+
+@dataclass(frozen=True)
+class Build:
+    """One specialisation of one Triton function. Many candidates can share it."""
+
+    function: str
+    specialisation: str
+    architecture: int
+
+
+@dataclass(frozen=True)
+class Resources:
+    registers: int
+    # A thread's stack frame, which Triton code has only when it spills.
+    spill_bytes: int
+    shared_bytes: int
+    was_cached: bool

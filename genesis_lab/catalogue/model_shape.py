@@ -1,0 +1,72 @@
+"""The sizes that one tensor-parallel rank works on, from a model's `config.json`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from genesis_lab.errors import InputError
+
+MAX_SIZE = 2**20
+
+
+class ModelShape:
+    def __init__(self, config: Mapping[str, Any], ranks: int = 1) -> None:
+        text = config.get("text_config")
+        self._config, self.ranks = text if isinstance(text, dict) else config, ranks
+
+    def has(self, key: str) -> bool:
+        return bool(self._config.get(key))
+
+    def size(self, *keys: str) -> int:
+        """The first of these keys that the config sets."""
+        key = next(filter(self.has, keys), None)
+        if key is None:
+            raise InputError(f"its config.json has no {' or '.join(keys)}.")
+        value = self._config[key]
+        if type(value) is not int or not 0 < value <= MAX_SIZE:
+            raise InputError(f"{key} in its config.json is not a size from 1 to {MAX_SIZE:,}.")
+        return value
+
+    def share(self, *keys: str) -> int:
+        """One rank's part of that size."""
+        if (size := self.size(*keys)) % self.ranks:
+            key = next(filter(self.has, keys))
+            raise InputError(f"its {key} of {size} does not divide among {self.ranks} cards.")
+        return size // self.ranks
+
+    def attention(self, sliding: bool = False) -> tuple[int, int, int]:
+        """Query heads, KV heads and head size. Gemma's sliding layers differ from its others."""
+        own = not sliding and self.has("global_head_dim")
+        kv_keys = ("num_global_key_value_heads",) * own + ("num_key_value_heads",)
+        kv_keys += ("num_attention_heads",)
+        heads = self.share("num_attention_heads")
+        # With more ranks than KV heads, each rank keeps a copy of one.
+        kv_heads = 1 if self.ranks % self.size(*kv_keys) == 0 else self.share(*kv_keys)
+        if heads % kv_heads:
+            raise InputError(f"its {heads} query heads do not divide among {kv_heads} KV heads.")
+        if own or self.has("head_dim"):
+            return heads, kv_heads, self.size("global_head_dim" if own else "head_dim")
+        return heads, kv_heads, self.size("hidden_size") // self.size("num_attention_heads")
+
+    def experts(self) -> tuple[int, int, int]:
+        """How many there are, how many a token uses, and the width of each."""
+        keys = ("num_experts", "num_local_experts", "n_routed_experts")
+        if not any(map(self.has, keys)):
+            raise InputError("it is not a mixture of experts.")
+        used = self.size("num_experts_per_tok", "top_k_experts")
+        return self.size(*keys), used, self.share("moe_intermediate_size", "intermediate_size")
+
+    def linears(self) -> list[tuple[int, int]]:
+        """Outputs and inputs of the large linear layers, fused as vLLM fuses them."""
+        hidden = self.size("hidden_size")
+        # Each pair is the width going up from the hidden size, and that coming back down.
+        pairs = []
+        for heads, kv_heads, size in (self.attention(), self.attention(sliding=True)):
+            queries = heads * (2 if self.has("attn_output_gate") else 1)
+            pairs.append(((queries + 2 * kv_heads) * size, heads * size))
+        if self.has("linear_num_value_heads"):
+            keys = self.share("linear_num_key_heads") * self.size("linear_key_head_dim")
+            values = self.share("linear_num_value_heads") * self.size("linear_value_head_dim")
+            pairs.append((2 * keys + 2 * values, values))
+        for key in filter(self.has, ("intermediate_size", "shared_expert_intermediate_size")):
+            pairs.append((2 * self.share(key), self.share(key)))
+        return list(dict.fromkeys(s for up, down in pairs for s in ((up, hidden), (hidden, down))))

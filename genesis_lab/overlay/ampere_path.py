@@ -1,0 +1,28 @@
+"""Makes a newer card run what an RTX 3090 would, so that this code can be tested without one."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from genesis_lab.catalogue.declaration import ON
+
+
+def wanted(environ: Mapping[str, str]) -> bool:
+    return environ.get("GENESIS_LAB_AMPERE_PATH", "").lower() in ON
+
+
+class _EveryCard(dict[int, int]):
+    def __contains__(self, device: Any) -> bool:
+        return True
+
+    def __missing__(self, device: int) -> int:
+        return 1
+
+
+def install() -> None:
+    from vllm.v1.attention.ops import triton_turboquant_decode
+
+    # Triton then lowers for SM 8.6, and assembles that PTX for the card that is here.
+    os.environ["TRITON_OVERRIDE_ARCH"] = "sm86"
+    # vLLM's memory of which cards lack e4m3.
+    triton_turboquant_decode._FP8_E4B15 = _EveryCard()

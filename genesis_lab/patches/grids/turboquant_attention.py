@@ -1,0 +1,135 @@
+"""Our attention kernel over a TurboQuant cache, for one stream."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from statistics import NormalDist
+from typing import Any, ClassVar
+
+import torch
+
+from genesis_kernels.turboquant import attention, reference
+from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
+from genesis_kernels.turboquant.samples import random_slots
+from genesis_lab.catalogue.kernel import Kernel, Knob, Rival, Settings, Shape
+from genesis_lab.catalogue.model_shape import ModelShape
+from genesis_lab.errors import InputError
+
+PAGE = 64
+
+
+class TurboQuantAttention(Kernel):
+    name = "tq-attention"
+    knobs: ClassVar[Mapping[str, Knob]] = {
+        "tile_tokens": Knob((16, 32, 64, 128, 256), grid=(16, 32, 64, 128)),
+        "max_rows": Knob((16, 32, 64), grid=(16, 32)),
+        "warps": Knob((1, 2, 4, 8, 16), grid=(2, 4, 8)),
+        "stages": Knob((1, 2, 3, 4), grid=(1, 2, 3)),
+        "programs_per_multiprocessor": Knob((1, 2, 3, 4, 6, 8), grid=(1, 2, 3, 4)),
+    }
+    patches = ("P40", "P67")
+    formats = tuple(reversed(PRESETS))
+    contexts = (4096, 32768, 131072)
+
+    def __init__(self, shape: Shape, context: int | None, device: str) -> None:
+        super().__init__(shape, context, device)
+        assert context is not None
+        rows, size = shape["rows"], shape["head_size"]
+        self.layout, self.scale = SlotLayout.of(shape["format"], size), size**-0.5
+        # Three short, so that every check sees a partial tile.
+        self.length = context - 3
+        self.slots = -(-context // PAGE), PAGE, shape["kv_heads"]
+        self.dtype = torch.float16 if device == "cpu" else torch.bfloat16
+        self.query = torch.randn(rows, shape["heads"], size, device=device).to(self.dtype)
+        self.table = torch.randperm(self.slots[0]).int()[None].to(device)
+        self.starts, self.lengths = self._ints([0, rows]), self._ints([self.length])
+        levels = 2 ** min(self.layout.key_bits, 4)
+        quantiles = [NormalDist(0, self.scale).inv_cdf((i + 0.5) / levels) for i in range(levels)]
+        self.centroids = torch.tensor(quantiles, device=device)
+        self.generator = torch.Generator("cuda" if device == "cuda" else "cpu").manual_seed(0)
+
+    def _ints(self, values: Any) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.int32, device=self.device)
+
+    @classmethod
+    def shapes(cls, model: ModelShape) -> list[Shape]:
+        heads, kv_heads, size = model.attention()
+        try:
+            SlotLayout.of("turboquant_k8v4", size)
+        except ValueError as error:
+            raise InputError(f"its {error}.") from None
+        return [{"heads": heads, "kv_heads": kv_heads, "head_size": size}]
+
+    @classmethod
+    def miniature(cls, shape: Shape) -> Shape:
+        return shape | {"heads": shape["heads"] // shape["kv_heads"], "kv_heads": 1}
+
+    def default(self) -> Settings:
+        return asdict(attention.Launch())
+
+    def draw(self) -> torch.Tensor:
+        return random_slots(self.slots, self.layout, self.generator).to(self.device)
+
+    def _call(self, attend: Callable[..., Any], cache: torch.Tensor, **extra: Any) -> Any:
+        batch = self.query, cache, self.table, self.starts, self.lengths
+        return attend(
+            *batch, layout=self.layout, centroids=self.centroids, scale=self.scale, **extra
+        )
+
+    def run(self, inputs: torch.Tensor, settings: Settings) -> Any:
+        launch = attention.Launch(**{knob: int(value) for knob, value in settings.items()})
+        return self._call(attention.attend, inputs, max_query_length=len(self.query), launch=launch)
+
+    def reference(self, inputs: torch.Tensor) -> Any:
+        return self._call(reference.attend, inputs)
+
+    def bytes_read(self) -> int:
+        return int(self.length * self.shape["kv_heads"] * self.layout.size)
+
+    def rivals(self) -> dict[str, Callable[[], Rival]]:
+        return {"stock": self.stock, "FlashAttention, BF16 cache": self.flash}
+
+    def stock(self) -> Rival:
+        from vllm.v1.attention.ops.triton_turboquant_decode import (
+            triton_turboquant_decode_attention,
+        )
+
+        layout, rows = self.layout, len(self.query)
+        table = self.table.expand(rows, -1)
+        lengths = self._ints(range(self.length - rows + 1, self.length + 1))
+        rotation = reference.hadamard(layout.head_size).float().to(self.device)
+
+        def run(cache: torch.Tensor) -> Any:
+            return triton_turboquant_decode_attention(
+                *(self.query, cache, table, lengths, rotation, self.centroids, self.scale),
+                mse_bits=layout.key_bits * layout.coded_keys,
+                key_packed_size=layout.values_at,
+                value_quant_bits=layout.value_bits,
+                key_fp8=not layout.coded_keys,
+                norm_correction=layout.coded_keys,
+                PiT=rotation,
+            )
+
+        return Rival(self.draw, run, self.bytes_read())
+
+    def flash(self) -> Rival:
+        from vllm.v1.attention.backends import fa_utils
+
+        size = self.layout.head_size
+        version = fa_utils.get_flash_attn_version(head_size=size)
+
+        def draw() -> torch.Tensor:
+            return torch.randn(2, *self.slots, size, device=self.device, dtype=self.dtype)
+
+        def run(cache: torch.Tensor) -> Any:
+            return fa_utils.flash_attn_varlen_func(
+                *(self.query, cache[0], cache[1], len(self.query), self.starts, self.length),
+                seqused_k=self.lengths,
+                causal=True,
+                block_table=self.table,
+                fa_version=version,
+            )
+
+        return Rival(draw, run, self.length * self.shape["kv_heads"] * size * 4)
+
+
+KERNEL = TurboQuantAttention

@@ -1,0 +1,66 @@
+"""P24: launch vLLM's Triton mixture of experts as the tuning table says."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from genesis_lab.catalogue.declaration import Patch
+from genesis_lab.overlay import engagement, tuned
+from genesis_lab.overlay.hooks import around
+from genesis_lab.patches import _tiles
+
+# LoRA and batched experts ask for a config too, for kernels that the grid does not run.
+CALLERS = tuple(
+    f"vllm.model_executor.layers.fused_moe.{name}" for name in ("fused_moe", "experts.triton_moe")
+)
+
+
+def _choose(
+    stock: Callable[..., Any],
+    w1_shape: tuple[int, ...],
+    w2_shape: tuple[int, ...],
+    top_k: int,
+    dtype: str | None,
+    M: int,
+    block_shape: list[int] | None = None,
+) -> Any:
+    config = stock(w1_shape, w2_shape, top_k, dtype, M, block_shape)
+    kind = {(None, ()): "bf16", ("fp8_w8a8", (128, 128)): "fp8"}.get(
+        (dtype, tuple(block_shape or ()))
+    )
+    experts, hidden, width = w2_shape
+    shape = {"experts": experts, "used": top_k, "width": width, "hidden": hidden, "rows": M}
+    if kind and (settings := tuned.settings("moe", format=kind, **shape)):
+        engagement.count("P24")
+        return config | _tiles.for_vllm(settings)
+    return config
+
+
+def install(_: Mapping[str, Any]) -> None:
+    from vllm import envs
+
+    if envs.VLLM_BATCH_INVARIANT:
+        return  # A launch that depends on the rows would break that promise.
+    # All imported first, or the second would import the first one's wrapper.
+    for module in [importlib.import_module(name) for name in CALLERS]:
+        around(module, "try_get_optimal_moe_config")(_choose)
+
+
+PATCHES = (
+    Patch(
+        id="P24",
+        name="triton-moe-launch-tuning",
+        flag="GENESIS_ENABLE_P24",
+        purpose=(
+            "Without a tuned file, vLLM launches its Triton mixture of experts by one rule on "
+            "every NVIDIA card. This takes tiles, warps and stages from the tuning table of `moe`, "
+            "and changes nothing where the table has no entry. Marlin's experts are left alone."
+        ),
+        applies_when="the model's experts run on Triton, in 16 bits or block FP8",
+        applies=lambda engine: engine.has_experts and engine.quantization in (None, "fp8"),
+        install=install,
+        counts="layers of experts launched from a table",
+        depends_on=tuple(f"{name}:try_get_optimal_moe_config" for name in CALLERS),
+        credit="Genesis",
+    ),
+)

@@ -1,0 +1,73 @@
+"""What a tuning experiment may say."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from genesis_lab.catalogue.plan import split_list
+from genesis_lab.errors import InputError
+from genesis_lab.runs import loader
+from genesis_lab.schema import Section, lower_case
+from genesis_lab.server import synthetic
+
+# The shared memory that one block may have, by architecture. From NVIDIA's programming guide.
+SHARED_KIB = {80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
+RTX_3090 = 86
+
+
+def _several(value: Any) -> Any:
+    if isinstance(value, str):
+        return split_list(value)
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _architecture(value: Any) -> int:
+    """From 8.6, 86 or sm_86."""
+    digits = re.sub(r"^sm[ _]?|\.", "", str(value).strip().lower())
+    for known in SHARED_KIB:
+        if digits in (str(known), str(known / 10).removesuffix(".0")):
+            return known
+    choices = ", ".join(str(known / 10) for known in SHARED_KIB)
+    raise InputError(f"{str(value)[:20]!r} is not an architecture. Choose from: {choices}.")
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    return sorted(set(values))
+
+
+Rows = Annotated[int, Field(ge=1, le=8192)]
+Context = Annotated[int, Field(ge=256, le=2**20)]
+Several = BeforeValidator(_several)
+
+
+class Experiment(Section):
+    study: Annotated[Literal["tuning"], BeforeValidator(lower_case)] = "tuning"
+    title: str = Field("", max_length=200)
+    kernel: str = Field("tq-attention", min_length=1, max_length=200)
+    model: str = Field(synthetic.SHAPE_27B, min_length=1)
+    tensor_parallel: Annotated[
+        list[Annotated[int, Field(ge=1, le=64)]], Several, AfterValidator(_distinct)
+    ] = Field([1], min_length=1)
+    # Empty means what the kernel declares.
+    formats: Annotated[list[str], Several] = Field(default_factory=list)
+    rows: Annotated[list[Rows], Several, AfterValidator(_distinct)] = Field(default_factory=list)
+    contexts: Annotated[list[Context], Several, AfterValidator(_distinct)] = Field(
+        default_factory=list, max_length=12
+    )
+    grid: dict[str, Annotated[list[Any], Several]] = Field(default_factory=dict)
+    max_candidates: int = Field(400, ge=2, le=10_000)
+    finalists: int = Field(6, ge=1, le=32)
+    allow_spills: bool = True
+    # Setting it asks for compile results alone, even where there is a GPU.
+    architecture: Annotated[int, BeforeValidator(_architecture)] | None = None
+    timeout_seconds: float = Field(120, gt=0, le=10**5)
+
+
+def load(source: str | Path | None, **overrides: Any) -> Experiment:
+    if source is None:
+        return loader.checked(Experiment, {}, overrides)
+    with loader.opened(source) as keys:
+        loader.require_study(keys, "tuning")
+        return loader.checked(Experiment, keys, overrides)

@@ -1,0 +1,72 @@
+import pytest
+
+from genesis_lab.catalogue import tuning_table
+from genesis_lab.catalogue.plan import resolve
+from genesis_lab.overlay import tuned
+from genesis_lab.server import synthetic
+from tests.patches.one_layer import PRESET
+
+
+@pytest.fixture
+def switch_on(monkeypatch, tmp_path):
+    """Installs patches with a table of (kernel, shape, settings). The test undoes their hooks."""
+    monkeypatch.setattr(tuned, "overrides", {})
+    monkeypatch.setenv(tuning_table.CARD_VARIABLE, "card")
+
+    def install(*patch_ids, table=(), **variables):
+        tuning_table.write(tmp_path / "table", [tuning_table.Entry("card", *e) for e in table])
+        plan = resolve({"GENESIS_PATCHES": ",".join(patch_ids)} | variables)
+        for patch in plan.patches:
+            patch.install(plan.settings[patch.id])
+        tuned.load({tuning_table.PATH_VARIABLE: str(tmp_path / "table")})
+
+    yield install
+    tuned.load({tuning_table.PATH_VARIABLE: "none"})
+
+
+@pytest.fixture(scope="module")
+def config():
+    from vllm.config import set_current_vllm_config
+    from vllm.engine.arg_utils import EngineArgs
+
+    config = EngineArgs(
+        model=str(synthetic.folder(synthetic.TINY)),
+        dtype="float16",
+        kv_cache_dtype=PRESET,
+        enforce_eager=True,
+        speculative_config={"method": "ngram", "num_speculative_tokens": 3},
+        attention_config={"tq_max_kv_splits_for_cuda_graph": 2},
+    ).create_engine_config()
+    with set_current_vllm_config(config):
+        yield config
+
+
+@pytest.fixture
+def backend_with(config, monkeypatch, switch_on):
+    """Installs patches for one test, and returns the backend that vLLM would then pick."""
+    from vllm.config import CompilationConfig
+    from vllm.v1.attention.backends import registry, turboquant_attn
+    from vllm.v1.attention.backends.turboquant_attn import TurboQuantMetadataBuilder
+    from vllm.v1.attention.ops import triton_turboquant_decode
+
+    from genesis_lab.patches import _turboquant_backend, turboquant_key_range
+
+    for owner, name in [
+        (TurboQuantMetadataBuilder, "build"),
+        (TurboQuantMetadataBuilder, "_cudagraph_support"),
+        (CompilationConfig, "resolve_cudagraph_mode_and_sizes"),
+        (turboquant_attn, "triton_turboquant_store"),
+        (turboquant_attn, "_tq_full_dequant_kv"),
+        (triton_turboquant_decode, "_tq_decode_stage1"),
+        (triton_turboquant_decode, "_FP8_E4B15"),
+        (turboquant_key_range, "installed"),
+    ]:
+        monkeypatch.setattr(owner, name, getattr(owner, name))
+    monkeypatch.setattr(registry, "_ATTN_OVERRIDES", dict(registry._ATTN_OVERRIDES))
+    monkeypatch.setattr(_turboquant_backend, "_enabled", set())
+
+    def install(*patch_ids, **variables):
+        switch_on(*patch_ids, **variables)
+        return registry.AttentionBackendEnum.TURBOQUANT.get_class()
+
+    return install

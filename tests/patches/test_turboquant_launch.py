@@ -1,0 +1,65 @@
+"""Tuning tables and P18b, at the launches that a layer really makes."""
+
+import pytest
+
+from genesis_kernels.turboquant import programs
+from genesis_lab.overlay import tuned
+from genesis_lab.overlay.hooks import around_launch
+from tests.patches.one_layer import HEADS, PRESET, SIZE, step
+
+SHAPE = {"format": PRESET, "heads": HEADS, "kv_heads": 1, "head_size": SIZE, "rows": 4}
+TABLE = [("tq-attention", SHAPE, {"tile_tokens": 16, "warps": 2, "stages": 2})]
+
+
+@pytest.fixture
+def launches(backend_with, monkeypatch):
+    """The tile, warps and stages of each launch, of stock's kernel or ours."""
+    from vllm.v1.attention.ops import triton_turboquant_decode
+
+    seen = []
+
+    def note(launch, *args, **options):
+        tile = options.get("BLOCK_KV") or options["TOKENS"]
+        seen.append((tile, options["num_warps"], options["num_stages"]))
+        launch(*args, **options)
+
+    monkeypatch.setattr(programs, "attend_split", programs.attend_split)
+    around_launch(programs, "attend_split")(note)
+    around_launch(triton_turboquant_decode, "_tq_decode_stage1")(note)
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("patches", "variables", "launch", "engages"),
+    [
+        ((), {}, (4, 1, 1), set()),
+        ((), {"BLOCK_KV": "8", "NUM_WARPS": "4", "NUM_STAGES": "2"}, (8, 4, 2), {"P18b"}),
+        (("P40",), {}, (16, 2, 2), {"P40"}),
+        (("P40",), {"BLOCK_KV": "32", "NUM_STAGES": "1"}, (32, 2, 1), {"P40", "P18b"}),
+        # Too small a tile for a tensor core.
+        (("P40",), {"BLOCK_KV": "8"}, (16, 2, 2), {"P40"}),
+    ],
+    ids=str,
+)
+def test_variables_come_before_the_table(
+    backend_with, config, launches, patches, variables, launch, engages
+):
+    variables = {f"VLLM_TQ_DECODE_{name}": value for name, value in variables.items()}
+    (error,), engaged = step(backend_with(*patches, table=TABLE, **variables), config, [(1, 21)])
+    assert error < 5e-3
+    assert (launches, engaged) == ([launch], engages)
+
+
+def test_the_receipt_says_where_each_setting_came_from(backend_with, config):
+    backend = backend_with("P67", table=TABLE, VLLM_TQ_DECODE_NUM_WARPS="8")
+    step(backend, config, [(3, 9)])
+    assert tuned.used() == [
+        {
+            "kernel": "tq-attention",
+            "card": "card",
+            "source": "user",
+            "shape": SHAPE,
+            "settings": {"tile_tokens": 16, "warps": 8, "stages": 2},
+            "forced": ["warps"],
+        }
+    ]
