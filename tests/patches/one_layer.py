@@ -30,6 +30,7 @@ def outputs(backend, config, requests, host_lengths=None, preset=PRESET, key_spr
     from vllm.v1.kv_cache_interface import AttentionSpec
 
     torch.manual_seed(0)
+    before = engagement.totals()
     rows, lengths = zip(*requests, strict=True)
     starts = torch.tensor([0, *itertools.accumulate(rows)], dtype=torch.int32)
     layout, layer = SlotLayout.of(preset, SIZE), SimpleNamespace()
@@ -61,7 +62,6 @@ def outputs(backend, config, requests, host_lengths=None, preset=PRESET, key_spr
     builder = backend.get_builder_cls()(spec, ["layer"], config, torch.device(DEVICE))
     query = torch.randn(sum(rows), HEADS, SIZE, device=DEVICE).to(dtype)
     out = torch.full_like(query, torch.nan)
-    before = engagement.totals()
     batch = builder.build(common_prefix_len=0, common_attn_metadata=common)
     attention.forward(layer, query, keys[new], values[new], cache, batch, output=out)
 
