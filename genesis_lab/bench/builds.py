@@ -4,6 +4,8 @@ A build lands in Triton's cache on disk, where the process that times it finds i
 """
 
 import contextlib
+import json
+import pickle
 import pkgutil
 import re
 import subprocess
@@ -15,6 +17,7 @@ from unittest import mock
 
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
 from genesis_lab.bench.messages import Build, Resources
@@ -41,6 +44,10 @@ def pretend(architecture: int) -> None:
     triton.runtime.driver.set_active(_AbsentCard(architecture))
 
 
+def _tupled(value: Any) -> Any:
+    return tuple(map(_tupled, value)) if isinstance(value, list) else value
+
+
 @contextlib.contextmanager
 def listed() -> Iterator[list[Build]]:
     """Inside, a Triton launch is noted instead of compiled and run."""
@@ -49,7 +56,11 @@ def listed() -> Iterator[list[Build]]:
 
     def note(fn: Any, compile: dict[str, Any], **_: Any) -> bool:
         architecture = triton.runtime.driver.active.get_current_target().arch
-        builds.append(Build(f"{fn.module}:{fn.name}", compile["specialization_data"], architecture))
+        # Triton's own JSON would turn a named tuple among the constants into a list.
+        source = compile["signature"], compile["constants"], compile["configs"][0]
+        options = json.loads(compile["specialization_data"])["options"]
+        recipe = pickle.dumps((source, {k: _tupled(v) for k, v in options.items()}))
+        builds.append(Build(f"{fn.module}:{fn.name}", str(compile["key"]), architecture, recipe))
         return True
 
     def launch_uncached(kernel: Any, *args: Any, **kwargs: Any) -> None:
@@ -67,19 +78,24 @@ def load(build: Build) -> None:
     pkgutil.resolve_name(build.function)
 
 
-def compile_build(build: Build) -> Resources:
+def compiled(build: Build) -> Any:
     pretend(build.architecture)
     function = pkgutil.resolve_name(build.function)
     # Decorators such as `triton.heuristics` wrap the kernel.
     while not isinstance(function, JITFunction):
         function = function.fn
+    source, options = pickle.loads(build.recipe)
+    return triton.compile(ASTSource(function, *source), options=options)
+
+
+def compile_build(build: Build) -> Resources:
     hits = []
     with triton.knobs.compilation.scope():
         triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
-        compiled = function.preload(build.specialisation)
+        kernel = compiled(build)
     with tempfile.NamedTemporaryFile(suffix=".cubin") as binary:
-        binary.write(compiled.asm["cubin"])
+        binary.write(kernel.asm["cubin"])
         binary.flush()
         words = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", binary.name]
         usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(words, text=True)))
-    return Resources(int(usage["REG"]), int(usage["STACK"]), compiled.metadata.shared, all(hits))
+    return Resources(int(usage["REG"]), int(usage["STACK"]), kernel.metadata.shared, all(hits))

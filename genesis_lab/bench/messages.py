@@ -1,6 +1,6 @@
 """What passes between the tuner and its workers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from genesis_lab.catalogue.kernel import Kernel, Shape
 
@@ -18,8 +18,10 @@ class Build:
     """One specialisation of one Triton function. Many candidates can share it."""
 
     function: str
-    specialisation: str
+    key: str
     architecture: int
+    # Pickled, so that the owner can pass it on without importing what is in it.
+    recipe: bytes = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)

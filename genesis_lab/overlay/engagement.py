@@ -13,6 +13,7 @@ from genesis_lab.overlay.hooks import around
 
 _totals: Counter[str] = Counter()
 _tally = _totals
+_watched: dict[str, Callable[[], int]] = {}
 os.register_at_fork(after_in_child=_totals.clear)
 
 
@@ -20,8 +21,13 @@ def count(patch_id: str) -> None:
     _tally[patch_id] += 1
 
 
+def watch(name: str, read: Callable[[], int]) -> None:
+    """For a count that a kernel keeps. Another thread calls `read`, which must not use the GPU."""
+    _watched[name] = read
+
+
 def totals() -> dict[str, int]:
-    return dict(_totals)
+    return dict(_totals) | {name: read() for name, read in list(_watched.items())}
 
 
 def follow_replays(graph_class: type) -> None:

@@ -64,6 +64,7 @@ class Writer:
             "plan": self._plan.digest,
             "installed": self._plan.settings,
             "engaged": {patch_id: counts.get(patch_id, 0) for patch_id in self._plan.settings},
+            "counters": {name: n for name, n in counts.items() if name not in self._plan.settings},
             "tuned": tuned.used(),
             "sync": token,
             "exited": exited,

@@ -1,5 +1,6 @@
-"""vLLM's TurboQuant backend, with the leading decode rows of a batch sent to our kernel."""
+"""vLLM's TurboQuant backend over our blocks: every kernel that touches the cache is ours."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,14 +8,18 @@ import torch
 from vllm.platforms import current_platform
 from vllm.v1.attention.backends import turboquant_attn as stock
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
-from vllm.v1.attention.ops.triton_turboquant_decode import _use_fp8_e4b15
+from vllm.v1.attention.ops import triton_turboquant_decode
 
 from genesis_kernels.turboquant.attention import Launch, attend
-from genesis_kernels.turboquant.layout import SlotLayout
+from genesis_kernels.turboquant.expand import expand
+from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
+from genesis_kernels.turboquant.store import store
 from genesis_lab.overlay import engagement, tuned
-from genesis_lab.patches import turboquant_key_range
+from genesis_lab.overlay.hooks import around_launch
+from genesis_lab.patches import turboquant_key_range, turboquant_sparse
 
 _enabled: set[str] = set()
+_PRESET_OF_BITS = {bits: preset for preset, bits in PRESETS.items()}
 
 
 def enable(patch_id: str) -> None:
@@ -22,6 +27,44 @@ def enable(patch_id: str) -> None:
         raise RuntimeError("its kernel is written for NVIDIA GPUs")
     _enabled.add(patch_id)
     register_backend(AttentionBackendEnum.TURBOQUANT, f"{__name__}.Backend")
+    # Stock's prefill stays, but for the two places where it reads the cache.
+    stock.triton_turboquant_decode_attention = _short_continuation
+    around_launch(stock, "_tq_full_dequant_kv")(_expand_prefix)
+    # Our blocks hold e4m3 on every card.
+    stock._use_fp8_e4b15 = lambda device: 0
+
+
+def _attend(query: torch.Tensor, *batch: torch.Tensor, layout: SlotLayout, **rest: Any) -> Any:
+    settings: Any = tuned.settings(
+        "tq-attention",
+        format=_PRESET_OF_BITS[layout.key_bits, layout.value_bits],
+        heads=query.shape[1],
+        kv_heads=batch[0].shape[2],
+        head_size=layout.head_size,
+        rows=rest["max_query_length"],
+    )
+    if tuned.overrides.get("tq-attention"):
+        engagement.count("P18b")
+    return attend(query, *batch, layout=layout, launch=Launch(**settings), **rest)
+
+
+def _short_continuation(query: torch.Tensor, kv_cache: torch.Tensor, **given: Any) -> Any:
+    """Stock presents each row of one request as a request, and reads the cache once for each."""
+    rows, _, size = query.shape
+    starts = torch.arange(0, rows + 1, rows, dtype=torch.int32, device=query.device)
+    return _attend(
+        *(query, kv_cache, given["block_table"][:1], starts, given["seq_lens"][-1:]),
+        layout=SlotLayout(size, given["mse_bits"] or 8, given["value_quant_bits"]),
+        centroids=given["centroids"],
+        scale=given["scale"],
+        max_query_length=rows,
+    )
+
+
+def _expand_prefix(_: Callable[..., Any], *args: Any, **given: Any) -> None:
+    cache, page_table, centroids, keys, values = args[:5]
+    layout = SlotLayout(given["HEAD_DIM"], given["MSE_BITS"] or 8, given["VQB"])
+    expand(cache, page_table[0], keys[0], values[0], layout=layout, centroids=centroids)
 
 
 @dataclass
@@ -56,6 +99,11 @@ class Builder(stock.TurboQuantMetadataBuilder):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._init_reorder_batch_threshold(1, supports_spec_as_decode="P67" in _enabled)
+        # Lets all of a drafter's steps share one CUDA graph.
+        self.supports_draft_decode_metadata_update = True
+
+    def update_draft_decode_metadata(self, metadata: Any) -> None:
+        """Nothing to do: the kernel reads the drafter's own buffers, on the device."""
 
     def build(self, common_prefix_len: int, common_attn_metadata: Any, **kwargs: Any) -> Any:
         batch = super().build(common_prefix_len, common_attn_metadata, **kwargs)
@@ -65,9 +113,7 @@ class Builder(stock.TurboQuantMetadataBuilder):
         rows = batch.max_query_len
         if mixed:
             rows = int(batch.query_start_loc_cpu[: batch.num_decodes + 1].diff().max())
-        patch_id = "P40" if rows <= 1 else "P67"
-        if patch_id not in _enabled:
-            return batch
+        patch_id = "P40" if rows <= 1 and "P40" in _enabled else "P67"
         prefill = _prefill_part(batch) if mixed else None
         return Metadata(**vars(batch), patch_id=patch_id, max_decode_rows=rows, prefill=prefill)
 
@@ -76,11 +122,17 @@ class Attention(stock.TurboQuantAttentionImpl):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         device = torch.cuda.current_device() if current_platform.is_cuda() else 0
-        fp8_bias = 15 if _use_fp8_e4b15(device) and not turboquant_key_range.installed else 7
+        self.stock_would_clip = bool(triton_turboquant_decode._use_fp8_e4b15(device))
         try:
-            self.layout = SlotLayout.of(self.kv_cache_dtype, self.head_size, fp8_bias)
+            self.layout = SlotLayout.of(self.kv_cache_dtype, self.head_size)
         except ValueError as error:
             raise RuntimeError(f"P40 and P67 cannot serve this model: {error}. Use P65.") from None
+        turboquant_sparse.allocate_counts(torch.device(current_platform.device_type))
+
+    def _store_kv(self, key: Any, value: Any, kv_cache: Any, slot_mapping: Any, layer: Any) -> None:
+        store(key, value, kv_cache, slot_mapping, layout=self.layout, centroids=layer._tq_centroids)
+        if turboquant_key_range.installed and self.stock_would_clip and not self.layout.coded_keys:
+            engagement.count("GL2")
 
     def forward(
         self,
@@ -100,15 +152,7 @@ class Attention(stock.TurboQuantAttentionImpl):
         self._ensure_on_device(layer, query.device)
         requests, tokens = batch.num_decodes, batch.num_decode_tokens
         shape = (tokens, self.num_heads, self.head_size)
-        settings: Any = tuned.settings(
-            "tq-attention",
-            format=self.kv_cache_dtype,
-            heads=self.num_heads,
-            kv_heads=self.num_kv_heads,
-            head_size=self.head_size,
-            rows=batch.max_decode_rows,
-        )
-        attend(
+        _attend(
             query[:tokens].view(shape),
             kv_cache.transpose(1, 2),
             batch.block_table,
@@ -119,11 +163,9 @@ class Attention(stock.TurboQuantAttentionImpl):
             scale=self.scale,
             max_query_length=batch.max_decode_rows,
             out=output[:tokens].view(shape),
-            launch=Launch(**settings),
+            sparsity=turboquant_sparse.sparsity(batch.max_decode_rows),
         )
         engagement.count(batch.patch_id)
-        if tuned.overrides.get("tq-attention"):
-            engagement.count("P18b")
         if batch.prefill is not None:
             rest = query[tokens:], key[tokens:], value[tokens:]
             super().forward(layer, *rest, kv_cache, batch.prefill, output[tokens:], **kwargs)

@@ -19,7 +19,8 @@ P40 = Patch(
     flag="GENESIS_ENABLE_P40",
     purpose=(
         "Stock decode unpacks each cached token once for every query head. This unpacks it once "
-        "for the whole GQA group, and multiplies on tensor cores."
+        "for the whole GQA group, and multiplies on tensor cores. It also stores in one launch, "
+        "and orders the bytes of a page for them."
     ),
     applies_when="the cache is TurboQuant",
     applies=lambda engine: engine.turboquant,
@@ -30,7 +31,9 @@ P40 = Patch(
         f"{BACKEND}:TurboQuantAttentionImpl._ensure_on_device",
         f"{BACKEND}:TurboQuantMetadataBuilder.build",
         "vllm.v1.attention.ops.triton_turboquant_decode:_use_fp8_e4b15",
-        "vllm.v1.attention.ops.triton_turboquant_store:triton_turboquant_store",
+        f"{BACKEND}:TurboQuantAttentionImpl._store_kv",
+        f"{BACKEND}:triton_turboquant_decode_attention",
+        f"{BACKEND}:_tq_full_dequant_kv",
     ),
     credit="Genesis; vllm#40792",
     recommended=True,
@@ -44,12 +47,13 @@ P67 = replace(
     purpose=(
         "Stock verifies drafts in a Python loop over host-side lengths, so a full CUDA graph "
         "never reads the cache and the output is wrong. This verifies them in one kernel that "
-        "reads lengths on the device, which is right under full graphs and much faster."
+        "reads lengths on the device, which is right under full graphs and much faster. It "
+        "brings P40's pages, so steps of one row use the kernel too."
     ),
     applies_when="the cache is TurboQuant and speculation is on",
     applies=lambda engine: engine.turboquant and engine.speculative_method is not None,
     install=lambda _: _route("P67"),
-    counts="attention calls with several rows a request",
+    counts="attention calls with several rows a request; without P40, with one too",
     credit="Genesis; vllm#40880, vllm#40914, vllm#53410",
     conflicts=("P65",),
 )

@@ -18,7 +18,7 @@ def install(_: Mapping[str, Any]) -> None:
     from vllm.v1.attention.backends import turboquant_attn as backend
     from vllm.v1.attention.ops import triton_turboquant_decode as decode
 
-    from genesis_kernels.turboquant.store import store_fp8
+    from genesis_kernels.turboquant.store_fp8 import store_fp8
 
     global installed
     installed = True

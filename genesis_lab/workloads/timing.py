@@ -44,7 +44,7 @@ class Timing:
             "workloads": measured,
             "peak_memory_bytes": server.peak_memory.bytes,
             "receipts": [
-                {key: receipt[key] for key in ("process", "plan", "installed", "engaged", "tuned")}
+                {key: receipt[key] for key in receipt if key not in ("pid", "sync", "exited")}
                 for receipt in receipts
             ],
         }

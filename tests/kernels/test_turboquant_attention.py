@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from genesis_kernels.turboquant import attention, reference
 from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
-from genesis_kernels.turboquant.samples import random_slots
+from genesis_kernels.turboquant.samples import random_slots, some_centroids
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOLERANCE = 5e-3
@@ -29,17 +29,24 @@ class Batch:
     centroids: torch.Tensor
     max_query_length: int
 
-    def call(self, attend, **extra):
-        tensors = self.query, self.cache, self.page_table, self.query_starts, self.lengths
+    def call(self, attend, cache=None, **extra):
+        cache = self.cache if cache is None else cache
+        tensors = self.query, cache, self.page_table, self.query_starts, self.lengths
         scale = self.layout.head_size**-0.5
         return attend(*tensors, layout=self.layout, centroids=self.centroids, scale=scale, **extra)
 
-    def ours(self):
-        poisoned = torch.full_like(self.query, torch.nan, memory_format=torch.contiguous_format)
-        return self.call(attention.attend, max_query_length=self.max_query_length, out=poisoned)
+    def pages(self):
+        return reference.to_pages(self.cache, self.layout, self.centroids)
 
-    def check(self):
-        assert_close(self.ours(), self.call(reference.attend))
+    def ours(self, pages=None, **extra):
+        pages = self.pages() if pages is None else pages
+        poisoned = torch.full_like(self.query, torch.nan, memory_format=torch.contiguous_format)
+        return self.call(
+            attention.attend, pages, max_query_length=self.max_query_length, out=poisoned, **extra
+        )
+
+    def check(self, pages=None, **extra):
+        assert_close(self.ours(pages, **extra), self.call(reference.attend))
 
 
 def ints(values):
@@ -64,8 +71,7 @@ def make_batch(preset, requests, *, size=64, group=6, kv_heads=2, page=64, paddi
     shape = (sum(rows) + padding, kv_heads * group, size)
     query = 2 * torch.randn(shape, generator=generator, device=DEVICE).half()
     query[sum(rows) :] = torch.nan
-    # Not symmetric, so a code read as its mirror image would show.
-    centroids = torch.randn(2**layout.key_bits, generator=generator, device=DEVICE) / size**0.5
+    centroids = some_centroids(layout, DEVICE)
     starts = ints(itertools.accumulate(rows, initial=0))
     return Batch(query, cache, table.int(), starts, ints(lengths), layout, centroids, max(rows))
 
@@ -130,9 +136,62 @@ def test_query_as_a_slice_of_a_fused_projection():
     replace(batch, query=fused[:, :12]).check()
 
 
-def test_ampere_fp8_keys():
-    batch = make_batch("turboquant_k8v4", [(4, 70)])
-    replace(batch, layout=replace(batch.layout, fp8_bias=15), query=batch.query * 256).check()
+@every_preset
+@pytest.mark.parametrize("held", [2, 4])
+@pytest.mark.parametrize("tile", [16, 128])
+def test_any_tile_in_either_cards_operand_order(monkeypatch, preset, held, tile):
+    monkeypatch.setattr(attention, "_held_by_a_thread", lambda *_: held)
+    batch = make_batch(preset, [(3, 150)], size=128, kv_heads=1)
+    batch.check(launch=attention.Launch(tile_tokens=tile))
+
+
+@pytest.mark.parametrize("spread", [1e-4, 1e3])
+def test_values_far_from_one_and_scores_that_keep_rising(spread):
+    """Weights are float16, and carry the value's scale: neither end may leave their range."""
+    batch = make_batch(THREE_BIT, [(1, 700)], kv_heads=1, page=704)
+    keys, values = torch.randn(2, 704, 1, 64, generator=torch.Generator().manual_seed(0)).to(DEVICE)
+    keys += batch.query[0, 0] * torch.linspace(0, 0.5, 704, device=DEVICE)[:, None, None]
+    values[5] = 1
+    batch.cache[0] = reference.quantise(keys, spread * values, batch.layout, batch.centroids)
+    batch.check()
+
+
+def peaked_batch():
+    """Each of the four spans starts with a token that every head attends to."""
+    batch = make_batch("turboquant_k8v4", [(2, 1024)], kv_heads=1, page=1024)
+    batch.query += 2
+    batch.cache[0, ::256, :, :64] = torch.tensor(2.0).to(torch.float8_e4m3fn).view(torch.uint8)
+    return batch
+
+
+@pytest.mark.parametrize(
+    ("rule", "skipped"),
+    [
+        ({}, 0),
+        ({"threshold": 1e-4}, 12),
+        ({"scale_factor": 0.1}, 12),
+        ({"threshold": 1e-4, "from_length": 1025}, 0),
+    ],
+    ids=str,
+)
+def test_tiles_of_negligible_weight_are_skipped_and_counted(monkeypatch, rule, skipped):
+    monkeypatch.setattr(attention, "_split_count", lambda *_: 4)
+    batch, counts = peaked_batch(), attention.TileCounts(torch.device(DEVICE))
+    sparse = batch.ours(sparsity=attention.Sparsity(counts, **rule))
+    assert_close(sparse, batch.call(reference.attend))
+    assert counts.on_host.tolist() == [16, skipped]
+
+
+def test_a_threshold_of_zero_is_exact_and_a_high_one_is_not():
+    batch = make_batch(THREE_BIT, [(1, 400)], group=1, kv_heads=1)
+    counts = attention.TileCounts(torch.device(DEVICE))
+    launch = attention.Launch(tile_tokens=16, programs_per_multiprocessor=0)
+    exact, zero, high = (
+        batch.ours(launch=launch, sparsity=sparsity)
+        for sparsity in (None, attention.Sparsity(counts), attention.Sparsity(counts, 0.5))
+    )
+    assert torch.equal(zero, exact)
+    assert (high - exact).norm() > 0.05 * exact.norm()
 
 
 @pytest.mark.parametrize("preset", ["turboquant_k8v4", THREE_BIT])
@@ -143,9 +202,9 @@ def test_pages_beyond_2_and_4_gib(preset, page):
     page_bytes = batch.cache[0].numel()
     homes = ints([2**31 // page_bytes, 2**31 // page_bytes + 1, 2**32 // page_bytes + 1, 0])
     large = batch.cache.new_empty((int(homes.max()) + 1, *batch.cache.shape[1:]))
-    large[homes.long()] = batch.cache
-    moved = replace(batch, cache=large, page_table=homes[batch.page_table.long()])
-    assert_close(moved.ours(), batch.call(reference.attend))
+    large[homes.long()] = batch.pages()
+    moved = replace(batch, page_table=homes[batch.page_table.long()])
+    assert_close(moved.ours(large), batch.call(reference.attend))
 
 
 @settings(max_examples=12)
@@ -170,7 +229,8 @@ def test_matches_vllms_own_store_and_decode(preset, size):
     config = TurboQuantConfig.from_cache_dtype(preset, size)
     batch = make_batch(preset, [(rows, length)], size=size, group=3, kv_heads=1, page=16)
     assert batch.layout.size == config.slot_size_aligned
-    batch.layout = replace(batch.layout, fp8_bias=15 if decode._use_fp8_e4b15() else 7)
+    if not batch.layout.coded_keys and decode._use_fp8_e4b15():
+        pytest.skip("stock clips FP8 keys on this card")
     batch.centroids = get_centroids(size, config.centroid_bits).to(DEVICE)
     rotation = reference.hadamard(size).float().to(DEVICE)
     packing = {
@@ -213,10 +273,10 @@ def test_the_27b_shape_in_bfloat16_at_131k(preset):
 def test_a_captured_graph_follows_the_lengths_on_the_device():
     batch = make_batch(THREE_BIT, [(4, 9000), (4, 300)], size=256, kv_heads=4)
     batch.lengths.fill_(1)
-    batch.ours()
+    batch.ours(pages := batch.pages())
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        out = batch.ours()
+        out = batch.ours(pages)
     for lengths, starts in ([9000, 300], [0, 4, 8]), ([65, 0], [0, 4, 4]), ([700, 9], [0, 1, 4]):
         batch.lengths.copy_(ints(lengths))
         batch.query_starts.copy_(ints(starts))

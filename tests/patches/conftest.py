@@ -1,16 +1,21 @@
 import pytest
+import torch
 
 from genesis_lab.catalogue import tuning_table
 from genesis_lab.catalogue.plan import resolve
-from genesis_lab.overlay import tuned
+from genesis_lab.overlay import engagement, tuned
+from genesis_lab.patches import turboquant_sparse
 from genesis_lab.server import synthetic
-from tests.patches.one_layer import PRESET
+from tests.patches.one_layer import DEVICE, PRESET
 
 
 @pytest.fixture
 def switch_on(monkeypatch, tmp_path):
     """Installs patches with a table of (kernel, shape, settings). The test undoes their hooks."""
     monkeypatch.setattr(tuned, "overrides", {})
+    monkeypatch.setattr(engagement, "_watched", {})
+    monkeypatch.setattr(turboquant_sparse, "_rules", {})
+    monkeypatch.setattr(turboquant_sparse, "_ready", {})
     monkeypatch.setenv(tuning_table.CARD_VARIABLE, "card")
 
     def install(*patch_ids, table=(), **variables):
@@ -57,6 +62,8 @@ def backend_with(config, monkeypatch, switch_on):
         (CompilationConfig, "resolve_cudagraph_mode_and_sizes"),
         (turboquant_attn, "triton_turboquant_store"),
         (turboquant_attn, "_tq_full_dequant_kv"),
+        (turboquant_attn, "_use_fp8_e4b15"),
+        (turboquant_attn, "triton_turboquant_decode_attention"),
         (triton_turboquant_decode, "_tq_decode_stage1"),
         (triton_turboquant_decode, "_FP8_E4B15"),
         (turboquant_key_range, "installed"),
@@ -70,3 +77,20 @@ def backend_with(config, monkeypatch, switch_on):
         return registry.AttentionBackendEnum.TURBOQUANT.get_class()
 
     return install
+
+
+@pytest.fixture
+def workspace(monkeypatch):
+    from vllm.v1.worker import workspace
+
+    manager = workspace.WorkspaceManager(torch.device(DEVICE))
+    monkeypatch.setattr(workspace, "_manager", manager)
+    return manager
+
+
+@pytest.fixture
+def long_from_five(monkeypatch, workspace):
+    """A continued prefill of five rows or more then expands the cache, as one of 129 would."""
+    from vllm.v1.attention.backends import turboquant_attn
+
+    monkeypatch.setattr(turboquant_attn, "_CONTINUATION_DECODE_THRESHOLD", 4)

@@ -25,7 +25,7 @@ def error(got, want):
 
 
 def outputs(backend, config, requests, host_lengths=None, preset=PRESET, key_spread=1):
-    """The layer's output, the reference's from the same cache, and what engaged."""
+    """The layer's output, the reference's from the same keys and values, and what engaged."""
     from vllm.v1.attention.backend import CommonAttentionMetadata
     from vllm.v1.kv_cache_interface import AttentionSpec
 
@@ -65,7 +65,8 @@ def outputs(backend, config, requests, host_lengths=None, preset=PRESET, key_spr
     batch = builder.build(common_prefix_len=0, common_attn_metadata=common)
     attention.forward(layer, query, keys[new], values[new], cache, batch, output=out)
 
-    tensors = query, cache.transpose(1, 2), table, starts, common.seq_lens
+    plain = reference.quantise(keys, values, layout, layer._tq_centroids).unflatten(0, (-1, PAGE))
+    tensors = query, plain, table, starts, common.seq_lens
     expected = reference.attend(
         *tensors, layout=layout, centroids=layer._tq_centroids, scale=SIZE**-0.5
     )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.patches.one_layer import PRESET, step
+from tests.patches.one_layer import DEVICE, PRESET, error, outputs, step
 
 
 @pytest.mark.parametrize(
@@ -10,8 +10,8 @@ from tests.patches.one_layer import PRESET, step
 )
 def test_verification_when_the_hosts_length_is_stale(backend_with, config, patches, is_right):
     """Under a captured graph or async scheduling, only the device knows the true length."""
-    (error,), engaged = step(backend_with(*patches), config, [(4, 10)], host_lengths=[13])
-    assert error < 5e-3 if is_right else error > 0.1
+    (off,), engaged = step(backend_with(*patches), config, [(4, 10)], host_lengths=[13])
+    assert off < 5e-3 if is_right else off > 0.1
     assert engaged == set(patches)
 
 
@@ -20,11 +20,11 @@ def test_verification_when_the_hosts_length_is_stale(backend_with, config, patch
     [
         (["P40"], [(1, 18), (1, 5)], {"P40"}),
         (["P40"], [(4, 9)], set()),
-        (["P67"], [(1, 9)], set()),
+        (["P67"], [(1, 9)], {"P67"}),
         (["P67"], [(4, 18), (1, 5), (2, 7)], {"P67"}),
-        # Decode rows ahead of a continued prefill, which stays with stock.
+        # Decode rows ahead of a continued prefill, which stock routes and our kernel reads for.
         (["P40"], [(1, 9), (6, 11)], {"P40"}),
-        (["P67"], [(1, 9), (6, 11)], set()),
+        (["P67"], [(1, 9), (6, 11)], {"P67"}),
         (["P40", "P67"], [(4, 9), (1, 5), (6, 11)], {"P67"}),
     ],
     ids=str,
@@ -33,6 +33,17 @@ def test_each_patch_takes_its_own_rows(backend_with, config, patches, requests, 
     errors, engaged = step(backend_with(*patches), config, requests)
     assert max(errors) < 5e-3
     assert engaged == engages
+
+
+@pytest.mark.parametrize("preset", ["turboquant_k8v4", "turboquant_4bit_nc", PRESET])
+def test_a_long_continuation_over_our_blocks_is_stocks(
+    backend_with, config, long_from_five, preset
+):
+    if DEVICE == "cpu" and preset == "turboquant_k8v4":
+        pytest.skip("the interpreter rounds stock's FP8 keys wrongly; GL2's test covers ours")
+    stocks, _, _ = outputs(backend_with(), config, [(6, 27)], preset=preset)
+    ours, _, _ = outputs(backend_with("P40"), config, [(6, 27)], preset=preset)
+    assert error(ours, stocks) < 5e-3
 
 
 def test_p40_replaces_stocks_program_for_each_query_head(backend_with, config, monkeypatch):

@@ -1,9 +1,9 @@
 """GL2, with vLLM told that the card has no e4m3."""
 
 import pytest
-import torch
 
 from genesis_kernels.turboquant import reference
+from genesis_kernels.turboquant.layout import SlotLayout
 from genesis_lab.overlay import ampere_path
 from tests.patches.one_layer import DEVICE, PAGE, error, outputs
 
@@ -12,22 +12,20 @@ READERS = {
     "stock's decode": ((), (1, 9)),
     "stock's short continuation": ((), (2, 7)),
     "stock's long continuation": ((), (6, 11)),
+    "our long continuation": (("P40",), (6, 11)),
     "our decode": (("P40",), (1, 9)),
     "our verification": (("P67",), (4, 9)),
 }
 
 
 def store_in_torch(key, value, cache, slots, *_, **__):
-    cache[slots // PAGE, slots % PAGE] = reference.fp8_slots(key, value)
+    cache[slots // PAGE, slots % PAGE] = reference.quantise(
+        key, value, SlotLayout(key.shape[-1], 8, 4), None
+    )
 
 
 @pytest.fixture
-def as_ampere(monkeypatch):
-    from vllm.v1.attention.backends import turboquant_attn
-    from vllm.v1.worker import workspace
-
-    monkeypatch.setattr(turboquant_attn, "_CONTINUATION_DECODE_THRESHOLD", 4)
-    monkeypatch.setattr(workspace, "_manager", workspace.WorkspaceManager(torch.device(DEVICE)))
+def as_ampere(monkeypatch, long_from_five):
     # Restored after the test.
     monkeypatch.setenv("TRITON_OVERRIDE_ARCH", "")
     monkeypatch.delenv("TRITON_OVERRIDE_ARCH")
@@ -39,7 +37,7 @@ def test_stock_clips_keys_and_gl2_gives_what_a_newer_card_does(
     backend_with, config, as_ampere, monkeypatch, reader
 ):
     patches, request = READERS[reader]
-    backend = backend_with(*patches)
+    backend = backend_with()
     with monkeypatch.context() as interpreted:
         if DEVICE == "cpu":
             # The interpreter's own cast to e4m3 drops the carry when it rounds.
@@ -48,10 +46,10 @@ def test_stock_clips_keys_and_gl2_gives_what_a_newer_card_does(
         newer_card, _, _ = outputs(backend, config, [request], **FP8_KEYS)
     as_ampere()
     clipped, _, _ = outputs(backend, config, [request], **FP8_KEYS)
-    fixed, _, engaged = outputs(backend_with("GL2"), config, [request], **FP8_KEYS)
+    fixed, _, engaged = outputs(backend_with(*patches, "GL2"), config, [request], **FP8_KEYS)
     assert not error(clipped, newer_card) < 0.2
     assert error(fixed, newer_card) < 5e-3
-    assert engaged == {"GL2", *patches}
+    assert "GL2" in engaged
 
 
 def test_gl2_leaves_coded_keys_and_newer_cards_alone(backend_with, config, as_ampere):

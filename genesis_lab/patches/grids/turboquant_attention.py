@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from statistics import NormalDist
 from typing import Any, ClassVar
 
 import torch
 
 from genesis_kernels.turboquant import attention, reference
 from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
-from genesis_kernels.turboquant.samples import random_slots
+from genesis_kernels.turboquant.samples import random_slots, some_centroids
 from genesis_lab.catalogue.kernel import Kernel, Knob, Rival, Settings, Shape
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.errors import InputError
@@ -21,10 +20,11 @@ class TurboQuantAttention(Kernel):
     name = "tq-attention"
     knobs: ClassVar[Mapping[str, Knob]] = {
         "tile_tokens": Knob((16, 32, 64, 128, 256), grid=(16, 32, 64, 128)),
-        "max_rows": Knob((16, 32, 64), grid=(16, 32)),
+        "max_rows": Knob((8, 16, 32, 64), grid=(16, 32)),
         "warps": Knob((1, 2, 4, 8, 16), grid=(2, 4, 8)),
-        "stages": Knob((1, 2, 3, 4), grid=(1, 2, 3)),
+        "stages": Knob((1, 2, 3, 4, 5, 6, 7), grid=(1, 3, 5)),
         "programs_per_multiprocessor": Knob((1, 2, 3, 4, 6, 8), grid=(1, 2, 3, 4)),
+        "lazy": Knob((0, 1)),
     }
     patches = ("P40", "P67")
     formats = tuple(reversed(PRESETS))
@@ -42,10 +42,12 @@ class TurboQuantAttention(Kernel):
         self.query = torch.randn(rows, shape["heads"], size, device=device).to(self.dtype)
         self.table = torch.randperm(self.slots[0]).int()[None].to(device)
         self.starts, self.lengths = self._ints([0, rows]), self._ints([self.length])
-        levels = 2 ** min(self.layout.key_bits, 4)
-        quantiles = [NormalDist(0, self.scale).inv_cdf((i + 0.5) / levels) for i in range(levels)]
-        self.centroids = torch.tensor(quantiles, device=device)
-        self.generator = torch.Generator("cuda" if device == "cuda" else "cpu").manual_seed(0)
+        self.centroids = some_centroids(self.layout, device)
+        generator = torch.Generator("cuda" if device == "cuda" else "cpu").manual_seed(0)
+        self.stocks = random_slots(self.slots, self.layout, generator).to(device)
+        # In parts, since the reference spends many bytes on each bit.
+        parts = self.stocks.split(256)
+        self.ours = torch.cat([reference.to_pages(p, self.layout, self.centroids) for p in parts])
 
     def _ints(self, values: Any) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.int32, device=self.device)
@@ -67,7 +69,7 @@ class TurboQuantAttention(Kernel):
         return asdict(attention.Launch())
 
     def draw(self) -> torch.Tensor:
-        return random_slots(self.slots, self.layout, self.generator).to(self.device)
+        return self.ours.clone()
 
     def _call(self, attend: Callable[..., Any], cache: torch.Tensor, **extra: Any) -> Any:
         batch = self.query, cache, self.table, self.starts, self.lengths
@@ -80,7 +82,7 @@ class TurboQuantAttention(Kernel):
         return self._call(attention.attend, inputs, max_query_length=len(self.query), launch=launch)
 
     def reference(self, inputs: torch.Tensor) -> Any:
-        return self._call(reference.attend, inputs)
+        return self._call(reference.attend, self.stocks)
 
     def bytes_read(self) -> int:
         return int(self.length * self.shape["kv_heads"] * self.layout.size)
@@ -109,7 +111,7 @@ class TurboQuantAttention(Kernel):
                 PiT=rotation,
             )
 
-        return Rival(self.draw, run, self.bytes_read())
+        return Rival(self.stocks.clone, run, self.bytes_read())
 
     def flash(self) -> Rival:
         from vllm.v1.attention.backends import fa_utils

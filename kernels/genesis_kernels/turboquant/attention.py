@@ -10,7 +10,10 @@ import triton
 from genesis_kernels.turboquant import programs
 from genesis_kernels.turboquant.layout import SlotLayout
 
-MAX_SPLITS = 128
+# Splits and columns that one program of the merge takes. Few sizes, because each new one would
+# compile while a request waits.
+MERGE_TILES = ((16, 256), (128, 64), (512, 16))
+MAX_SPLITS = MERGE_TILES[-1][0]
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,30 @@ class Launch:
     stages: int = 1
     # Registers allow two programs on a multiprocessor, so two of them make one full wave.
     programs_per_multiprocessor: int = 2
+    lazy: int = 1
+
+
+class TileCounts:
+    """Tiles seen, and those skipped. The kernel copies them to the host, which so never waits."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.on_device = torch.zeros(2, dtype=torch.int64, device=device)
+        self.on_host = torch.zeros(
+            2, dtype=torch.int64, device="cpu", pin_memory=device.type == "cuda"
+        )
+
+
+@dataclass(frozen=True)
+class Sparsity:
+    """Skips a tile's values if no weight in it reaches `threshold + scale_factor / length`.
+
+    A weight counts with its value's scale, and against the largest so far in its span.
+    """
+
+    counts: TileCounts
+    threshold: float = 0.0
+    scale_factor: float = 0.0
+    from_length: int = 0
 
 
 @functools.cache
@@ -39,6 +66,15 @@ def _split_count(programs_per_split: int, device: torch.device, launch: Launch) 
     """From the batch's shape alone, so that a captured graph stays right at any length."""
     wave = _multiprocessors(device) * launch.programs_per_multiprocessor
     return min(max(wave // programs_per_split, 4), MAX_SPLITS)
+
+
+def _held_by_a_thread(rows: int, launch: Launch) -> int:
+    """Neighbours on the summed axis that Triton gives a thread. A wrong answer costs only speed."""
+    if triton.knobs.runtime.interpret or triton.knobs.runtime.override_arch:
+        return 4
+    narrowest = 16 if triton.__version__.startswith("3.6") else 8
+    fits_wgmma = rows >= narrowest and launch.tile_tokens >= 64 and launch.warps >= 4
+    return 2 if fits_wgmma and triton.runtime.driver.active.get_current_target().arch == 90 else 4
 
 
 def _rotated(query: torch.Tensor) -> torch.Tensor:
@@ -63,6 +99,7 @@ def attend(
     max_query_length: int,
     out: torch.Tensor | None = None,
     launch: Launch = Launch(),
+    sparsity: Sparsity | None = None,
 ) -> torch.Tensor:
     """Causal attention of each request's newest tokens, which are in the cache already.
 
@@ -70,7 +107,7 @@ def attend(
     no request, or to one of length 0, come back as zeros.
 
     query, out: [tokens, heads, head_size]
-    cache: uint8 [pages, page_size, kv_heads, layout.size]
+    cache: uint8 [pages, page_size, kv_heads, layout.size], with our blocks in its pages
     page_table: [requests, pages a request]
     query_starts: [requests + 1], the first row of each request
     lengths: [requests], cached tokens, counting the query's own
@@ -79,70 +116,52 @@ def attend(
     """
     out = query.new_empty(query.shape) if out is None else out
     tokens, heads, size = query.shape
-    _, page_size, kv_heads, slot_size = cache.shape
-    requests = len(lengths)
-    alignment = 2 if layout.coded_keys else 4
+    geometry, kv_heads, requests = layout.geometry(cache), cache.shape[2], len(lengths)
     assert size == layout.head_size and heads % kv_heads == 0 and out.shape == query.shape
     assert query[:1].is_contiguous() and out[:1].is_contiguous()
-    assert cache.dtype == torch.uint8 and slot_size >= layout.size and cache.stride(3) == 1
-    assert all(bytes_ % alignment == 0 for bytes_ in (cache.data_ptr(), *cache.stride()[:3]))
     assert len(query_starts) == requests + 1 and len(page_table) >= requests
     assert query_starts.is_contiguous() and lengths.is_contiguous() and page_table.stride(1) == 1
     assert not layout.coded_keys or len(centroids) == 1 << layout.key_bits
     if tokens == 0 or requests == 0:
         return out.zero_()
 
-    score_scale = scale * math.log2(math.e)
     if layout.coded_keys:
         query = _rotated(query)
-    else:
-        score_scale *= 2 ** (15 - layout.fp8_bias)
-    group = heads // kv_heads
-    rows = min(max(triton.next_power_of_2(group * max_query_length), 16), launch.max_rows)
+    group, width = heads // kv_heads, triton.next_power_of_2(size)
+    rows = min(max(triton.next_power_of_2(group * max_query_length), 8), launch.max_rows)
     row_programs = kv_heads * triton.cdiv(group * max_query_length, rows)
     splits = _split_count(row_programs * requests, query.device, launch)
-    partial = query.new_empty((tokens, heads, splits, size), dtype=torch.float32)
-    log_weight = query.new_empty((tokens, heads, splits), dtype=torch.float32)
+    partial = query.new_empty((kv_heads, splits, tokens, group, width), dtype=torch.float16)
+    log_weight = query.new_empty((kv_heads, splits, tokens, group), dtype=torch.float32)
+    counts = (sparsity.counts.on_device, sparsity.counts.on_host) if sparsity else (None, None)
 
     programs.attend_split[row_programs, splits, requests](
-        query,
-        cache,
-        page_table,
-        query_starts,
-        lengths,
-        centroids,
-        partial,
-        log_weight,
-        score_scale,
-        splits,
-        query.stride(0),
-        page_table.stride(0),
-        PAGE_STRIDE=cache.stride(0) // 2,
-        TOKEN_STRIDE=cache.stride(1) // 2,
-        HEAD_STRIDE=cache.stride(2) // 2,
-        PAGE=page_size,
-        KV_HEADS=kv_heads,
+        *(query, cache, page_table, query_starts, lengths, centroids, partial, log_weight),
+        p_tiles=counts[0],
+        score_scale=scale * math.log2(math.e),
+        splits=splits,
+        query_tokens=tokens,
+        query_stride=query.stride(0),
+        table_stride=page_table.stride(0),
+        threshold=float(sparsity.threshold if sparsity else 0),
+        scale_factor=float(sparsity.scale_factor if sparsity else 0),
+        sparse_from=sparsity.from_length if sparsity else 0,
+        G=geometry,
         GROUP=group,
-        D=size,
-        KEY_BITS=layout.key_bits,
-        VALUE_BITS=layout.value_bits,
-        VALUES_AT=layout.values_at // 2,
         ROWS=rows,
         TOKENS=launch.tile_tokens,
+        HELD=_held_by_a_thread(rows, launch),
+        STAGES=launch.stages,
+        LAZY=launch.lazy,
         num_warps=launch.warps,
         num_stages=launch.stages,
     )
-    # Two sizes of merge, because each new one would compile while a request waits.
-    split_tile, columns = (16, 256) if splits <= 16 else (MAX_SPLITS, 64)
-    programs.merge_splits[tokens, heads, triton.cdiv(size, columns)](
-        partial,
-        log_weight,
-        query_starts,
-        lengths,
-        out,
-        splits,
-        requests,
-        out.stride(0),
+    split_tile, columns = next(tile for tile in MERGE_TILES if splits <= tile[0])
+    columns = min(columns, width)
+    programs.merge_splits[tokens, heads, width // columns](
+        *(partial, log_weight, query_starts, lengths, out, *counts),
+        *(splits, requests, out.stride(0)),
+        GROUP=group,
         D=size,
         TOKENS=launch.tile_tokens,
         SPLITS=split_tile,

@@ -10,6 +10,8 @@ from genesis_kernels.turboquant import unpack
 
 # Finite, so that a row that has seen no token yet does not compute inf - inf.
 NO_SCORE = tl.constexpr(-1e30)
+# Sums are rescaled only when a score passes their reference by this much, which is seldom.
+HEADROOM = tl.constexpr(4.0)
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -42,7 +44,14 @@ def _split_span(length: tl.tensor, splits: tl.tensor, TOKENS: tl.constexpr) -> t
     return tl.maximum(tl.cdiv(length, splits * TOKENS), 1) * TOKENS
 
 
-@triton.jit(do_not_specialize=["splits", "table_stride"])
+@triton.jit
+def _column_sums(b_tile: tl.tensor) -> tl.tensor:
+    """Adds the rows that one thread holds, and leaves the sum over threads for the end."""
+    TOKENS: tl.constexpr = b_tile.shape[0]
+    return tl.sum(tl.reshape(b_tile, [TOKENS // 16, 2, 8, b_tile.shape[1]]), 1)
+
+
+@triton.jit(do_not_specialize=["splits", "query_tokens", "table_stride", "sparse_from"])
 def attend_split(
     p_query: tl.tensor,
     p_cache: tl.tensor,
@@ -52,29 +61,29 @@ def attend_split(
     p_centroids: tl.tensor,
     p_partial: tl.tensor,
     p_log_weight: tl.tensor,
+    p_tiles: tl.tensor,
     score_scale: tl.tensor,
     splits: tl.tensor,
+    query_tokens: tl.tensor,
     query_stride: tl.tensor,
     table_stride: tl.tensor,
-    PAGE_STRIDE: tl.constexpr,
-    TOKEN_STRIDE: tl.constexpr,
-    HEAD_STRIDE: tl.constexpr,
-    PAGE: tl.constexpr,
-    KV_HEADS: tl.constexpr,
+    threshold: tl.tensor,
+    scale_factor: tl.tensor,
+    sparse_from: tl.tensor,
+    G: tl.constexpr,
     GROUP: tl.constexpr,
-    D: tl.constexpr,
-    KEY_BITS: tl.constexpr,
-    VALUE_BITS: tl.constexpr,
-    VALUES_AT: tl.constexpr,
     ROWS: tl.constexpr,
     TOKENS: tl.constexpr,
+    HELD: tl.constexpr,
+    STAGES: tl.constexpr,
+    LAZY: tl.constexpr,
 ) -> None:
     """One KV head over one span of the context, for a tile of (query token, query head) rows.
 
     Each cached token is unpacked once for all of those rows. Both products are transposed, so
-    the few rows take the tensor core's narrow side. The cache's strides count 16-bit words.
+    the few rows take the tensor core's narrow side. With `p_tiles`, values may be skipped.
     """
-    i_kv_head, i_row_tile = tl.program_id(0) % KV_HEADS, tl.program_id(0) // KV_HEADS
+    i_kv_head, i_row_tile = tl.program_id(0) % G.KV_HEADS, tl.program_id(0) // G.KV_HEADS
     i_split, i_request = tl.program_id(1), tl.program_id(2).to(tl.int64)
     query_start = tl.load(p_query_starts + i_request)
     query_length = tl.load(p_query_starts + i_request + 1) - query_start
@@ -85,62 +94,68 @@ def attend_split(
     if (begin >= end) | (i_row_tile * ROWS >= query_length * GROUP):
         return
 
-    WIDTH: tl.constexpr = triton.next_power_of_2(D)
+    WIDTH: tl.constexpr = triton.next_power_of_2(G.D)
     i_row, i_column = i_row_tile * ROWS + tl.arange(0, ROWS), tl.arange(0, WIDTH)
-    i_query_token = (query_start + i_row // GROUP).to(tl.int64)
-    i_head = i_kv_head * GROUP + i_row % GROUP
     b_row_live = i_row < query_length * GROUP
-    b_last_visible = length - query_length + i_row // GROUP
-    p_rows = p_query + i_query_token * query_stride + i_head * D
+    p_query += query_start.to(tl.int64) * query_stride + i_kv_head * (GROUP * G.D)
+    p_rows = p_query + (i_row // GROUP * query_stride + i_row % GROUP * G.D)
     b_query = tl.load(
-        p_rows[None, :] + i_column[:, None], b_row_live[None, :] & (i_column < D)[:, None], 0
-    ).to(tl.float16)
-    if KEY_BITS != 8:
-        codebook = unpack.load_codebook(p_centroids, KEY_BITS)
+        p_rows[:, None] + i_column[None, :], b_row_live[:, None] & (i_column < G.D)[None, :], 0
+    )
+    b_query = tl.trans(unpack.operand_order(b_query.to(tl.float16), unpack.key_run(G), HELD))
+    codebook = unpack.load_codebook(p_centroids, G)
+    if p_tiles is not None:
+        negligible = tl.log2(threshold + scale_factor / length + 1e-37)
+        negligible = tl.where(length < sparse_from, -float("inf"), negligible)
+    skipped = 0
 
     p_pages = p_page_table + i_request * table_stride
-    p_head = p_cache.to(tl.pointer_type(tl.uint16)) + i_kv_head.to(tl.int64) * HEAD_STRIDE
-    b_peak = tl.full([ROWS], NO_SCORE, tl.float32)
-    b_total = tl.zeros([ROWS], tl.float32)
+    p_head = p_cache.to(tl.pointer_type(tl.uint32)) + i_kv_head * G.BLOCK
+    # A padding row starts so high that it never asks for work.
+    b_peak = tl.where(b_row_live, NO_SCORE, -NO_SCORE)
+    b_total = tl.zeros([TOKENS // 16, 8, ROWS], tl.float32)
+    b_offset = tl.zeros([TOKENS // 16, 8, ROWS], tl.float32)
     b_out = tl.zeros([WIDTH, ROWS], tl.float32)
-    for first in range(begin, end, TOKENS):
-        i_tile = tl.arange(0, TOKENS)
-        i_token = first + i_tile
-        b_live = i_token < end
-        # Codes are read unmasked: dead tokens fall inside a real page, and any code is finite.
-        if PAGE % TOKENS == 0:
-            p_page = p_head + tl.load(p_pages + first // PAGE).to(tl.int64) * PAGE_STRIDE
-            p_slots = p_page + first % PAGE * TOKEN_STRIDE + i_tile * TOKEN_STRIDE
+    for first in tl.range(begin, end, TOKENS, num_stages=STAGES):
+        tile = p_head, p_pages, first, end
+        b_factor, b_scale, b_middle = unpack.token_constants(tile, G, TOKENS, HELD)
+        b_keys = unpack.keys(tile, codebook, G, TOKENS, HELD)
+        b_scores = tl.dot(unpack.operand_order(b_keys, unpack.key_run(G), HELD), b_query)
+        # The value's scale joins the weight, so the second product takes bare codes.
+        b_scores = b_scores * (b_factor * score_scale)[:, None] + tl.log2(b_scale)[:, None]
+        if first + TOKENS > length - query_length + 1:
+            i_token = first + unpack.tile_tokens(tl.arange(0, TOKENS), HELD)
+            b_first_row = (i_token - length + query_length) * GROUP
+            b_scores = tl.where(b_first_row[:, None] <= i_row[None, :], b_scores, -float("inf"))
+
+        excess = tl.max(b_scores - b_peak[None, :])
+        if (excess > HEADROOM) if LAZY else True:
+            b_new_peak = tl.maximum(b_peak, tl.max(b_scores, 0))
+            b_decay = tl.exp2(b_peak - b_new_peak)
+            b_total *= b_decay[None, None, :]
+            b_offset *= b_decay[None, None, :]
+            b_out *= b_decay[None, :]
+            b_peak = b_new_peak
+        if True if p_tiles is None else excess >= negligible:
+            b_weights = tl.exp2(b_scores - b_peak[None, :])
+            b_total += _column_sums(b_weights * (1 / b_scale)[:, None])
+            b_offset += _column_sums(b_weights * (b_middle * (1 / b_scale))[:, None])
+            b_codes = unpack.operand_order(unpack.values(tile, G, TOKENS), 4, HELD)
+            b_out = tl.dot(b_codes, b_weights.to(tl.float16), b_out)
         else:
-            i_page = tl.load(p_pages + tl.minimum(i_token, end - 1) // PAGE).to(tl.int64)
-            p_slots = p_head + i_page * PAGE_STRIDE + i_token % PAGE * TOKEN_STRIDE
+            skipped += 1
 
-        if KEY_BITS == 8:
-            b_keys, b_key_scale = unpack.fp8_keys(p_slots, D), score_scale
-        else:
-            b_keys, b_squares = unpack.coded_keys(p_slots, codebook, KEY_BITS, D)
-            b_norm = tl.load(p_slots + VALUES_AT - 1).to(tl.float16, bitcast=True)
-            b_key_scale = (b_norm.to(tl.float32) * tl.rsqrt(b_squares) * score_scale)[:, None]
-        b_values = unpack.values(p_slots + VALUES_AT, b_live, VALUE_BITS, D)
-
-        b_scores = tl.dot(b_keys, b_query) * b_key_scale
-        b_scores = tl.where(i_token[:, None] <= b_last_visible[None, :], b_scores, -float("inf"))
-        b_new_peak = tl.maximum(b_peak, tl.max(b_scores, 0))
-        b_weights = tl.exp2(b_scores - b_new_peak[None, :])
-        b_decay = tl.exp2(b_peak - b_new_peak)
-        b_total = b_total * b_decay + tl.sum(b_weights, 0)
-        b_out = tl.dot(tl.trans(b_values), b_weights.to(tl.float16), b_out * b_decay[None, :])
-        b_peak = b_new_peak
-
-    # The peak's own weight is 1, so only a row that saw no token is below it.
-    b_total = tl.maximum(b_total, 1.0)
-    i_partial = (i_query_token * (KV_HEADS * GROUP) + i_head) * splits + i_split
-    tl.store(p_log_weight + i_partial, b_peak + tl.log2(b_total), b_row_live)
-    tl.store(
-        p_partial + i_partial[None, :] * D + i_column[:, None],
-        b_out / b_total[None, :],
-        b_row_live[None, :] & (i_column < D)[:, None],
-    )
+    if p_tiles is not None:
+        tl.atomic_add(p_tiles, tl.cdiv(end - begin, TOKENS), sem="relaxed")
+        tl.atomic_add(p_tiles + 1, skipped, sem="relaxed")
+    # Only a row that saw no token has no weight.
+    b_sum = tl.maximum(tl.sum(tl.sum(b_total, 1), 0), 1e-30)
+    b_out = (b_out + tl.sum(tl.sum(b_offset, 1), 0)[None, :]) * (1 / b_sum)[None, :]
+    # Partial results are [KV heads, splits, query tokens, GROUP], so a program's are together.
+    i_first = ((i_kv_head * splits + i_split).to(tl.int64) * query_tokens + query_start) * GROUP
+    tl.store(p_log_weight + i_first + i_row, b_peak + tl.log2(b_sum), b_row_live)
+    p_rows = p_partial + i_first * WIDTH + i_row * WIDTH
+    tl.store(p_rows[None, :] + i_column[:, None], b_out, b_row_live[None, :])
 
 
 @triton.jit(do_not_specialize=["splits", "requests"])
@@ -150,9 +165,12 @@ def merge_splits(
     p_query_starts: tl.tensor,
     p_lengths: tl.tensor,
     p_out: tl.tensor,
+    p_tiles: tl.tensor,
+    p_tiles_on_host: tl.tensor,
     splits: tl.tensor,
     requests: tl.tensor,
     out_stride: tl.tensor,
+    GROUP: tl.constexpr,
     D: tl.constexpr,
     TOKENS: tl.constexpr,
     SPLITS: tl.constexpr,
@@ -172,14 +190,15 @@ def merge_splits(
 
     i_column = tl.program_id(2) * COLUMNS + tl.arange(0, COLUMNS)
     i_split = tl.arange(0, SPLITS)
-    i_partial = (i_query_token * tl.num_programs(1) + i_head) * splits + i_split
+    i_span = (i_head // GROUP * splits + i_split).to(tl.int64)
+    i_partial = (i_span * tl.num_programs(0) + i_query_token) * GROUP + i_head % GROUP
     b_log_weight = tl.load(p_log_weight + i_partial, i_split < used, NO_SCORE)
-    b_partial = tl.load(
-        p_partial + i_partial[:, None] * D + i_column[None, :],
-        (i_split < used)[:, None] & (i_column < D)[None, :],
-        0,
-    )
+    p_partials = p_partial + i_partial[:, None] * triton.next_power_of_2(D) + i_column[None, :]
+    b_partial = tl.load(p_partials, (i_split < used)[:, None], 0)
     b_weight = tl.exp2(b_log_weight - tl.max(b_log_weight))
     b_out = tl.sum(b_weight[:, None] * b_partial, 0) / tl.sum(b_weight)
-    p_row = p_out + i_query_token * out_stride + i_head * D
-    tl.store(p_row + unpack.value_columns(i_column), b_out, i_column < D)
+    i_element = unpack.value_columns(i_column, D)
+    tl.store(p_out + i_query_token * out_stride + i_head * D + i_element, b_out, i_element < D)
+    if p_tiles is not None:  # noqa: SIM102
+        if i_query_token + i_head + tl.program_id(2) == 0:
+            tl.store(p_tiles_on_host + tl.arange(0, 2), tl.load(p_tiles + tl.arange(0, 2)))

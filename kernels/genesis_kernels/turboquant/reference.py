@@ -2,7 +2,7 @@
 
 import torch
 
-from genesis_kernels.turboquant.layout import SlotLayout
+from genesis_kernels.turboquant.layout import BLOCK_TOKENS, SlotLayout
 
 
 def hadamard(size: int) -> torch.Tensor:
@@ -23,12 +23,6 @@ def _half(slots: torch.Tensor, at: int) -> torch.Tensor:
     return slots[..., at : at + 2].flatten().view(torch.float16).view(*slots.shape[:-1], 1).double()
 
 
-def _fp8(packed: torch.Tensor, bias: int) -> torch.Tensor:
-    sign, exponent, fraction = packed >> 7, (packed >> 3) & 15, (packed & 7).double() / 8
-    magnitude = (fraction + (exponent > 0)) * 2.0 ** (exponent.clamp(min=1).double() - bias)
-    return torch.where(sign == 1, -magnitude, magnitude)
-
-
 def dequantise(
     slots: torch.Tensor, layout: SlotLayout, centroids: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -39,7 +33,7 @@ def dequantise(
         direction /= direction.norm(dim=-1, keepdim=True)
         keys = _half(slots, layout.norm_at) * direction @ hadamard(layout.head_size).to(direction)
     else:
-        keys = _fp8(key_bytes, layout.fp8_bias)
+        keys = key_bytes.contiguous().view(torch.float8_e4m3fn).double()
     codes = _codes(slots[..., layout.values_at : layout.scale_at], layout.value_bits)
     return keys, codes * _half(slots, layout.scale_at) + _half(slots, layout.scale_at + 2)
 
@@ -55,7 +49,7 @@ def attend(
     centroids: torch.Tensor,
     scale: float,
 ) -> torch.Tensor:
-    """Causal attention, a request at a time. Rows that see no token are zero."""
+    """Causal attention over stock's slots, a request at a time. Rows that see no token are zero."""
     out = torch.zeros_like(query, dtype=torch.float64)
     page_size, kv_heads = cache.shape[1:3]
     starts = query_starts.tolist()
@@ -74,16 +68,74 @@ def attend(
     return out
 
 
-def fp8_slots(keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """What `store.store_fp8` writes for keys and values [..., head_size]."""
-    values = values.float()
+def _packed(codes: torch.Tensor, bits: int) -> torch.Tensor:
+    places = torch.arange(8, device=codes.device, dtype=torch.uint8)
+    stream = ((codes.to(torch.uint8)[..., None] >> places[:bits]) & 1).flatten(-2)
+    return (stream.unflatten(-1, (-1, 8)) << places).sum(-1, dtype=torch.uint8)
+
+
+def _bytes(numbers: torch.Tensor, dtype: torch.dtype = torch.float16) -> torch.Tensor:
+    return numbers.to(dtype).flatten().view(torch.uint8).view(*numbers.shape[:-1], -1)
+
+
+def quantise(
+    keys: torch.Tensor, values: torch.Tensor, layout: SlotLayout, centroids: torch.Tensor
+) -> torch.Tensor:
+    """Stock's slots [..., layout.size] for keys and values [..., head_size]."""
+    if layout.coded_keys:
+        norm = keys.double().norm(dim=-1, keepdim=True)
+        rotated = keys.double() / (norm + 1e-8) @ hadamard(layout.head_size).to(keys.device)
+        midpoints = (centroids[1:] + centroids[:-1]).double() / 2
+        codes = torch.bucketize(rotated, midpoints, right=True)
+        parts = [_packed(codes, layout.key_bits), _bytes(norm)]
+    else:
+        parts = [_bytes(keys.clamp(-448, 448), torch.float8_e4m3fn)]
+    values, top = values.float(), 2**layout.value_bits - 1
     minimum = values.amin(-1, keepdim=True)
-    scale = ((values.amax(-1, keepdim=True) - minimum) / 15).clamp(min=1e-8)
-    codes = ((values - minimum) / scale + 0.5).clamp(max=15).to(torch.uint8)
-    parts = (
-        keys.clamp(-448, 448).to(torch.float8_e4m3fn),
-        codes[..., ::2] | codes[..., 1::2] << 4,
-        scale.half(),
-        minimum.half(),
+    scale = ((values.amax(-1, keepdim=True) - minimum) / top).clamp(min=1e-8)
+    codes = ((values - minimum) / scale + 0.5).clamp(max=top)
+    return torch.cat(
+        [*parts, _packed(codes, layout.value_bits), _bytes(scale), _bytes(minimum)], -1
     )
-    return torch.cat([part.contiguous().view(torch.uint8) for part in parts], -1)
+
+
+def _key_region(key_bytes: torch.Tensor, bits: int) -> torch.Tensor:
+    """From [..., 16 tokens, bytes]."""
+    if bits == 8:
+        # Elements 0 to 3 lie in bytes 1, 3, 0 and 2, so that no shift crosses a pair.
+        return key_bytes.unflatten(-1, (-1, 4))[..., [2, 0, 3, 1]].flatten(-3)
+    codes = _codes(key_bytes, bits)
+    if bits == 4:
+        # A nibble is a magnitude. Byte i also has the signs of elements 4 + i and i of its word.
+        negative = (codes < 8).unflatten(-1, (-1, 8))[..., [4, 0, 5, 1, 6, 2, 7, 3]].flatten(-2)
+        return _packed(torch.where(codes < 8, 7 - codes, codes - 8) | negative * 8, 4).flatten(-2)
+    # Of 32 elements, plane p has eight in its nibbles, and bit p of the last eight on top.
+    eights = codes.unflatten(-1, (-1, 4, 8))
+    planes = (eights[..., p, :] | (eights[..., 3, :] >> p & 1) << 3 for p in range(3))
+    return torch.cat([_packed(plane.flatten(-3), 4) for plane in planes], -1)
+
+
+def _value_region(value_bytes: torch.Tensor, bits: int) -> torch.Tensor:
+    """From [..., 16 tokens, bytes]. A group is eight codes, and a run four tokens of a group."""
+    runs = value_bytes.unflatten(-1, (-1, bits)).unflatten(-3, (4, 2, 2))
+    if bits == 4:
+        # Group, run, pair of tokens, half of the group, token of the pair, byte.
+        return torch.einsum("...rptghb->...grphtb", runs.unflatten(-1, (2, 2))).flatten(-6)
+    low = torch.einsum("...rptgb->...grptb", runs[..., :2]).flatten(-5)
+    return torch.cat([low, torch.einsum("...rptg->...grtp", runs[..., 2]).flatten(-4)], -1)
+
+
+def to_pages(cache: torch.Tensor, layout: SlotLayout, centroids: torch.Tensor) -> torch.Tensor:
+    """Stock's cache [pages, page_size, kv_heads, layout.size], with our blocks in its pages."""
+    slots = cache.unflatten(1, (-1, BLOCK_TOKENS)).transpose(2, 3)
+    key_bytes = slots[..., : layout.norm_at]
+    regions = [
+        _key_region(key_bytes, layout.key_bits),
+        _value_region(slots[..., layout.values_at : layout.scale_at], layout.value_bits),
+        slots[..., layout.scale_at :].flatten(-2),
+    ]
+    if layout.coded_keys:
+        length = centroids.half().float()[_codes(key_bytes, layout.key_bits)].norm(dim=-1)
+        factor = _half(slots, layout.norm_at)[..., 0].float() / length * 2.0**-112
+        regions.append(_bytes((factor.view(torch.int32) + 0x800) >> 12, torch.uint16))
+    return torch.cat(regions, -1).view(cache.shape)

@@ -5,10 +5,17 @@ import torch
 from genesis_kernels.turboquant.layout import SlotLayout
 
 
+def some_centroids(layout: SlotLayout, device: str) -> torch.Tensor:
+    """A stand-in for vLLM's codebook: the middles of equally likely bins."""
+    levels = 2 ** min(layout.key_bits, 4)
+    quantiles = torch.special.ndtri((torch.arange(levels, dtype=torch.float64) + 0.5) / levels)
+    return (quantiles / layout.head_size**0.5).float().to(device)
+
+
 def random_slots(
     shape: tuple[int, ...], layout: SlotLayout, generator: torch.Generator
 ) -> torch.Tensor:
-    """uint8 [*shape, layout.size], holding keys and values of about unit variance."""
+    """Stock's slots, uint8 [*shape, layout.size], with keys and values of about unit variance."""
     device = generator.device
     slots = torch.randint(
         256, (*shape, layout.size), dtype=torch.uint8, device=device, generator=generator
