@@ -1,4 +1,4 @@
-"""Our attention kernel over a TurboQuant cache, for one stream."""
+"""Our attention kernel over a TurboQuant cache. Tables are tuned for one stream."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -30,18 +30,20 @@ class TurboQuantAttention(Kernel):
     formats = tuple(reversed(PRESETS))
     contexts = (4096, 32768, 131072)
 
-    def __init__(self, shape: Shape, context: int | None, device: str) -> None:
+    def __init__(self, shape: Shape, context: int | None, device: str, streams: int = 1) -> None:
         super().__init__(shape, context, device)
         assert context is not None
         rows, size = shape["rows"], shape["head_size"]
         self.layout, self.scale = SlotLayout.of(shape["format"], size), size**-0.5
         # Three short, so that every check sees a partial tile.
         self.length = context - 3
-        self.slots = -(-context // PAGE), PAGE, shape["kv_heads"]
+        self.slots = streams * -(-context // PAGE), PAGE, shape["kv_heads"]
+        self.rows, self.streams = rows, streams
         self.dtype = torch.float16 if device == "cpu" else torch.bfloat16
-        self.query = torch.randn(rows, shape["heads"], size, device=device).to(self.dtype)
-        self.table = torch.randperm(self.slots[0]).int()[None].to(device)
-        self.starts, self.lengths = self._ints([0, rows]), self._ints([self.length])
+        self.query = torch.randn(streams * rows, shape["heads"], size, device=device).to(self.dtype)
+        self.table = torch.randperm(self.slots[0]).int().view(streams, -1).to(device)
+        self.starts = self._ints(range(0, len(self.query) + 1, rows))
+        self.lengths = self._ints([self.length] * streams)
         self.centroids = some_centroids(self.layout, device)
         generator = torch.Generator("cuda" if device == "cuda" else "cpu").manual_seed(0)
         self.stocks = random_slots(self.slots, self.layout, generator).to(device)
@@ -79,13 +81,13 @@ class TurboQuantAttention(Kernel):
 
     def run(self, inputs: torch.Tensor, settings: Settings) -> Any:
         launch = attention.Launch(**{knob: int(value) for knob, value in settings.items()})
-        return self._call(attention.attend, inputs, max_query_length=len(self.query), launch=launch)
+        return self._call(attention.attend, inputs, max_query_length=self.rows, launch=launch)
 
     def reference(self, inputs: torch.Tensor) -> Any:
         return self._call(reference.attend, self.stocks)
 
     def bytes_read(self) -> int:
-        return int(self.length * self.shape["kv_heads"] * self.layout.size)
+        return int(self.streams * self.length * self.shape["kv_heads"] * self.layout.size)
 
     def rivals(self) -> dict[str, Callable[[], Rival]]:
         return {"stock": self.stock, "FlashAttention, BF16 cache": self.flash}
@@ -95,9 +97,9 @@ class TurboQuantAttention(Kernel):
             triton_turboquant_decode_attention,
         )
 
-        layout, rows = self.layout, len(self.query)
-        table = self.table.expand(rows, -1)
-        lengths = self._ints(range(self.length - rows + 1, self.length + 1))
+        # One launch for all rows, which is more than stock's backend does for several streams.
+        layout, table = self.layout, self.table.repeat_interleave(self.rows, 0)
+        lengths = self._ints([*range(self.length - self.rows + 1, self.length + 1)] * self.streams)
         rotation = reference.hadamard(layout.head_size).float().to(self.device)
 
         def run(cache: torch.Tensor) -> Any:
@@ -124,14 +126,14 @@ class TurboQuantAttention(Kernel):
 
         def run(cache: torch.Tensor) -> Any:
             return fa_utils.flash_attn_varlen_func(
-                *(self.query, cache[0], cache[1], len(self.query), self.starts, self.length),
+                *(self.query, cache[0], cache[1], self.rows, self.starts, self.length),
                 seqused_k=self.lengths,
                 causal=True,
                 block_table=self.table,
                 fa_version=version,
             )
 
-        return Rival(draw, run, self.length * self.shape["kv_heads"] * size * 4)
+        return Rival(draw, run, self.bytes_read() // self.layout.size * size * 4)
 
 
 KERNEL = TurboQuantAttention
