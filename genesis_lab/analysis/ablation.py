@@ -43,6 +43,17 @@ def outputs(run: Run) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("arm")
 
 
+def recall(run: Run) -> pd.DataFrame:
+    """By arm: needles hidden, those recalled, and those missed that the baseline recalled."""
+    needles, same = tables.needles(run), ["round", "workload", "request"]
+    base = needles[needles["arm"] == run.experiment.baseline_arm].set_index(same)["recalled"]
+    in_baseline = base.reindex(needles.set_index(same).index, fill_value=False).to_numpy(bool)
+    lost = needles.assign(lost=in_baseline & ~needles["recalled"].to_numpy(bool))
+    return lost.groupby("arm", sort=False).agg(
+        hidden=("recalled", "size"), recalled=("recalled", "sum"), lost=("lost", "sum")
+    )
+
+
 def idle_patches(run: Run) -> dict[tuple[str, str], list[str]]:
     """By (arm, workload), the patches that were installed and never ran."""
     counts = tables.engagement(run).groupby(["arm", "workload", "patch"])["count"].sum()

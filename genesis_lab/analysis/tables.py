@@ -45,14 +45,31 @@ def workloads(run: Run) -> pd.DataFrame:
 
 
 def engagement(run: Run) -> pd.DataFrame:
-    """How often each patch ran, in each workload of each boot."""
-    rows = [
-        (trial.arm, trial.id, workload["name"], patch, count)
-        for trial in _finished(run, TIMING)
-        for workload in trial.result["workloads"]
-        for patch, count in workload["engaged"].items()
-    ]
+    """How often each patch ran, in each workload of each boot, or else while it booted."""
+    rows = []
+    for trial in _finished(run, TIMING):
+        plan = run.experiment.servers[trial.arm].plan
+        early = [patch.id for patch in plan.patches if patch.at_boot]
+        for patch in early:
+            count = sum(receipt["engaged"][patch] for receipt in trial.result["receipts"])
+            rows.append((trial.arm, trial.id, "the boot", patch, count))
+        for workload in trial.result["workloads"]:
+            counts = (pair for pair in workload["engaged"].items() if pair[0] not in early)
+            rows += [(trial.arm, trial.id, workload["name"], *pair) for pair in counts]
     return pd.DataFrame(rows, columns=["arm", "boot", "workload", "patch", "count"])
+
+
+def needles(run: Run) -> pd.DataFrame:
+    """One row a needle. Dummy weights can find none, and are left out."""
+    rows = [
+        (trial.arm, trial.round, workload["name"], number, request["recalled"])
+        for trial in _finished(run, TIMING)
+        if not run.experiment.servers[trial.arm].dummy_weights
+        for workload in trial.result["workloads"]
+        for number, request in enumerate(workload["requests"])
+        if "recalled" in request
+    ]
+    return pd.DataFrame(rows, columns=["arm", "round", "workload", "request", "recalled"])
 
 
 def scores(run: Run) -> pd.DataFrame:

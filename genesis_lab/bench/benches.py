@@ -18,7 +18,7 @@ INTERPRETED_CONTEXT = 300
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "VLLM_TARGET_DEVICE": "cpu", "OMP_NUM_THREADS": "1"}
 
 
-def _environment(extra: Mapping[str, str]) -> dict[str, str]:
+def worker_environment(extra: Mapping[str, str]) -> dict[str, str]:
     dropped = (*PREFIXES, "TRITON_INTERPRET", "PYTHONDONTWRITEBYTECODE")
     return {k: v for k, v in os.environ.items() if not k.startswith(dropped)} | dict(extra)
 
@@ -27,7 +27,7 @@ class Station:
     """A worker that holds one problem's inputs, and sets them up again after it is restarted."""
 
     def __init__(self, env: Mapping[str, str], timeout: float, absent: int | None = None) -> None:
-        self._worker, self._timeout, self._absent = Worker(_environment(env)), timeout, absent
+        self._worker, self._timeout, self._absent = Worker(worker_environment(env)), timeout, absent
         self._held: Problem | None = None
         self._facts: dict[str, Any] = {}
 
@@ -62,7 +62,7 @@ class Bench:
 
     def __init__(self, timeout: float, absent: int | None) -> None:
         self.device = "meta" if absent else "cuda"
-        self.compilers = Compilers(_environment(NO_GPU), timeout)
+        self.compilers = Compilers(worker_environment(NO_GPU), timeout)
         self.station = Station(NO_GPU if absent else {}, timeout, absent)
         self._interpreter = Station(NO_GPU | {"TRITON_INTERPRET": "1"}, timeout)
         self._interpreted: dict[str, float] = {}
@@ -72,7 +72,10 @@ class Bench:
 
     def error(self, problem: Problem, settings: Settings) -> float:
         if self.device == "cuda":
-            return self._checked(self.station, problem, settings)
+            error = self._checked(self.station, problem, settings)
+            # Again on fresh inputs, since another candidate may have spoilt these.
+            passed = error <= problem.kernel.tolerance
+            return error if passed else self._checked(self.station, problem, settings)
         shape = problem.kernel.miniature(problem.shape)
         context = problem.context and INTERPRETED_CONTEXT
         same = str([shape, *(v for k, v in settings.items() if k not in ("warps", "stages"))])

@@ -96,6 +96,8 @@ class Patch:
     status: str = "live"
     exact: bool = True
     recommended: bool = False
+    # Its work is over before the first request.
+    at_boot: bool = False
     alias_of: str | None = None
     requires: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()

@@ -70,6 +70,10 @@ def headline(run: Run) -> str:
     wrong = list(checks.index[checks["output"] == ablation.FAILED])
     right = list(checks.index[checks["output"] == ablation.PASSED])
     parts = [f"Output is wrong with {listed(wrong)}"] if wrong else []
+    if forgetful := list(ablation.recall(run).query("lost > 0").index):
+        return "; ".join(
+            [*parts, f"Needles that {baseline} finds are lost with {listed(forgetful)}"]
+        )
     for verdict in ("faster", "slower"):
         decided = verdicts[verdicts["verdict"] == verdict].sort_values("ratio")
         if len(decided):
@@ -99,6 +103,14 @@ def _output(check: Any) -> str:
         f"Output {'is WRONG' if check.output == ablation.FAILED else 'passed'}: the reference "
         f"agrees with {check.agreement:.1%} of {check.scored_tokens:,} tokens."
     )
+
+
+def _recall(run: Run, arm: str) -> list[str]:
+    if arm not in (recall := ablation.recall(run)).index:
+        return []
+    hidden, recalled, lost = recall.loc[arm]
+    missed = f", and missed {lost} that the baseline recalled" if lost else ""
+    return [f"It recalled {recalled} of {hidden} needles{missed}."]
 
 
 def _speed(rows: pd.DataFrame, baseline: str) -> str:
@@ -155,7 +167,8 @@ def by_arm(run: Run) -> dict[str, str]:
     for check in ablation.outputs(run).itertuples():
         arm = check.Index
         speed = _speed(verdicts[verdicts["arm"] == arm], run.experiment.baseline_arm)
-        found[arm] = " ".join([f"{arm}:", speed, _output(check), *_idle(run, arm, idle)])
+        notes = *_recall(run, arm), *_idle(run, arm, idle)
+        found[arm] = " ".join([f"{arm}:", speed, _output(check), *notes])
     return found
 
 

@@ -74,10 +74,12 @@ class Client:
     def model_names(self) -> list[str]:
         return [model["id"] for model in self._json("/v1/models").get("data", [])]
 
-    def tokenize(self, text: str) -> list[int]:
-        return list(
-            self._json("/tokenize", {"prompt": text, "add_special_tokens": False})["tokens"]
-        )
+    def tokenize(self, text: str, special_tokens: bool = False) -> list[int]:
+        body = {"prompt": text, "add_special_tokens": special_tokens}
+        return list(self._json("/tokenize", body)["tokens"])
+
+    def detokenize(self, tokens: Sequence[int]) -> str:
+        return str(self._json("/detokenize", {"tokens": tokens})["prompt"])
 
     def tokenize_chat(self, text: str) -> list[int]:
         """As a user's turn, or as plain text for a model without a chat template."""

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from genesis_lab.schema import Section, lower_case
 from genesis_lab.server.client import Client
+from genesis_lab.workloads import needles
 
 QUESTIONS = {
     "prose": (
@@ -49,20 +50,31 @@ _SENTENCE = [
 
 
 class Workload(Section):
-    kind: Annotated[Literal["prose", "code", "length"], BeforeValidator(lower_case)]
+    kind: Annotated[Literal["prose", "code", "length", "needle"], BeforeValidator(lower_case)]
     prompt_tokens: int | None = Field(None, ge=1, le=2**21)
     output_tokens: int = Field(256, ge=8, le=2**16)
     requests: int = Field(3, ge=1, le=1000)
 
     @model_validator(mode="after")
-    def _only_length_has_a_length(self) -> Self:
-        if (self.kind == "length") != (self.prompt_tokens is not None):
-            raise ValueError("prompt_tokens goes with the kind `length`, which needs it")
+    def _has_the_lengths_of_its_kind(self) -> Self:
+        if (self.kind in QUESTIONS) != (self.prompt_tokens is None):
+            raise ValueError(
+                "prompt_tokens goes with the kinds `length` and `needle`, which need it"
+            )
+        if self.kind == "needle" and (
+            (self.prompt_tokens or 0) < needles.MIN_PROMPT_TOKENS
+            or self.output_tokens < needles.MIN_OUTPUT_TOKENS
+        ):
+            raise ValueError(
+                f"a needle needs {needles.MIN_PROMPT_TOKENS} prompt_tokens and "
+                f"{needles.MIN_OUTPUT_TOKENS} output_tokens, or more"
+            )
         return self
 
     @property
     def name(self) -> str:
-        return f"{self.prompt_tokens:,}-token prompt" if self.prompt_tokens else self.kind
+        noun = "haystack" if self.kind == "needle" else "prompt"
+        return f"{self.prompt_tokens:,}-token {noun}" if self.prompt_tokens else self.kind
 
     def prompt(self, client: Client, round_: int, request: int) -> list[int]:
         if self.prompt_tokens is None:
@@ -75,7 +87,11 @@ class Workload(Section):
             sentences = range(missing // 80 + 1)
             text = "".join(f" {words.choice(part)}" for _ in sentences for part in _SENTENCE)
             tokens += client.tokenize(text)
-        return tokens[: self.prompt_tokens]
+        del tokens[self.prompt_tokens :]
+        if self.kind == "needle":
+            depth = (request % self.requests + 0.5) / self.requests
+            return needles.hidden(client, tokens, needles.passphrase(round_, request), depth)
+        return tokens
 
 
 def digest(tokens: Sequence[int]) -> str:

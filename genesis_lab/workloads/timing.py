@@ -8,6 +8,7 @@ from typing import Any
 from genesis_lab.overlay.receipts import Receipt
 from genesis_lab.server.client import Client
 from genesis_lab.server.local import LocalServer
+from genesis_lab.workloads import needles
 from genesis_lab.workloads.prompts import Workload, digest
 
 WARM_UP_OUTPUT_TOKENS = 8
@@ -67,6 +68,9 @@ class Timing:
             prompt = workload.prompt(client, self.round, request)
             generation = client.generate(prompt, workload.output_tokens)
             requests.append({"prompt_digest": digest(prompt), **asdict(generation)})
+            if workload.kind == "needle":
+                answer = client.detokenize(generation.token_ids).lower()
+                requests[-1]["recalled"] = needles.passphrase(self.round, request) in answer
         after = client.counters()
         drafts, accepted = (int(after.get(n, 0) - before.get(n, 0)) for n in (DRAFTS, ACCEPTED))
         return {"name": workload.name, "drafts": drafts, "accepted": accepted, "requests": requests}

@@ -1,54 +1,63 @@
-"""Compiles the launch that `attend` really makes for cards that are not here."""
+"""Compiles every launch that ships, for cards that are not here."""
 
-import os
-import subprocess
-import sys
+import contextlib
+import itertools
 
 import pytest
 
-SHARED_MEMORY_LIMIT = 99 * 1024
+from genesis_lab.bench.benches import NO_GPU, worker_environment
+from genesis_lab.bench.compilers import Compilers
+from genesis_lab.bench.process import Worker
+from genesis_lab.catalogue import tuning_table
+from genesis_lab.catalogue.registry import all_kernels
+from genesis_lab.tuning.experiment import SHARED_KIB
+
+ARCHITECTURES = (86, 89, 90, 120)
+PRESETS = all_kernels()["tq-attention"].formats
+THE_27B = {"heads": 24, "kv_heads": 4, "head_size": 256}
+PACKAGED = tuning_table.read(tuning_table.PACKAGED)
 
 
-def compile_for(preset, architectures):
-    import torch
-    import triton
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
-    from triton.runtime.jit import JITFunction, mangle_type
+@pytest.fixture(scope="module")
+def misfits():
+    """Given calls of `shipped_builds`, the builds that spill or pass the card's shared memory."""
+    env = worker_environment(NO_GPU)
+    with contextlib.closing(Worker(env)) as lister, contextlib.closing(Compilers(env, 300)) as pool:
 
-    from genesis_kernels.turboquant.attention import attend
-    from genesis_kernels.turboquant.layout import SlotLayout
+        def find(function, architecture, calls):
+            name, pending = f"tests.kernels.shipped_builds:{function}", []
+            for call in calls:
+                builds = lister.call(name, architecture, *call, timeout=300)
+                assert builds
+                pending += [(call, build.function, pool.submit(build)) for build in builds]
+            built = [(*what, future.result()) for *what, future in pending]
+            limit = 1024 * SHARED_KIB[architecture]
+            return [b for b in built if b[-1].spill_bytes or b[-1].shared_bytes > limit]
 
-    def compile_only(kernel, *args, grid, warmup, num_warps=4, num_stages=3, **constants):
-        types = dict(zip(kernel.arg_names, map(mangle_type, args), strict=False))
-        source = ASTSource(kernel, types | dict.fromkeys(constants, "constexpr"), constants)
-        options = {"num_warps": num_warps, "num_stages": num_stages}
-        for architecture in architectures:
-            built = triton.compile(source, GPUTarget("cuda", int(architecture), 32), options)
-            print(built.metadata.shared)
-
-    JITFunction.run = compile_only
-    layout = SlotLayout.of(preset, 256)
-    attend(
-        torch.zeros(4, 24, 256, dtype=torch.bfloat16),
-        torch.zeros(2, 64, 4, layout.size, dtype=torch.uint8),
-        *(torch.zeros(shape, dtype=torch.int32) for shape in ((1, 2), 2, 1)),
-        layout=layout,
-        centroids=torch.zeros(2**layout.key_bits),
-        scale=0.5,
-        max_query_length=4,
-    )
+        yield find
 
 
-@pytest.mark.parametrize("preset", ["turboquant_k8v4", "turboquant_4bit_nc", "turboquant_3bit_nc"])
-def test_the_27b_shape_compiles_within_shared_memory(preset):
-    # In a process of its own, because Triton chooses its interpreter at import.
-    env = os.environ | {"TRITON_INTERPRET": "0"}
-    words = [sys.executable, __file__, preset, "86", "89", "120"]
-    shared = subprocess.check_output(words, env=env, text=True).split()
-    assert len(shared) >= 6
-    assert max(map(int, shared)) <= SHARED_MEMORY_LIMIT
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_default_launch_fits(misfits, architecture):
+    shapes = [THE_27B | {"format": f, "rows": n} for f, n in itertools.product(PRESETS, (1, 4))]
+    assert misfits("of_a_launch", architecture, [("tq-attention", s, {}) for s in shapes]) == []
 
 
-if __name__ == "__main__":
-    compile_for(sys.argv[1], sys.argv[2:])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_stores_the_expansion_and_sparse_values_fit(misfits, architecture):
+    shapes = [(THE_27B | {"format": preset, "rows": 4},) for preset in PRESETS]
+    assert misfits("of_the_rest", architecture, shapes) == []
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_packaged_table_fits(misfits, architecture):
+    entries = [(entry.kernel, entry.shape, entry.settings) for entry in PACKAGED]
+    assert entries
+    assert misfits("of_a_launch", architecture, entries) == []
+
+
+# SM 8.6 has no FP8 product.
+@pytest.mark.parametrize("architecture", ARCHITECTURES[1:])
+def test_the_launch_that_p81_uses_without_a_table_fits(misfits, architecture):
+    shape = {"outputs": 5120, "inputs": 6144, "rows": 8}
+    assert misfits("of_a_launch", architecture, [("fp8-matmul", shape, {})]) == []

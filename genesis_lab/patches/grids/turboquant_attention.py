@@ -24,7 +24,6 @@ class TurboQuantAttention(Kernel):
         "warps": Knob((1, 2, 4, 8, 16), grid=(2, 4, 8)),
         "stages": Knob((1, 2, 3, 4, 5, 6, 7), grid=(1, 3, 5)),
         "programs_per_multiprocessor": Knob((1, 2, 3, 4, 6, 8), grid=(1, 2, 3, 4)),
-        "lazy": Knob((0, 1)),
     }
     patches = ("P40", "P67")
     formats = tuple(reversed(PRESETS))

@@ -18,18 +18,15 @@ MAX_SPLITS = MERGE_TILES[-1][0]
 
 @dataclass(frozen=True)
 class Launch:
-    """The default was the fastest of seven on an H100, for the 27B at 32K and 131K tokens.
-
-    On consumer cards it needs 80 of their 99 KiB of shared memory.
-    """
+    """The default is the fastest in `data/tune-attention` of which two fit an RTX 3090's SM."""
 
     tile_tokens: int = 64
     max_rows: int = 32
     warps: int = 4
-    stages: int = 1
+    # Three fetch one tile ahead, and five two: the page table takes stages as well.
+    stages: int = 3
     # Registers allow two programs on a multiprocessor, so two of them make one full wave.
     programs_per_multiprocessor: int = 2
-    lazy: int = 1
 
 
 class TileCounts:
@@ -46,7 +43,8 @@ class TileCounts:
 class Sparsity:
     """Skips a tile's values if no weight in it reaches `threshold + scale_factor / length`.
 
-    A weight counts with its value's scale, and against the largest so far in its span.
+    A weight counts with its value's scale, and against the largest in the context's first tile
+    or so far in its span.
     """
 
     counts: TileCounts
@@ -152,7 +150,6 @@ def attend(
         TOKENS=launch.tile_tokens,
         HELD=_held_by_a_thread(rows, launch),
         STAGES=launch.stages,
-        LAZY=launch.lazy,
         num_warps=launch.warps,
         num_stages=launch.stages,
     )
