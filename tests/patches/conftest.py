@@ -63,6 +63,7 @@ def backend_with(config, monkeypatch, switch_on):
         (turboquant_attn, "triton_turboquant_store"),
         (turboquant_attn, "_tq_full_dequant_kv"),
         (turboquant_attn, "_use_fp8_e4b15"),
+        (turboquant_attn, "get_centroids"),
         (turboquant_attn, "triton_turboquant_decode_attention"),
         (triton_turboquant_decode, "_tq_decode_stage1"),
         (triton_turboquant_decode, "_FP8_E4B15"),

@@ -5,6 +5,7 @@ import torch
 
 from genesis_lab.analysis import ablation, tables
 from genesis_lab.runs import executor, loader
+from genesis_lab.server import synthetic
 from genesis_lab.studies import ablation as study
 
 pytestmark = pytest.mark.boot
@@ -54,3 +55,19 @@ def test_stock_is_wrong_under_full_graphs_and_the_patches_are_right(tmp_path):
     assert set(outputs.drop("stock")) == {"passed"}
     engaged = tables.engagement(run).groupby("patch")["count"].sum()
     assert engaged["P65"] > 0 and engaged["P67"] > 0
+
+
+@pytest.mark.gpu
+def test_a_model_accepts_its_own_drafts_when_the_drafters_steps_share_a_graph(tmp_path):
+    """A drafter that read stale lengths would cost acceptance, and leave the output right."""
+    drafter = {"model": str(synthetic.folder(synthetic.TINY)), "num_speculative_tokens": 3}
+    keys = loader.load("turboquant-recommended").model_dump()
+    keys["engine"] |= {
+        "speculative_config": drafter | {"method": "draft_model"},
+        "max_num_batched_tokens": 512,
+    }
+    keys |= {"arms": {"own": {"patches": "recommended"}}, "workloads": keys["workloads"][:1]}
+    run = executor.execute(study, loader.validated(keys), tmp_path)
+    assert tables.failures(run).to_dict("records") == []
+    assert set(ablation.outputs(run)["output"]) == {"passed"}
+    assert ablation.metrics(run)["acceptance_length"].min() > 3.5

@@ -19,7 +19,7 @@ PAGE = 64
 class TurboQuantAttention(Kernel):
     name = "tq-attention"
     knobs: ClassVar[Mapping[str, Knob]] = {
-        "tile_tokens": Knob((16, 32, 64, 128, 256), grid=(16, 32, 64, 128)),
+        "tile_tokens": Knob((16, 32, 64, 128, 256), grid=(32, 64, 128)),
         "max_rows": Knob((8, 16, 32, 64), grid=(16, 32)),
         "warps": Knob((1, 2, 4, 8, 16), grid=(2, 4, 8)),
         "stages": Knob((1, 2, 3, 4, 5, 6, 7), grid=(1, 3, 5)),
@@ -72,7 +72,7 @@ class TurboQuantAttention(Kernel):
     def draw(self) -> torch.Tensor:
         return self.ours.clone()
 
-    def _call(self, attend: Callable[..., Any], cache: torch.Tensor, **extra: Any) -> Any:
+    def call(self, attend: Callable[..., Any], cache: torch.Tensor, **extra: Any) -> Any:
         batch = self.query, cache, self.table, self.starts, self.lengths
         return attend(
             *batch, layout=self.layout, centroids=self.centroids, scale=self.scale, **extra
@@ -80,10 +80,10 @@ class TurboQuantAttention(Kernel):
 
     def run(self, inputs: torch.Tensor, settings: Settings) -> Any:
         launch = attention.Launch(**{knob: int(value) for knob, value in settings.items()})
-        return self._call(attention.attend, inputs, max_query_length=self.rows, launch=launch)
+        return self.call(attention.attend, inputs, max_query_length=self.rows, launch=launch)
 
     def reference(self, inputs: torch.Tensor) -> Any:
-        return self._call(reference.attend, self.stocks)
+        return self.call(reference.attend, self.stocks)
 
     def bytes_read(self) -> int:
         return int(self.streams * self.length * self.shape["kv_heads"] * self.layout.size)

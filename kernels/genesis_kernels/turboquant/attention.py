@@ -75,6 +75,13 @@ def _held_by_a_thread(rows: int, launch: Launch) -> int:
     return 2 if fits_wgmma and triton.runtime.driver.active.get_current_target().arch == 90 else 4
 
 
+def _register_limit(rows: int, launch: Launch, sparsity: Sparsity | None) -> int:
+    """Without one, the assembler may spill to reach a round number of its own choice."""
+    if (rows, launch.tile_tokens, launch.warps) == (8, 64, 4) and not sparsity:
+        return 168  # Three programs then share a multiprocessor.
+    return min(255, 2048 // launch.warps)
+
+
 def _rotated(query: torch.Tensor) -> torch.Tensor:
     tokens, heads, size = query.shape
     rotated = query.new_empty(query.shape, dtype=torch.float16)
@@ -132,6 +139,10 @@ def attend(
     partial = query.new_empty((kv_heads, splits, tokens, group, width), dtype=torch.float16)
     log_weight = query.new_empty((kv_heads, splits, tokens, group), dtype=torch.float32)
     counts = (sparsity.counts.on_device, sparsity.counts.on_host) if sparsity else (None, None)
+    stages = launch.stages
+    if sparsity and rows > 16:
+        # The branch around the values takes the registers that fetching ahead would need.
+        stages = min(stages, 3 if layout.key_bits == 3 else 1)
 
     programs.attend_split[row_programs, splits, requests](
         *(query, cache, page_table, query_starts, lengths, centroids, partial, log_weight),
@@ -149,9 +160,10 @@ def attend(
         ROWS=rows,
         TOKENS=launch.tile_tokens,
         HELD=_held_by_a_thread(rows, launch),
-        STAGES=launch.stages,
+        STAGES=stages,
         num_warps=launch.warps,
-        num_stages=launch.stages,
+        num_stages=stages,
+        maxnreg=_register_limit(rows, launch, sparsity),
     )
     split_tile, columns = next(tile for tile in MERGE_TILES if splits <= tile[0])
     columns = min(columns, width)

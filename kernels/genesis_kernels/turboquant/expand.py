@@ -63,4 +63,6 @@ def expand(
         G=layout.geometry(cache),
         TOKENS=TILE_TOKENS,
         num_warps=8,
+        # Left to itself, the assembler spills to stay within 64.
+        maxnreg=128,
     )

@@ -49,25 +49,6 @@ def _column_sums(b_tile: tl.tensor) -> tl.tensor:
     return tl.sum(tl.reshape(b_tile, [TOKENS // 16, 2, 8, b_tile.shape[1]]), 1)
 
 
-@triton.jit
-def _scores(
-    tile: tl.tuple, rows: tl.tuple, G: tl.constexpr, TOKENS: tl.constexpr, HELD: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """A tile's scores [TOKENS, rows], and its values' scales and middles.
-
-    The scale joins the score, so that the second product can take bare codes.
-    """
-    b_query, codebook, score_scale, b_last_seen, seen_by_all = rows
-    b_factor, b_scale, b_middle = unpack.token_constants(tile, G, TOKENS, HELD)
-    b_keys = unpack.keys(tile, codebook, G, TOKENS, HELD)
-    b_scores = tl.dot(unpack.operand_order(b_keys, unpack.key_run(G), HELD), b_query)
-    b_scores = b_scores * (b_factor * score_scale)[:, None] + tl.log2(b_scale)[:, None]
-    if tile[2] + TOKENS > seen_by_all:
-        i_token = tile[2] + unpack.tile_tokens(tl.arange(0, TOKENS), HELD)
-        b_scores = tl.where(i_token[:, None] <= b_last_seen[None, :], b_scores, -float("inf"))
-    return b_scores, b_scale, b_middle
-
-
 @triton.jit(do_not_specialize=["splits", "query_tokens", "table_stride", "sparse_from"])
 def attend_split(
     p_query: tl.tensor,
@@ -119,45 +100,52 @@ def attend_split(
         p_rows[:, None] + i_column[None, :], b_row_live[:, None] & (i_column < G.D)[None, :], 0
     )
     b_query = tl.trans(unpack.operand_order(b_query.to(tl.float16), unpack.key_run(G), HELD))
-    codebook, cached = unpack.load_codebook(p_centroids, G), length - query_length
-    rows = b_query, codebook, score_scale, cached + i_row // GROUP, cached + 1
+    codebook = unpack.load_codebook(p_centroids, G)
 
     p_pages = p_page_table + i_request * table_stride
     p_head = p_cache.to(tl.pointer_type(tl.uint32)) + i_kv_head * G.BLOCK
     # A padding row starts so high that it never asks for work.
     b_peak = tl.where(b_row_live, NO_SCORE, -NO_SCORE)
-    negligible, skipped = -float("inf"), 0
-    if p_tiles is not None:  # noqa: SIM102
+    negligible, skipped, start = -float("inf"), 0, begin
+    if p_tiles is not None:
+        tl.atomic_add(p_tiles, tl.cdiv(end - begin, TOKENS), sem="relaxed")
         if (threshold + scale_factor > 0) & (length >= sparse_from):
-            negligible = tl.log2(threshold + scale_factor / length)
-            # Models rest most weight on the first tokens, which are in no other span.
-            b_opening, _, _ = _scores((p_head, p_pages, 0, length), rows, G, TOKENS, HELD)
-            b_peak = tl.where(i_split > 0, tl.maximum(b_peak, tl.max(b_opening, 0)), b_peak)
+            negligible = tl.minimum(tl.log2(threshold + scale_factor / length), 0)
+            # One more turn scores the context's first tile, where models rest most weight.
+            start = tl.maximum(begin - TOKENS, 0)
 
     b_total = tl.zeros([TOKENS // 16, 8, ROWS], tl.float32)
     b_offset = tl.zeros([TOKENS // 16, 8, ROWS], tl.float32)
     b_out = tl.zeros([WIDTH, ROWS], tl.float32)
-    for first in tl.range(begin, end, TOKENS, num_stages=STAGES):
+    for turn in tl.range(start, end, TOKENS, num_stages=STAGES):
+        first = turn if p_tiles is None else tl.where(turn < begin, 0, turn)
         tile = p_head, p_pages, first, end
-        b_scores, b_scale, b_middle = _scores(tile, rows, G, TOKENS, HELD)
+        b_factor, b_scale, b_middle = unpack.token_constants(tile, G, TOKENS, HELD)
+        b_keys = unpack.keys(tile, codebook, G, TOKENS, HELD)
+        b_scores = tl.dot(unpack.operand_order(b_keys, unpack.key_run(G), HELD), b_query)
+        # The value's scale joins the weight, so the second product takes bare codes.
+        b_scores = b_scores * (b_factor * score_scale)[:, None] + tl.log2(b_scale)[:, None]
+        if first + TOKENS > length - query_length + 1:
+            i_token = first + unpack.tile_tokens(tl.arange(0, TOKENS), HELD)
+            b_first_row = (i_token - length + query_length) * GROUP
+            b_scores = tl.where(b_first_row[:, None] <= i_row[None, :], b_scores, -float("inf"))
+
         b_top = tl.max(b_scores, 0)
-        if True if p_tiles is None else tl.max(b_top - b_peak) >= negligible:
-            b_new_peak = tl.maximum(b_peak, b_top)
-            b_decay = tl.exp2(b_peak - b_new_peak)
-            b_total *= b_decay[None, None, :]
-            b_offset *= b_decay[None, None, :]
-            b_out *= b_decay[None, :]
-            b_peak = b_new_peak
+        b_new_peak = tl.maximum(b_peak, b_top)
+        b_decay, b_peak = tl.exp2(b_peak - b_new_peak), b_new_peak
+        b_total *= b_decay[None, None, :]
+        b_offset *= b_decay[None, None, :]
+        b_out *= b_decay[None, :]
+        if True if p_tiles is None else (turn >= begin) & (tl.max(b_top - b_peak) >= negligible):
             b_weights = tl.exp2(b_scores - b_peak[None, :])
             b_total += _column_sums(b_weights * (1 / b_scale)[:, None])
             b_offset += _column_sums(b_weights * (b_middle * (1 / b_scale))[:, None])
             b_codes = unpack.operand_order(unpack.values(tile, G, TOKENS), 4, HELD)
             b_out = tl.dot(b_codes, b_weights.to(tl.float16), b_out)
         else:
-            skipped += 1
+            skipped += turn >= begin
 
     if p_tiles is not None:
-        tl.atomic_add(p_tiles, tl.cdiv(end - begin, TOKENS), sem="relaxed")
         tl.atomic_add(p_tiles + 1, skipped, sem="relaxed")
     # Only a row that saw no token has no weight.
     b_sum = tl.maximum(tl.sum(tl.sum(b_total, 1), 0), 1e-30)

@@ -44,14 +44,14 @@ def key_codes(
     b_key: tl.tensor, p_centroids: tl.tensor, BITS: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     """The nearest centroid of each rotated element, and the bits of the key's factor."""
-    norm = tl.sqrt_rn(tl.sum(b_key * b_key))
+    norm = tl.sqrt(tl.sum(b_key * b_key))
     b_unit = _hadamard(b_key) / (norm + 1e-8)
     b_codes = tl.zeros(b_key.shape, tl.uint32)
     for i in tl.static_range(1, 1 << BITS):
         b_codes += b_unit >= (tl.load(p_centroids + i - 1) + tl.load(p_centroids + i)) / 2
     # Both are rounded as their readers see them: the centroids by ours, the norm by stock.
     b_centroids = tl.load(p_centroids + b_codes).to(tl.float16).to(tl.float32)
-    factor = norm.to(tl.float16).to(tl.float32) / tl.sqrt_rn(tl.sum(b_centroids * b_centroids))
+    factor = norm.to(tl.float16).to(tl.float32) / tl.sqrt(tl.sum(b_centroids * b_centroids))
     factor_bits = ((factor * 2.0**-112).to(tl.int32, bitcast=True) + 0x800) >> 12
     return b_codes, tl.minimum(factor_bits, 0xFFFF).to(tl.uint16)
 
