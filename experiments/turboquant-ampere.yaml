@@ -12,7 +12,7 @@ engine:
   gpu_memory_utilization: 0.05
 env: {GENESIS_LAB_AMPERE_PATH: 1}
 
-patches: [GL2, GL2+PN14+P99, recommended]
+patches: [GL2+PN14+P99, recommended]
 rounds: 1
 side_by_side: true
 

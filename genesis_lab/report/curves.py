@@ -16,6 +16,7 @@ from genesis_lab.tuning.folder import Run
 
 MOST_PANELS, MOST_BARS, COLUMNS = 8, 16, 2
 LOOKS = ((style.BLUE, "o"), (style.GREY, "x"), (style.VERMILION, "s"), (style.GREEN, "^"))
+LEGEND: dict[str, Any] = {"fontsize": 8, "frameon": False}
 
 
 def _looks(rows: pd.DataFrame) -> dict[str, tuple[str, str]]:
@@ -83,7 +84,7 @@ def _draw(run: Run, rows: pd.DataFrame, numbers: Sequence[int], unit: str) -> tu
         _lines(axes, rows[rows["shape"] == shape], is_time="%" not in unit)
         title = textwrap.fill(f"Shape {tuning_findings.shape_name(run, shape)}", 55)
         axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
-    figure.axes[0].legend(fontsize=8, frameon=False, loc="upper left")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center", **LEGEND)
     return figure, len(shapes)
 
 

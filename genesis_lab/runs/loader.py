@@ -14,6 +14,8 @@ from genesis_lab.runs.experiment import Experiment
 from genesis_lab.schema import Section, snake_case
 
 STUDIES = ("ablation", "tuning")
+# In a file that names no study, any of these means tuning.
+TUNING_KEYS = {"kernel", "grid", "formats", "rows", "contexts"}
 Schema = TypeVar("Schema", bound=Section)
 
 
@@ -75,7 +77,7 @@ def opened(source: str | Path) -> Iterator[dict[str, Any]]:
 
 def study_of(keys: Mapping[str, Any]) -> str:
     named = {snake_case(key): value for key, value in keys.items()}
-    study = str(named.get("study") or ("tuning" if "kernel" in named else "ablation"))
+    study = str(named.get("study") or ("tuning" if TUNING_KEYS & {*named} else "ablation"))
     if (found := study.strip().lower()) not in STUDIES:
         raise InputError(f"study: {unknown('value', study[:40], STUDIES)}")
     return found

@@ -1,6 +1,7 @@
 """Interpreted on a CPU, compiled on a GPU."""
 
 import itertools
+import os
 from dataclasses import dataclass, replace
 
 import pytest
@@ -13,6 +14,7 @@ from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
 from genesis_kernels.turboquant.samples import random_slots, some_centroids
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+RUNS_ANOTHER_CARDS_CODE = bool(os.environ.get("TRITON_OVERRIDE_ARCH"))
 TOLERANCE = 5e-3
 THREE_BIT = "turboquant_3bit_nc"
 every_preset = pytest.mark.parametrize("preset", PRESETS)
@@ -229,8 +231,8 @@ def test_matches_vllms_own_store_and_decode(preset, size):
     config = TurboQuantConfig.from_cache_dtype(preset, size)
     batch = make_batch(preset, [(rows, length)], size=size, group=3, kv_heads=1, page=16)
     assert batch.layout.size == config.slot_size_aligned
-    if not batch.layout.coded_keys and decode._use_fp8_e4b15():
-        pytest.skip("stock clips FP8 keys on this card")
+    if not batch.layout.coded_keys and (decode._use_fp8_e4b15() or RUNS_ANOTHER_CARDS_CODE):
+        pytest.skip("stock has no e4m3 keys here")
     batch.centroids = get_centroids(size, config.centroid_bits).to(DEVICE)
     rotation = reference.hadamard(size).float().to(DEVICE)
     packing = {

@@ -37,7 +37,11 @@ def outputs(backend, config, requests, host_lengths=None, preset=PRESET, key_spr
     attention = backend.get_impl_cls()(HEADS, SIZE, SIZE**-0.5, 1, kv_cache_dtype=preset)
     table = torch.arange(2 * len(requests), dtype=torch.int32, device=DEVICE).view(-1, 2)
     cache = torch.zeros(table.numel(), 1, PAGE, layout.size, dtype=torch.uint8, device=DEVICE)
-    keys, values = torch.randn(2, table.numel() * PAGE, 1, SIZE, device=DEVICE).bfloat16()
+    keys = torch.randn(table.numel() * PAGE, 1, SIZE, device=DEVICE).bfloat16()
+    # In 7 x 15 steps, so that none lies halfway between two codes, where rounding may differ.
+    values = torch.randint_like(keys, 106)
+    values[..., 0], values[..., 1] = 0, 105
+    values = (values - 52) / 32
     dtype = torch.bfloat16 if DEVICE == "cuda" else torch.float16
     keys, values = keys.to(dtype) * key_spread, values.to(dtype)
     slots = [range(2 * PAGE * i, 2 * PAGE * i + length) for i, length in enumerate(lengths)]

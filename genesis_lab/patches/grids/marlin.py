@@ -23,10 +23,11 @@ class Marlin(Kernel):
     def __init__(self, shape: Shape, context: int | None, device: str) -> None:
         super().__init__(shape, context, device)
         from vllm import _custom_ops
-        from vllm.model_executor.layers.quantization.utils import marlin_utils
+        from vllm.model_executor.layers.quantization.utils import marlin_utils, marlin_utils_test
         from vllm.scalar_type import scalar_types
 
         self.ops, self.vllm, self.type = _custom_ops, marlin_utils, scalar_types.uint4b8
+        self.order = marlin_utils_test
         self.n, self.k = shape["outputs"], shape["inputs"]
         self.batch = torch.randn(shape["rows"], self.k, device=device, dtype=torch.bfloat16)
         self.locks = marlin_utils.get_marlin_workspace(self.batch.device)
@@ -40,16 +41,13 @@ class Marlin(Kernel):
         return {"fp32_reduce": True}
 
     def draw(self) -> Any:
-        """GPTQ's words of eight codes with their scales, then both in Marlin's order."""
-        words = torch.randint(-(2**31), 2**31, (self.k // 8, self.n), device=self.device).int()
+        """Codes and their scales, then both in Marlin's order."""
+        size = self.k, self.n
+        codes = torch.randint(16, size, device=self.device, dtype=torch.uint8)
         scales = ((torch.rand(self.k // GROUP, self.n, device=self.device) + 0.5) / 64).bfloat16()
-        repacked = self.ops.gptq_marlin_repack(words, self.k, self.n, 4)
-        return (
-            words,
-            scales,
-            repacked,
-            self.vllm.marlin_permute_scales(scales, self.k, self.n, GROUP),
-        )
+        ordered = self.order.marlin_permute_weights(codes, *size, self.order.get_weight_perm(4))
+        words = (ordered[:, ::2] | ordered[:, 1::2] << 4).view(torch.int32)
+        return codes, scales, words, self.vllm.marlin_permute_scales(scales, *size, GROUP)
 
     def run(self, inputs: Any, settings: Settings) -> Any:
         return self.vllm.apply_gptq_marlin_linear(
@@ -58,10 +56,8 @@ class Marlin(Kernel):
         )
 
     def reference(self, inputs: Any) -> Any:
-        words, scales = inputs[:2]
-        shifts = torch.arange(0, 32, 4, device=self.device, dtype=torch.int32)[:, None]
-        codes = ((words[:, None] >> shifts) & 15).view(-1, GROUP, self.n)
-        return self.batch.float() @ ((codes - 8) * scales[:, None].float()).view(self.k, self.n)
+        codes, scales = inputs[0].view(-1, GROUP, self.n).float(), inputs[1][:, None].float()
+        return self.batch.float() @ ((codes - 8) * scales).view(self.k, self.n)
 
     def bytes_read(self) -> int:
         return int(self.n * self.k // 2 + 2 * self.n * self.k // GROUP)

@@ -18,7 +18,10 @@ MAX_SPLITS = MERGE_TILES[-1][0]
 
 @dataclass(frozen=True)
 class Launch:
-    """The default is the fastest in `data/tune-attention` of which two fit an RTX 3090's SM."""
+    """The default is the winner of `data/tune-attention`, with one tile fewer fetched ahead.
+
+    So two programs fit in the shared memory of an RTX 3090's multiprocessor, with every preset.
+    """
 
     tile_tokens: int = 64
     max_rows: int = 32
