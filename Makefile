@@ -21,7 +21,7 @@ demo: $(READY)
 	$(BIN)/genesis-lab run quickstart
 
 lab: $(READY)
-	$(BIN)/jupyter lab --ip 127.0.0.1 notebooks/ablation.ipynb
+	$(BIN)/jupyter lab --ip 127.0.0.1 notebooks
 
 test: lint
 	$(BIN)/pytest --nbval --nbval-current-env --durations=10 notebooks tests
@@ -34,9 +34,9 @@ lint: $(READY)
 
 # Everything that is derived from data/.
 figures: $(READY)
-	$(BIN)/python scripts/export_recorded.py
+	$(BIN)/python -m scripts.export_recorded
 	$(BIN)/jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False \
-		notebooks/ablation.ipynb
+		notebooks/*.ipynb
 
 engine-options: $(READY)
 	VLLM_TARGET_DEVICE=cpu VLLM_LOGGING_LEVEL=ERROR TRITON_INTERPRET=1 CUDA_VISIBLE_DEVICES= \

@@ -20,7 +20,8 @@ def capture(model: str, preset: str, tokens: int, layers: int, queries: int) -> 
     count = network.config.num_hidden_layers
     # vLLM leaves the first and last two layers of a dense model uncompressed.
     wanted = torch.linspace(2, count - 3, layers).round().int().tolist()
-    attend, found = transformers.AttentionInterface()["sdpa"], {"model": model, "layers": {}}
+    attend = transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS["sdpa"]
+    found: dict[str, Any] = {"model": model, "layers": {}}
 
     def record(layer: Any, query: Any, key: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
         if layer.layer_idx in wanted:

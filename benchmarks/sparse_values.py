@@ -4,7 +4,7 @@
 
 It reads the file ACTIVATIONS, or else runs the model on the CPU and saves them there. Each layer is
 timed as a batch of streams that end at different places in the same text. The 27B's shape, on a
-random cache, gives the two ends: no tile skipped, and almost all.
+random cache, gives the two ends: a threshold of 0, and one of 1.
 """
 
 import functools
@@ -40,11 +40,12 @@ def real_layer(
     stream = torch.arange(STREAMS + 1, dtype=torch.int32, device="cuda")
     table = torch.arange(len(cache), dtype=torch.int32, device="cuda").view(STREAMS, -1)
     query = queries.cuda().unflatten(0, (STREAMS, MOST_ROWS))[:, -rows:].flatten(0, 1).contiguous()
-    batch = table, rows * stream, TOKENS - MOST_ROWS * (STREAMS - stream[1:])
-    known = {"layout": layout, "centroids": centroids, "max_query_length": rows}
+    starts, lengths = rows * stream, TOKENS - MOST_ROWS * (STREAMS - stream[1:])
+    known: Any = {"layout": layout, "centroids": centroids, "max_query_length": rows}
+    known["scale"] = size**-0.5
 
     def attend(pages: torch.Tensor, **extra: Any) -> torch.Tensor:
-        return attention.attend(query, pages, *batch, scale=size**-0.5, **known, **extra)
+        return attention.attend(query, pages, table, starts, lengths, **known, **extra)
 
     return attend, cache
 

@@ -14,3 +14,4 @@ grid:
   stages: [3, 5]
   programs_per_multiprocessor: [1, 2, 3]
 finalists: 3
+allow_spills: false

@@ -20,7 +20,7 @@ arms:
   recommended, 3-bit cache:
     patches: [recommended]
     engine: {kv_cache_dtype: turboquant_3bit_nc, kv_cache_memory_bytes: 3758096384}
-rounds: 3
+rounds: 2
 side_by_side: true
 
 workloads:

@@ -29,6 +29,7 @@ def finish(job, number, speed=10.0, agreed=None, engaged=5, cause=None):
         each = {"drafts": 10, "accepted": 5, "requests": [request], "engaged": counts}
         workloads = [{"name": workload.name, **each} for workload in job.task.workloads]
         result = {"workloads": workloads, "peak_memory_bytes": 2**30}
+        result["receipts"] = [{"engaged": counts}]
     else:
         result = {"scores": {}}
         for answer in job.task.answers:

@@ -46,7 +46,7 @@ def workloads(run: Run) -> pd.DataFrame:
 
 def engagement(run: Run) -> pd.DataFrame:
     """How often each patch ran, in each workload of each boot, or else while it booted."""
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for trial in _finished(run, TIMING):
         plan = run.experiment.servers[trial.arm].plan
         early = [patch.id for patch in plan.patches if patch.at_boot]

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from genesis_lab.analysis import ablation, tables
+from genesis_lab.catalogue.plan import RECOMMENDED
 from genesis_lab.catalogue.registry import find
 from genesis_lab.overlay import ampere_path
 from genesis_lab.runs.folder import Run
@@ -96,7 +97,8 @@ def headline(run: Run) -> str:
     return f"No speed verdict: {listed(sorted(others))}"
 
 
-def _output(check: Any) -> str:
+def output(run: Run, arm: str) -> str:
+    check = ablation.outputs(run).loc[arm]
     if check.output == ablation.UNCHECKED:
         return f"Output not checked: {check.why}."
     return (
@@ -129,11 +131,13 @@ def _idle(run: Run, arm: str, idle: dict[tuple[str, str], list[str]]) -> list[st
     for (idle_arm, workload), patches in idle.items():
         for patch in patches if idle_arm == arm else ():
             where.setdefault(patch, []).append(workload)
-    facts = run.experiment.servers[arm].facts
+    facts, reasons = run.experiment.servers[arm].facts, run.experiment.servers[arm].plan.reasons
     return [
         f"{patch} was installed but never engaged on {listed(workloads)}"
         + ("." if find(patch).applies(facts) else f": it applies when {find(patch).applies_when}.")
         for patch, workloads in where.items()
+        # `recommended` means those that apply.
+        if reasons[patch] != RECOMMENDED or find(patch).applies(facts)
     ]
 
 
@@ -164,11 +168,10 @@ def _wrong_baseline(run: Run, checks: pd.DataFrame) -> str:
 
 def by_arm(run: Run) -> dict[str, str]:
     verdicts, idle, found = ablation.verdicts(run), ablation.idle_patches(run), {}
-    for check in ablation.outputs(run).itertuples():
-        arm = check.Index
+    for arm in run.experiment.servers:
         speed = _speed(verdicts[verdicts["arm"] == arm], run.experiment.baseline_arm)
         notes = *_recall(run, arm), *_idle(run, arm, idle)
-        found[arm] = " ".join([f"{arm}:", speed, _output(check), *notes])
+        found[arm] = " ".join([f"{arm}:", speed, output(run, arm), *notes])
     return found
 
 

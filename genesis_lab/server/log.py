@@ -13,6 +13,8 @@ _ECHO = re.compile(
     r"EngineDeadError|initialization failed|See root cause|See stack trace|CancelledError"
     r"|RuntimeError: cancelled|BrokenPipeError"
 )
+# vLLM prints these tracebacks and goes on.
+_OPTIONAL_IMPORT = re.compile(r"was found but failed to import\nTraceback.*\n( .*\n)*.*")
 _PYDANTIC_DETAIL = re.compile(r" \[type=.*")
 
 
@@ -28,6 +30,7 @@ def cause_of_death(log: Path, exit_status: int | None) -> str:
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - TAIL_BYTES, 0))
         text = file.read().decode(errors="replace")
+    text = _OPTIONAL_IMPORT.sub("", text)
     prefixes = [match for line in text.splitlines() if (match := _PREFIX.match(line))]
     # What vLLM logged as an error comes first: a failing shutdown prints tracebacks after it.
     for level in ("ERROR", None):

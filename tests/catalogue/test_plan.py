@@ -25,9 +25,12 @@ def enabled(**environ):
         ({"GENESIS_ENABLE_P65_TURBOQUANT_SPEC_CG_DOWNGRADE": "1"}, ["P65"]),
         ({"GENESIS_ENABLE_P67_TQ_MULTI_QUERY_KERNEL": "1"}, ["P67", "P67b"]),
         ({"GENESIS_ENABLE_P67B": "1"}, ["P67", "P67b"]),
-        ({"GENESIS_PATCHES": "recommended"}, ["P40", "P67", "P67b"]),
-        ({"GENESIS_PATCHES": "Recommended,P65"}, ["P40", "P65"]),
-        ({"GENESIS_PATCHES": "recommended", "GENESIS_ENABLE_P40": "off"}, ["P67", "P67b"]),
+        ({"GENESIS_PATCHES": "recommended"}, ["GL2", "P40", "P67", "P67b", "PN26", "PN57"]),
+        ({"GENESIS_PATCHES": "Recommended,P65"}, ["GL2", "P40", "P65", "PN26", "PN57"]),
+        (
+            {"GENESIS_PATCHES": "recommended", "GENESIS_ENABLE_P40": "off"},
+            ["GL2", "P67", "P67b", "PN26", "PN57"],
+        ),
     ],
 )
 def test_flags(environ, expected):

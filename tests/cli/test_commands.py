@@ -13,6 +13,7 @@ import pytest
 
 from genesis_lab import shipped
 from genesis_lab.catalogue.registry import all_patches
+from genesis_lab.cli import listing
 from tests.processes import assert_all_end, engine_started, wait_for
 
 COMMAND = str(Path(sys.executable).with_name("genesis-lab"))
@@ -41,8 +42,14 @@ def test_patches_as_json_alone_with_warnings_apart():
 
 @pytest.mark.parametrize("patch", all_patches().values(), ids=lambda patch: patch.id)
 def test_explain_gives_the_flag_and_a_measurement(patch):
-    text = cli("explain", patch.id.lower()).stdout
-    assert f"{patch.flag}=1" in text and "measured on" in " ".join(text.split())
+    text = " ".join(listing.explanation(patch.id.lower()).split())
+    # What P18b does depends on the values that its user gives it.
+    measurement = "no recorded run" if patch.id == "P18b" else "(measured|timed) on"
+    assert f"{patch.flag}=1" in text and re.search(measurement, text)
+
+
+def test_explain_prints_it():
+    assert cli("explain", "p67").stdout == listing.explanation("P67") + "\n"
 
 
 @pytest.mark.parametrize(
@@ -52,6 +59,9 @@ def test_explain_gives_the_flag_and_a_measurement(patch):
         (["run", "quikstart"], "nearest match is 'quickstart'"),
         (["run", "quickstart", "--model", "synthetic:tiny"], "nearest match is 'synthetic:tiny-"),
         (["run", "quickstart", "--budget-minutes", "0"], "positive number"),
+        (["run", "quickstart", "--rows", "4"], "--rows means nothing to the ablation"),
+        (["run", "tune-attention", "--formats", "k8v5"], "nearest match is 'turboquant_k8v4'"),
+        (["serve", "tune-attention"], "its study is tuning"),
         (["serve", "quickstart", "--arm", "P7"], "nearest match is 'P77'"),
     ],
     ids=str,

@@ -2,37 +2,51 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import papermill
 import pytest
 
 from genesis_lab import notebook, shipped
 from genesis_lab.analysis import ablation, tables
-from genesis_lab.report import findings
+from genesis_lab.catalogue import tuning_table
 from genesis_lab.runs import loader
-from genesis_lab.runs.folder import open_run
-from scripts import export_recorded
+from genesis_lab.tuning import experiment, runner
+from scripts import evidence, export_recorded, recorded
+from scripts.recorded import DATA
 
-DATA = Path(__file__).parents[2] / "data"
 NOTEBOOK = str(shipped.NOTEBOOKS / "ablation.ipynb")
-RECORDED = sorted(header.parent.name for header in DATA.glob("*/run.json"))
 
 
-@pytest.mark.parametrize("name", RECORDED)
-def test_a_recorded_run_is_whole_and_is_that_of_the_shipped_experiment(name):
-    run = open_run(DATA / name)
+@pytest.mark.parametrize("name", recorded.names("ablation"))
+def test_a_recorded_ablation_is_whole_and_is_that_of_the_shipped_experiment(name):
+    run = recorded.ablation(name)
     assert run.experiment.model_dump() == loader.load(name).model_dump()
     assert set(ablation.outputs(run)["boots"]) == {run.experiment.rounds}
     assert tables.failures(run).empty
 
 
-def test_the_packaged_evidence_and_the_figures_are_those_of_the_data():
+@pytest.mark.parametrize("name", recorded.names("tuning"))
+def test_a_recorded_tuning_is_whole_and_replays_on_any_machine(name, tmp_path):
+    run, shipped_name = recorded.tuning(name), name.removesuffix("-again")
+    assert run.experiment == experiment.load(shipped_name).model_dump(mode="json")
+    assert runner.is_finished(run)
+    folder = shutil.copytree(DATA / name, tmp_path / "run")
+    shown = notebook.tuning(shipped_name, folder, install=False)
+    assert "timed on NVIDIA H100" in repr(shown.setup())
+    assert "µs" in repr(shown.answer()) and "µs" in repr(shown.candidates())
+    assert "memory bandwidth" in repr(shown.bandwidth([1]))
+    assert tuning_table.read(folder / "table.json")
+
+
+def test_the_packaged_evidence_table_and_figures_are_those_of_the_data():
     stale = "run `make figures`"
-    assert json.loads(export_recorded.EVIDENCE.read_text()) == export_recorded.evidence(), stale
-    runs = export_recorded.recorded_runs()
-    for figure in (DATA.parent / "figures").glob("*.svg"):
-        assert findings.headline(runs[figure.stem])[:60] in figure.read_text(), stale
+    assert json.loads(export_recorded.EVIDENCE.read_text()) == evidence.by_patch(), stale
+    assert tuning_table.read(tuning_table.PACKAGED) == export_recorded.table(), stale
+    figures = export_recorded.figures()
+    assert {file.stem for file in (DATA.parent / "figures").iterdir()} == set(figures), stale
+    for name, figure in figures.items():
+        saved = (DATA.parent / "figures" / f"{name}.svg").read_text()
+        assert figure.get_suptitle()[:60] in saved, stale
 
 
 def test_the_real_wrong_baseline_is_reported_and_p65_takes_its_place(tmp_path):

@@ -31,6 +31,11 @@ ModuleNotFoundError: No module named 'optional'
             "    For further information visit a page\n",
             "1 validation error for ModelConfig: Value error, too long",
         ),
+        (
+            "Module a was found but failed to import\nTraceback (most recent call last):\n"
+            "  File x\nModuleNotFoundError: No module named 'a'\n",
+            "exit status 1, and the log names no cause",
+        ),
         ("", "exit status 1, and the log names no cause"),
     ],
 )

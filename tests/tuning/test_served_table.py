@@ -44,7 +44,7 @@ def test_a_servers_receipt_shows_the_settings_that_the_notebook_wrote(tmp_path, 
         "model": "synthetic:tiny-dense",
         "dummy_weights": True,
         "engine": {
-            "dtype": "float16",
+            "dtype": "bfloat16" if torch.cuda.is_available() else "float16",
             "hf_overrides": {"num_attention_heads": 8, "num_hidden_layers": 5},
             "kv_cache_dtype": SHAPE["format"],
             "max_model_len": 64,

@@ -37,7 +37,7 @@ class TurboQuantAttention(Kernel):
         # Three short, so that every check sees a partial tile.
         self.length = context - 3
         self.slots = streams * -(-context // PAGE), PAGE, shape["kv_heads"]
-        self.rows, self.streams = rows, streams
+        self.query_rows, self.streams = rows, streams
         self.dtype = torch.float16 if device == "cpu" else torch.bfloat16
         self.query = torch.randn(streams * rows, shape["heads"], size, device=device).to(self.dtype)
         self.table = torch.randperm(self.slots[0]).int().view(streams, -1).to(device)
@@ -80,7 +80,7 @@ class TurboQuantAttention(Kernel):
 
     def run(self, inputs: torch.Tensor, settings: Settings) -> Any:
         launch = attention.Launch(**{knob: int(value) for knob, value in settings.items()})
-        return self.call(attention.attend, inputs, max_query_length=self.rows, launch=launch)
+        return self.call(attention.attend, inputs, max_query_length=self.query_rows, launch=launch)
 
     def reference(self, inputs: torch.Tensor) -> Any:
         return self.call(reference.attend, self.stocks)
@@ -97,8 +97,10 @@ class TurboQuantAttention(Kernel):
         )
 
         # One launch for all rows, which is more than stock's backend does for several streams.
-        layout, table = self.layout, self.table.repeat_interleave(self.rows, 0)
-        lengths = self._ints([*range(self.length - self.rows + 1, self.length + 1)] * self.streams)
+        layout, table = self.layout, self.table.repeat_interleave(self.query_rows, 0)
+        lengths = self._ints(
+            [*range(self.length - self.query_rows + 1, self.length + 1)] * self.streams
+        )
         rotation = reference.hadamard(layout.head_size).float().to(self.device)
 
         def run(cache: torch.Tensor) -> Any:
@@ -125,7 +127,7 @@ class TurboQuantAttention(Kernel):
 
         def run(cache: torch.Tensor) -> Any:
             return fa_utils.flash_attn_varlen_func(
-                *(self.query, cache[0], cache[1], self.rows, self.starts, self.length),
+                *(self.query, cache[0], cache[1], self.query_rows, self.starts, self.length),
                 seqused_k=self.lengths,
                 causal=True,
                 block_table=self.table,

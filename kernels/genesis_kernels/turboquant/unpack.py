@@ -118,8 +118,8 @@ def _look_up(b_words: tl.tensor, codebook: tl.tuple, SIGNED: tl.constexpr) -> tl
         b_high = pick_bytes(codebook[1], codebook[3], b_indices >> (16 * half))
         if SIGNED:
             b_high = blend(b_words << (4 * half), b_high, 0x80808080)
-        found += (pick_bytes(b_low, b_high, word(0x5140)), pick_bytes(b_low, b_high, word(0x7362)))
-    return pairs(four(found[0], found[1], found[2], found[3]))
+        found += (pick_bytes(b_low, b_high, word(0x5140)), pick_bytes(b_low, b_high, word(0x7362)))  # type: ignore[assignment]
+    return pairs(four(found[0], found[1], found[2], found[3]))  # type: ignore[misc]
 
 
 @triton.jit

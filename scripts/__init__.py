@@ -1,0 +1,1 @@
+"""Rebuilds what is derived from `data/`. Run `make figures`."""

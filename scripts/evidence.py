@@ -1,0 +1,72 @@
+"""What `genesis-lab explain` says was measured, for each patch."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from genesis_lab.analysis import tuning
+from genesis_lab.report import findings, tuning_findings
+from scripts import recorded
+
+# A patch's id, the record, its setting and its finding.
+Found = tuple[str, str, str, str]
+# The run, the arm, the patches that it speaks for, and the nearest correct arm without them.
+# None stands for a run of one round, of which only the output counts.
+ARMS = (
+    ("quickstart", "P77", ("P77",), "stock"),
+    ("turboquant-vs-bf16", "recommended, 3-bit cache", ("P40", "P67"), "stock, BF16 cache"),
+    ("turboquant-output", "P65", ("P65",), "stock, eager"),
+    ("turboquant-output", "P40+P67+P77", ("P77",), "P67"),
+    ("turboquant-recommended", "3-bit", ("P67",), None),
+    ("turboquant-ampere", "GL2+PN14+P99", ("GL2", "PN14"), None),
+)
+GRIDS = ("tune-attention", "tune-fp8", "tune-marlin", "tune-moe")
+
+
+def _of_arm(name: str, arm: str, patches: tuple[str, ...], baseline: str | None) -> Iterator[Found]:
+    run = recorded.ablation(name, baseline)
+    setting = findings.provenance(run)
+    if caveats := findings.caveats(run):
+        setting += f" Rests on {findings.listed(caveats)}."
+    if baseline:
+        finding = findings.by_arm(run)[arm]
+    else:
+        shown = dict.fromkeys([run.experiment.baseline_arm, arm])
+        finding = " ".join(f"{each}: {findings.output(run, each)}" for each in shown)
+    for patch_id in patches:
+        yield patch_id, name, setting, finding
+
+
+def _of_grid(name: str) -> Iterator[Found]:
+    run = recorded.tuning(name)
+    said = [tuning_findings.headline(run)]
+    if any(result.rivals for result in tuning.results(run)):
+        said.append(tuning_findings.rivalry(run))
+    for patch_id in run.plan.patches:
+        yield patch_id, name, tuning_findings.provenance(run), ". ".join(said) + "."
+
+
+def _of_benchmarks() -> Iterator[Found]:
+    results, record = recorded.benchmark("around-attention")
+    for row in results[results["work"].isin(["P99", "PN26"])].itertuples():
+        finding = (
+            f"A call takes {row.ours_us:,.0f} µs of host time, and {row.stock_us:,.0f} in stock."
+        )
+        yield row.work, "around-attention", f"One call, {record['where']}", finding
+    results, record = recorded.benchmark("sparse-values")
+    setting = f"Activations of {results['model'].iloc[0]}, {record['where']}"
+    for patch_id, rows in (("PN26b", 1), ("P67c", 4)):
+        point = recorded.sparse_curve().loc[rows, 0.001]
+        finding = (
+            f"At a threshold of 0.001 it skips {point.skipped:.0%} of the tiles, with a relative "
+            f"error of {point.error:.1e}, at {point.speed:.2f}x the speed of the dense kernel."
+        )
+        yield patch_id, "sparse-values", setting, finding
+
+
+def by_patch() -> dict[str, list[dict[str, str]]]:
+    found = [f for arm in ARMS for f in _of_arm(*arm)]
+    found += [f for name in GRIDS for f in _of_grid(name)]
+    entries = defaultdict(list)
+    for patch_id, run, setting, finding in (*found, *_of_benchmarks()):
+        entries[patch_id].append({"run": run, "setting": setting, "finding": finding})
+    return dict(sorted(entries.items()))

@@ -1,0 +1,47 @@
+"""The runs and benchmarks in `data/`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from genesis_lab.runs import folder as ablation_folder
+from genesis_lab.tuning import folder as tuning_folder
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "data"
+
+
+def names(study: str) -> list[str]:
+    headers = sorted(DATA.glob("*/run.json"))
+    return [
+        h.parent.name for h in headers if json.loads(h.read_text())["experiment"]["study"] == study
+    ]
+
+
+def ablation(name: str, baseline: str | None = None) -> ablation_folder.Run:
+    return ablation_folder.open_run(DATA / name, baseline=baseline)
+
+
+def tuning(name: str) -> tuning_folder.Run:
+    return tuning_folder.open_run(DATA / name)
+
+
+def benchmark(name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Its results, and the rest of its record with a sentence under `where`."""
+    record = json.loads((DATA / f"{name}.json").read_text())
+    rig = record["rig"]
+    record["where"] = (
+        f"measured on {rig['gpus'][0]} on {record['created'][:10]} with Triton "
+        f"{rig['libraries']['triton']} and torch {rig['libraries']['torch']}."
+    )
+    return pd.DataFrame(record.pop("results")), record
+
+
+def sparse_curve() -> pd.DataFrame:
+    """By rows and threshold, over the real model's layers."""
+    results, _ = benchmark("sparse-values")
+    layers = results.dropna(subset="layer").groupby(["rows", "threshold"])
+    means = layers[["skipped", "error", "dense_us", "sparse_us"]].mean()
+    return means.assign(speed=means["dense_us"] / means["sparse_us"], worst=layers["error"].max())

@@ -1,0 +1,54 @@
+import pytest
+
+from genesis_lab.analysis import ablation, tables
+from genesis_lab.errors import InputError
+from genesis_lab.report import findings
+from genesis_lab.runs import executor, loader
+from genesis_lab.studies import ablation as study
+from genesis_lab.workloads import needles
+from genesis_lab.workloads.prompts import Workload
+from tests.made_up import made_up_run
+
+NEEDLE = {"kind": "needle", "prompt_tokens": 256, "output_tokens": 32, "requests": 2}
+
+
+class OneTokenACharacter:
+    def tokenize(self, text, special_tokens=False):
+        return list(text.encode())
+
+
+def test_needles_lie_at_even_depths_in_prompts_of_the_exact_length():
+    workload = Workload(kind="needle", prompt_tokens=10_000, requests=5)
+    for request, depth in enumerate((0.1, 0.3, 0.5, 0.7, 0.9)):
+        prompt = bytes(workload.prompt(OneTokenACharacter(), 1, request)).decode()
+        assert len(prompt) == 10_000
+        assert prompt.index(needles.passphrase(1, request)) / 10_000 == pytest.approx(
+            depth, abs=0.02
+        )
+
+
+@pytest.mark.parametrize("keys", [{"prompt_tokens": 100}, {"output_tokens": 8}])
+def test_a_needle_needs_room(keys):
+    with pytest.raises(InputError, match="a needle needs 256 prompt_tokens and 32 output_tokens"):
+        loader.validated({"workloads": [NEEDLE | keys]})
+
+
+def test_a_faster_arm_that_loses_a_needle_is_not_praised():
+    run = made_up_run({"patches": "PN26b", "workloads": [NEEDLE]}, speeds={"PN26b": 20})
+    for trial in run.trials[:-1]:
+        # Neither arm finds the needle of round 2.
+        lost = trial.round == 2 or (trial.arm, trial.round) == ("PN26b", 3)
+        trial.result["workloads"][0]["requests"][0]["recalled"] = not lost
+    assert findings.headline(run) == "Needles that stock finds are lost with PN26b"
+    assert (
+        "recalled 1 of 3 needles, and missed 1 that the baseline" in findings.by_arm(run)["PN26b"]
+    )
+
+
+@pytest.mark.boot
+def test_a_real_model_recalls_them(tmp_path):
+    keys = {"engine": {"max_model_len": 512}, "rounds": 1, "workloads": [NEEDLE]}
+    # Stops before the reference boots.
+    run = executor.execute(study, loader.validated(keys), tmp_path, budget_minutes=0.01)
+    assert tables.failures(run).to_dict("records") == []
+    assert ablation.recall(run).loc["stock"].tolist() == [2, 2, 0]
