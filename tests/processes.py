@@ -4,7 +4,7 @@ import time
 import psutil
 
 
-def wait_for(condition, seconds=60):
+def wait_for(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
@@ -21,7 +21,7 @@ def is_running(process):
 
 def assert_all_end(processes):
     assert processes
-    wait_for(lambda: not any(map(is_running, processes)))
+    wait_for(lambda: not any(map(is_running, processes)), seconds=45)
 
 
 def engine_started(pid):

@@ -1,10 +1,12 @@
 """Resuming and refusing. Real boots are in tests/notebooks/test_live_ablation.py."""
 
 import json
+import os
 import sys
 
 import pytest
 
+from genesis_lab.catalogue import tuning_table
 from genesis_lab.errors import InputError
 from genesis_lab.runs import executor, folder, loader, rig
 from genesis_lab.server import local
@@ -27,7 +29,8 @@ def execute(path, budget_minutes=None, **changes):
 def half_done(tmp_path):
     """A run in which stock has booted and P77 has not."""
     experiment = loader.validated(KEYS | {"dummy_weights": True})
-    run = folder.Run(tmp_path, experiment, rig.describe("cpu", []), None, folder.now())
+    here = rig.describe("cpu", []) | {"tuning_tables": {"P77": rig.tuning_tables(os.environ)}}
+    run = folder.Run(tmp_path, experiment, here, None, folder.now())
     run.save()
     run.add(finish(study.next_jobs(experiment, [])[0], 1))
     return run
@@ -40,6 +43,13 @@ def test_dead_boots_are_kept_and_tried_again_on_resuming(tmp_path):
     assert [trial.arm for trial in trials] == ["stock", "P77"] * 2
     assert {(t.outcome, t.cause) for t in trials} == {("boot_failed", "ValueError: no room")}
     assert all((tmp_path / "trials" / f"{trial.id}.log").stat().st_size for trial in trials)
+
+
+def test_a_tuning_table_that_changed_between_rounds_is_refused(half_done, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(half_done.folder))
+    tuning_table.add_to_users([tuning_table.Entry("card", "k", {"rows": 1}, {})], os.environ)
+    with pytest.raises(InputError, match=r"tuning_tables\.P77 was"):
+        execute(half_done.folder, dummy_weights=True)
 
 
 def test_resuming_runs_only_what_is_missing(half_done):

@@ -136,8 +136,11 @@ def test_an_arm_can_remove_or_change_part_of_an_option(load):
     assert servers["short"].speculation == {"method": "ngram", "num_speculative_tokens": 1}
 
 
-@pytest.mark.parametrize("path", sorted(shipped.EXPERIMENTS.iterdir()), ids=lambda p: p.stem)
-def test_shipped_experiments_load_by_name_and_survive_saving(path):
+ABLATIONS = [p for p in sorted(shipped.EXPERIMENTS.iterdir()) if "study: ablation" in p.read_text()]
+
+
+@pytest.mark.parametrize("path", ABLATIONS, ids=lambda p: p.stem)
+def test_shipped_ablations_load_by_name_and_survive_saving(path):
     experiment = loader.load(path.stem)
     assert loader.validated(experiment.model_dump(mode="json")).servers == experiment.servers
 

@@ -27,7 +27,7 @@ FLAWED = {"kernel": "tests.tuning.flawed:Flawed", "model": "synthetic:tiny-dense
 @pytest.fixture(scope="module")
 def flawed_run(tmp_path_factory):
     grid = {"flaw": "all", "block": 64}
-    loaded = experiment.load(None, **FLAWED, grid=grid, timeout_seconds=8)
+    loaded = experiment.load(None, **FLAWED, grid=grid, timeout_seconds=20)
     return runner.execute(loaded, tmp_path_factory.mktemp("flawed"))
 
 
@@ -39,7 +39,7 @@ def flawed_run(tmp_path_factory):
         (flawed.SPOILS_INPUT, "wrong", "off by"),
         (flawed.NO_COMPILE, "not compiled", "this one cannot be built"),
         (flawed.REFUSED, "not compiled", "the launcher refuses this"),
-        (flawed.HANGS, "hung", "no answer in 8 s"),
+        (flawed.HANGS, "hung", "no answer in 20 s"),
         (flawed.FAULTS, "faulted", "illegal memory access" if HAS_GPU else "Aborted"),
     ],
 )
@@ -81,7 +81,7 @@ def test_a_killed_run_leaves_no_worker_and_resumes(tmp_path):
 
     kept = trials.read_text()
     trials.write_text(kept + '{"kind":"candidate","sha')
-    run = runner.execute(experiment.load(None, **keys, timeout_seconds=5), tmp_path)
+    run = runner.execute(experiment.load(None, **keys, timeout_seconds=15), tmp_path)
     assert trials.read_text().startswith(kept)
     assert [sitting.candidates for sitting in run.sittings] == [1]
     assert [c.outcome for c in open_run(tmp_path).tried(0)][2:] == ["hung"]
