@@ -89,12 +89,13 @@ class Kernel(ABC):
 
     @classmethod
     def choice(cls, knob: str, given: Any) -> Value:
-        """The knob's own spelling of a value, so that 4.0 becomes 4."""
+        """The knob's own spelling of a value, so that 4.0 and "4" become 4."""
         if knob not in cls.knobs:
             raise unknown(f"{cls.name} knob", knob, cls.knobs)
         choices = cls.knobs[knob].choices
         for choice in choices:
-            if choice == given and isinstance(choice, bool) >= isinstance(given, bool):
+            is_equal = choice == given and isinstance(choice, bool) >= isinstance(given, bool)
+            if is_equal or str(choice).lower() == str(given).strip().lower():
                 return choice
         listed = ", ".join(str(choice).lower() for choice in choices)
         raise InputError(f"{knob} cannot be {given!r:.40}. Choose from: {listed}.")

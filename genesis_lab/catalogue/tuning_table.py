@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -48,22 +49,28 @@ def _mapping(given: Any, what: str) -> dict[str, Any]:
     return {key.lower(): value for key, value in given.items()}
 
 
+def _size(given: Any) -> Any:
+    """As a lookup spells it, or the entry would silently match nothing."""
+    text = str(given).strip().lower()
+    if re.fullmatch(r"[0-9]{1,18}(\.0)?", text):
+        return int(text.removesuffix(".0"))
+    return text if isinstance(given, str) else given
+
+
 def _entry(given: Any) -> Entry:
     keys = _mapping(given, "it")
     card, kernel = keys.get("card"), keys.get("kernel")
     if not (isinstance(card, str) and isinstance(kernel, str)):
         raise InputError("it does not name a card and a kernel.")
-    shape = {
-        key: value.lower() if isinstance(value, str) else value
-        for key, value in _mapping(keys.get("shape"), "its shape").items()
-    }
+    shape = {key: _size(value) for key, value in _mapping(keys.get("shape"), "its shape").items()}
     if type(shape.get("rows")) is not int:
         raise InputError("its shape has no whole number of rows.")
     settings = _mapping(keys.get("settings"), "its settings")
     # An entry of another package's kernel is kept as it is.
     if declared := all_kernels().get(kernel.lower()):
         settings = {knob: declared.choice(knob, value) for knob, value in settings.items()}
-    return Entry(card.strip(), kernel.lower(), shape, settings, keys.get("measured") or {})
+    card = " ".join(card.split())
+    return Entry(card, kernel.lower(), shape, settings, keys.get("measured") or {})
 
 
 def read(path: Path) -> list[Entry]:
@@ -73,7 +80,7 @@ def read(path: Path) -> list[Entry]:
         table = _mapping(read_json(path, MAX_BYTES), "it")
         if not isinstance(table.get("entries"), list) or "format" not in table:
             raise InputError("it has no `format` and list of `entries`.")
-        if table["format"] != FORMAT:
+        if _size(table["format"]) != FORMAT:
             raise InputError(f"it has format {table['format']!r:.20}; this release reads {FORMAT}.")
         entries = []
         for number, given in enumerate(table["entries"], 1):

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import pytest
 
@@ -41,8 +42,9 @@ def boot(path, monkeypatch):
         FORMAT_1.replace("\n", "\r\n").encode("utf-8-sig"),
         FORMAT_1.encode("utf-16"),
         FORMAT_1.upper().replace("32,", "32.0,").encode(),
+        re.sub(r": (\d+)", r': "\1"', FORMAT_1).replace("A Card", "A\xa0Card ").encode(),
     ],
-    ids=["clean", "BOM and CRLF", "UTF-16", "capitals"],
+    ids=["clean", "BOM and CRLF", "UTF-16", "capitals", "numbers as text"],
 )
 def test_format_1_reads_however_it_was_saved(path, boot, saved):
     path.write_bytes(saved)
@@ -62,7 +64,7 @@ def test_format_1_reads_however_it_was_saved(path, boot, saved):
         (FORMAT_1.replace('"format": 1', '"format": 2'), "format 2; this release reads 1"),
         (FORMAT_1.replace('"warps": 2', '"warps": 3'), "entry 1: warps cannot be 3"),
         (FORMAT_1.replace('"warps"', '"wraps"'), "nearest match is 'warps'"),
-        (FORMAT_1.replace('"rows": 4', '"rows": "4"'), "whole number of rows"),
+        (FORMAT_1.replace('"rows": 4', '"rows": 4.5'), "whole number of rows"),
         (FORMAT_1 + " " * 2**20, "larger than 1,024 KiB"),
     ],
     ids=lambda text: text[-20:].strip(),

@@ -38,9 +38,12 @@ def test_a_multimodal_config_as_people_save_it(tmp_path, encoding):
 
 
 def test_a_file_in_other_letter_case_needs_no_study(tmp_path):
-    text = "Formats: K8V4\nRows: 4,1\nGrid:\n  Tile-Tokens: [64.0, 32]\n  WARPS: All\n"
+    text = (
+        "Formats: K8V4\nRows: 4,1\nGrid:\n  Tile-Tokens: [64.0, 32]\n  WARPS: All\n  stages: 1, 3\n"
+    )
     (tmp_path / "tune.yaml").write_text(text, encoding="utf-16")
     made = planned(tmp_path / "tune.yaml")
+    assert made.space["stages"] == [1, 3]
     assert [(s["format"], s["rows"]) for s in made.shapes] == [
         ("turboquant_k8v4", n) for n in (1, 4)
     ]
