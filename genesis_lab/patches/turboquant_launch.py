@@ -58,7 +58,7 @@ PATCHES = (
                 *(2**power for power in range(9)),
             ),
             _tunable(WARPS, "warps a program", 1, 2, 4, 8, 16),
-            _tunable(STAGES, "stages of software pipelining", 1, 2, 3, 4),
+            _tunable(STAGES, "stages of software pipelining", *range(1, 8)),
         ),
     ),
 )
