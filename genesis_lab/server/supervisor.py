@@ -47,10 +47,11 @@ def supervise(log_path: Path, command: list[str]) -> int:
         stderr=subprocess.STDOUT,
         process_group=0,
     )
+    # Not in the thread below: a command that ends at once could be over before it runs.
+    with contextlib.suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), f"{child.pid}\n".encode())
 
     def wait_for_owner() -> None:
-        with contextlib.suppress(BrokenPipeError):
-            os.write(sys.stdout.fileno(), f"{child.pid}\n".encode())
         os.read(sys.stdin.fileno(), 1)
         done.set()
 

@@ -166,8 +166,11 @@ def folder(name: str) -> Path:
         _write_tokenizer(draft, MODELS[name]["vocab_size"])
         if name not in WITHOUT_WEIGHTS:
             _write_weights(draft, MODELS[name])
+        draft.rename(target)
+    except OSError:
+        # Another process may have written it meanwhile.
         if not target.exists():
-            draft.rename(target)
+            raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return target

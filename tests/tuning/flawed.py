@@ -52,6 +52,8 @@ class Flawed(Kernel):
         if flaw == FAULTS and self.device != "meta":
             far = 2**44 if self.device == "cuda" else os.abort()
         out, block = inputs.new_empty(width), settings["block"]
+        # The other flaws share the sound build, so they are tried in the grid's order.
+        flaw = flaw if flaw in (WRITES_NOTHING, NO_COMPILE) else SOUND
         _sum_rows[(width // block,)](inputs, out, rows, far, WIDTH=width, BLOCK=block, FLAW=flaw)
         return out
 

@@ -64,7 +64,7 @@ def test_a_candidate_that_does_a_32nd_of_the_work_does_not_win(flawed_run):
 
 
 def test_a_killed_run_leaves_no_worker_and_resumes(tmp_path):
-    keys = FLAWED | {"grid": {"flaw": [flawed.SOUND, flawed.HANGS], "block": 64}}
+    keys = FLAWED | {"grid": {"flaw": [flawed.SOUND, flawed.HANGS], "block": 256}}
     script = (
         "from pathlib import Path; from genesis_lab.tuning import experiment, runner;"
         f"runner.execute(experiment.load(None, **{keys}), Path({str(tmp_path)!r}))"
@@ -72,7 +72,7 @@ def test_a_killed_run_leaves_no_worker_and_resumes(tmp_path):
     owner = subprocess.Popen([sys.executable, "-c", script], cwd=ROOT)
     trials = tmp_path / "trials.jsonl"
     try:
-        processes.wait_for(lambda: trials.exists() and trials.read_text().count("\n") >= 2)
+        processes.wait_for(lambda: trials.exists() and "\n" in trials.read_text())
         workers = psutil.Process(owner.pid).children()
     finally:
         owner.send_signal(signal.SIGKILL)
@@ -84,7 +84,7 @@ def test_a_killed_run_leaves_no_worker_and_resumes(tmp_path):
     run = runner.execute(experiment.load(None, **keys, timeout_seconds=15), tmp_path)
     assert trials.read_text().startswith(kept)
     assert [sitting.candidates for sitting in run.sittings] == [1]
-    assert [c.outcome for c in open_run(tmp_path).tried(0)][2:] == ["hung"]
+    assert [c.outcome for c in open_run(tmp_path).tried(0)][1:] == ["hung"]
 
 
 def test_the_manuals_declaration_is_all_that_a_new_kernel_needs(tmp_path):
