@@ -39,7 +39,8 @@ def launches(backend_with, monkeypatch):
         # Too small a tile for a tensor core.
         (("P40",), {"BLOCK_KV": "8"}, (16, 2, 2), {"P40"}),
     ],
-    ids=str,
+    # Workers must agree on the ids, and a set's order differs between processes.
+    ids=lambda value: str(sorted(value) if isinstance(value, set) else value),
 )
 def test_variables_come_before_the_table(
     backend_with, config, launches, patches, variables, launch, engages
