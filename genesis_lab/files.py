@@ -1,4 +1,4 @@
-"""Reading a user's JSON, and writing a file so that a crash never leaves half of it."""
+"""Reading a user's file, and writing one so that a crash never leaves half of it."""
 
 import json
 import os
@@ -8,17 +8,24 @@ from typing import Any
 from genesis_lab.errors import InputError
 
 
-def read_json(path: Path, max_bytes: int) -> Any:
-    """In UTF-8, 16 or 32, with a BOM or without. Its errors call the file "it"."""
+def read_limited(path: Path, max_bytes: int) -> bytes:
+    """Its errors call the file "it"."""
     try:
-        if path.exists() and not path.is_file():
-            raise InputError("it is not a plain file.")
         with path.open("rb") as file:
             raw = file.read(max_bytes + 1)
     except OSError as error:
         raise InputError(f"it cannot be read: {error.strerror}.") from None
     if len(raw) > max_bytes:
         raise InputError(f"it is larger than {max_bytes // 1024:,} KiB.")
+    return raw
+
+
+def read_json(path: Path, max_bytes: int) -> Any:
+    """In UTF-8, 16 or 32, with a BOM or without. A pipe is refused: it could hang a boot."""
+    # Unlike Path's, these do not raise in a folder that may not be read.
+    if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113
+        raise InputError("it is not a plain file.")
+    raw = read_limited(path, max_bytes)
     try:
         return json.loads(raw)
     except (ValueError, RecursionError) as error:

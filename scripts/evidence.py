@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from genesis_lab.analysis import tuning
+from genesis_lab.analysis import ablation, tuning
 from genesis_lab.report import findings, tuning_findings
 from scripts import recorded
 
@@ -30,8 +30,8 @@ def _of_arm(name: str, arm: str, patches: tuple[str, ...], baseline: str | None)
     if baseline:
         finding = findings.by_arm(run)[arm]
     else:
-        shown = dict.fromkeys([run.experiment.baseline_arm, arm])
-        finding = " ".join(f"{each}: {findings.output(run, each)}" for each in shown)
+        checks, shown = ablation.outputs(run), dict.fromkeys([run.experiment.baseline_arm, arm])
+        finding = " ".join(f"{each}: {findings.output(checks.loc[each])}" for each in shown)
     for patch_id in patches:
         yield patch_id, name, setting, finding
 
@@ -54,8 +54,9 @@ def _of_benchmarks() -> Iterator[Found]:
         yield row.work, "around-attention", f"One call, {record['where']}", finding
     results, record = recorded.benchmark("sparse-values")
     setting = f"Activations of {results['model'].iloc[0]}, {record['where']}"
+    curve = recorded.sparse_curve()
     for patch_id, rows in (("PN26b", 1), ("P67c", 4)):
-        point = recorded.sparse_curve().loc[rows, 0.001]
+        point = curve.loc[rows, 0.001]
         finding = (
             f"At a threshold of 0.001 it skips {point.skipped:.0%} of the tiles, with a relative "
             f"error of {point.error:.1e}, at {point.speed:.2f}x the speed of the dense kernel."

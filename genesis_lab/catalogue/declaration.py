@@ -10,6 +10,11 @@ ON = ("1", "true", "yes", "on")
 OFF = ("0", "false", "no", "off")
 
 
+def text_of(environ: Mapping[str, str], variable: str) -> str:
+    """Without the spaces and quotes that an env file can leave. Empty if it is not set."""
+    return environ.get(variable, "").strip().strip("'\"")
+
+
 @dataclass(frozen=True)
 class Engine:
     """The settings that decide whether a patch has anything to do."""
@@ -34,11 +39,8 @@ class Tunable:
     # Whether setting it is enough to switch its patch on.
     enables: bool = False
 
-    def given(self, environ: Mapping[str, str]) -> str:
-        return environ.get(self.variable, "").strip().strip("'\"")
-
     def read(self, environ: Mapping[str, str]) -> Any:
-        text = self.given(environ) or self.default
+        text = text_of(environ, self.variable) or self.default
         try:
             return self.parse(text)
         except ValueError as error:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from genesis_lab.catalogue.declaration import OFF, ON, Patch
+from genesis_lab.catalogue.declaration import OFF, ON, Patch, text_of
 from genesis_lab.catalogue.registry import all_patches, find
 from genesis_lab.catalogue.tuning_table import CARD_VARIABLE, PATH_VARIABLE
 from genesis_lab.errors import InputError, nearest
@@ -42,7 +42,7 @@ def split_list(text: str) -> list[str]:
 
 def _switch(environ: Mapping[str, str], flag: str) -> bool | None:
     """On, off, or None when the flag is not set."""
-    value = environ.get(flag, "").strip().strip("'\"").lower()
+    value = text_of(environ, flag).lower()
     if value and value not in ON + OFF:
         raise InputError(f"{flag}={environ[flag]!r} is neither on ({', '.join(ON)}) nor off (0).")
     return value in ON if value else None
@@ -64,7 +64,7 @@ def _requests(environ: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str
             if (state := _switch(environ, flag)) is not None:
                 (on if state else off).setdefault(patch.alias_of or patch.id, f"{flag}={state:d}")
         for tunable in patch.tunables:
-            if tunable.enables and tunable.given(environ):
+            if tunable.enables and text_of(environ, tunable.variable):
                 on.setdefault(patch.id, f"{tunable.variable} is set")
     return on, off
 
@@ -90,13 +90,10 @@ def _choose(patch: Patch, reason: str, chosen: dict[str, str], off: Mapping[str,
     chosen[patch.id] = reason
 
 
-def tunable_variables() -> list[str]:
-    return [tunable.variable for patch in all_patches().values() for tunable in patch.tunables]
-
-
 def _stray_flags(environ: Mapping[str, str]) -> tuple[str, ...]:
     flags = [flag for patch in all_patches().values() for flag in patch.flags]
-    known = [LIST_VARIABLE, PATH_VARIABLE, CARD_VARIABLE, *flags, *tunable_variables()]
+    tunables = [tunable.variable for patch in all_patches().values() for tunable in patch.tunables]
+    known = [LIST_VARIABLE, PATH_VARIABLE, CARD_VARIABLE, *flags, *tunables]
     return tuple(
         f"{name} does nothing in this release. The nearest match is {nearest(name, known)}."
         for name in sorted(environ)

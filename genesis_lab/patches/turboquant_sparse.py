@@ -26,7 +26,7 @@ def sparsity(rows: int) -> Any:
     return _ready.get("PN26b" if rows <= 1 else "P67c")
 
 
-def _declare(patch_id: str, prefix: str, from_length: int, **rest: Any) -> Patch:
+def _declare(patch_id: str, prefix: str, **rest: Any) -> Patch:
     threshold, factor, start = (
         f"{prefix}_{end}" for end in ("THRESHOLD", "SCALE_FACTOR", "MIN_CTX")
     )
@@ -57,7 +57,7 @@ def _declare(patch_id: str, prefix: str, from_length: int, **rest: Any) -> Patch
                 "if not 0, the threshold is this over the context's length",
                 number(float, 0, 1e6),
             ),
-            Tunable(start, str(from_length), "the shortest context", number(int, 0, 2**30)),
+            Tunable(start, "8192", "the shortest context", number(int, 0, 2**30)),
         ),
         **rest,
     )
@@ -67,7 +67,6 @@ PATCHES = (
     _declare(
         "PN26b",
         "GENESIS_PN26_SPARSE_V",
-        8192,
         name="tq-sparse-values",
         flag="GENESIS_ENABLE_PN26_SPARSE_V",
         purpose=(
@@ -82,7 +81,6 @@ PATCHES = (
     _declare(
         "P67c",
         "GENESIS_P67_SPARSE_V",
-        8192,
         name="tq-multi-query-sparse-values",
         flag="GENESIS_ENABLE_P67_SPARSE_V",
         purpose=(

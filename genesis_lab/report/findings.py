@@ -97,8 +97,8 @@ def headline(run: Run) -> str:
     return f"No speed verdict: {listed(sorted(others))}"
 
 
-def output(run: Run, arm: str) -> str:
-    check = ablation.outputs(run).loc[arm]
+def output(check: Any) -> str:
+    """From a row of `ablation.outputs`."""
     if check.output == ablation.UNCHECKED:
         return f"Output not checked: {check.why}."
     return (
@@ -107,8 +107,8 @@ def output(run: Run, arm: str) -> str:
     )
 
 
-def _recall(run: Run, arm: str) -> list[str]:
-    if arm not in (recall := ablation.recall(run)).index:
+def _recall(recall: pd.DataFrame, arm: str) -> list[str]:
+    if arm not in recall.index:
         return []
     hidden, recalled, lost = recall.loc[arm]
     missed = f", and missed {lost} that the baseline recalled" if lost else ""
@@ -168,10 +168,12 @@ def _wrong_baseline(run: Run, checks: pd.DataFrame) -> str:
 
 def by_arm(run: Run) -> dict[str, str]:
     verdicts, idle, found = ablation.verdicts(run), ablation.idle_patches(run), {}
-    for arm in run.experiment.servers:
+    recall = ablation.recall(run)
+    for check in ablation.outputs(run).itertuples():
+        arm = check.Index
         speed = _speed(verdicts[verdicts["arm"] == arm], run.experiment.baseline_arm)
-        notes = *_recall(run, arm), *_idle(run, arm, idle)
-        found[arm] = " ".join([f"{arm}:", speed, output(run, arm), *notes])
+        notes = *_recall(recall, arm), *_idle(run, arm, idle)
+        found[arm] = " ".join([f"{arm}:", speed, output(check), *notes])
     return found
 
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import yaml
 
 from genesis_lab.errors import InputError
+from genesis_lab.files import read_limited
 
 MAX_BYTES = 64 * 1024
 MAX_VALUES = 20_000
@@ -74,13 +75,7 @@ def _decode(raw: bytes) -> str:
 
 
 def read(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"it cannot be read: {error.strerror}") from None
-    if len(raw) > MAX_BYTES:
-        raise InputError(f"it is larger than {MAX_BYTES // 1024} KiB")
+    raw = read_limited(path, MAX_BYTES)
     try:
         loader = _Loader(_decode(raw))
         if (root := loader.get_single_node()) is None:
