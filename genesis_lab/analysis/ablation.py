@@ -87,7 +87,7 @@ def verdicts(run: Run) -> pd.DataFrame:
     compared = [arm for arm, why in withheld.items() if why in (None, BASELINE)]
     timed = tables.requests(run).dropna(subset="decode_tok_s")
     timed = timed[timed["arm"].isin(compared)].rename(columns={"decode_tok_s": "value"})
-    in_baseline = experiment.servers[baseline].plan.settings.keys()
+    in_baseline = set(tables.installed(run, baseline))
 
     rows = []
     for workload in (workload.name for workload in experiment.workloads):
@@ -95,8 +95,8 @@ def verdicts(run: Run) -> pd.DataFrame:
         if baseline in set(samples["arm"]):
             each = effects(samples, baseline, alpha=ALPHA / len(experiment.workloads))
             found = each.set_index("arm").to_dict("index")
-        for arm, server in experiment.servers.items():
-            added = server.plan.settings.keys() - in_baseline
+        for arm in experiment.servers:
+            added = set(tables.installed(run, arm)) - in_baseline
             row = {"verdict": withheld[arm] or "undecided"}
             if withheld[arm] is None and added and added <= set(idle.get((arm, workload), ())):
                 row = {"verdict": IDLE}

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from genesis_lab.catalogue.registry import find
 from genesis_lab.runs.folder import Run, Trial
 from genesis_lab.studies.ablation import SCORING, TIMING
 
@@ -44,12 +45,19 @@ def workloads(run: Run) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns).astype({"peak_bytes": float})
 
 
+def installed(run: Run, arm: str) -> list[str]:
+    """From the receipts: `recommended` may have meant fewer patches when the run was recorded."""
+    for trial in _finished(run, TIMING):
+        if trial.arm == arm:
+            return list(trial.result["receipts"][0]["engaged"])
+    return list(run.experiment.servers[arm].plan.settings)
+
+
 def engagement(run: Run) -> pd.DataFrame:
     """How often each patch ran, in each workload of each boot, or else while it booted."""
     rows: list[tuple[object, ...]] = []
     for trial in _finished(run, TIMING):
-        plan = run.experiment.servers[trial.arm].plan
-        early = [patch.id for patch in plan.patches if patch.at_boot]
+        early = [patch for patch in installed(run, trial.arm) if find(patch).at_boot]
         for patch in early:
             count = sum(receipt["engaged"][patch] for receipt in trial.result["receipts"])
             rows.append((trial.arm, trial.id, "the boot", patch, count))

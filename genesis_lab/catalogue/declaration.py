@@ -1,7 +1,7 @@
 """Everything that the CLI, the notebooks and the overlay know about a patch."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from genesis_lab.errors import InputError
@@ -24,6 +24,9 @@ class Engine:
     quantization: str | None = None
     has_experts: bool = False
     has_e4m3: bool = True
+    has_gdn: bool = False
+    has_untied_table_on_gpu: bool = False
+    compiled: bool = False
 
     @property
     def turboquant(self) -> bool:
@@ -104,6 +107,11 @@ class Patch:
     requires: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
     tunables: tuple[Tunable, ...] = ()
+
+    def alias(self, id_: str, name: str, flag: str, purpose: str, credit: str = "") -> "Patch":
+        """Another id for the same switch."""
+        same = replace(self, alias_of=self.id, credit=credit or self.credit)
+        return replace(same, id=id_, name=name, flag=flag, purpose=purpose)
 
     @property
     def flags(self) -> tuple[str, ...]:

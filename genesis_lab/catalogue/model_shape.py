@@ -47,6 +47,11 @@ class ModelShape:
             return heads, kv_heads, self.size("global_head_dim" if own else "head_dim")
         return heads, kv_heads, self.size("hidden_size") // self.size("num_attention_heads")
 
+    def gdn(self) -> tuple[int, int, int, int]:
+        """Key heads, value heads, and the size of each."""
+        heads = self.share("linear_num_key_heads"), self.share("linear_num_value_heads")
+        return *heads, self.size("linear_key_head_dim"), self.size("linear_value_head_dim")
+
     def experts(self) -> tuple[int, int, int]:
         """How many there are, how many a token uses, and the width of each."""
         keys = ("num_experts", "num_local_experts", "n_routed_experts")
@@ -64,8 +69,8 @@ class ModelShape:
             queries = heads * (2 if self.has("attn_output_gate") else 1)
             pairs.append(((queries + 2 * kv_heads) * size, heads * size))
         if self.has("linear_num_value_heads"):
-            keys = self.share("linear_num_key_heads") * self.size("linear_key_head_dim")
-            values = self.share("linear_num_value_heads") * self.size("linear_value_head_dim")
+            key_heads, value_heads, key_size, value_size = self.gdn()
+            keys, values = key_heads * key_size, value_heads * value_size
             pairs.append((2 * keys + 2 * values, values))
         for key in filter(self.has, ("intermediate_size", "shared_expert_intermediate_size")):
             pairs.append((2 * self.share(key), self.share(key)))

@@ -15,6 +15,7 @@ from genesis_lab.catalogue.plan import Plan, resolve
 from genesis_lab.errors import InputError
 from genesis_lab.overlay import ampere_path, engagement, receipts, tuned
 from genesis_lab.overlay.hooks import around
+from genesis_lab.overlay.loading import is_tied
 
 # Under vLLM's own logger, so that its handlers and level apply.
 logger = logging.getLogger("vllm.genesis_lab")
@@ -82,7 +83,7 @@ def _announce_at_boot(plan: Plan) -> None:
 def _facts(config: Any) -> Engine:
     from vllm.platforms import current_platform
 
-    speculation = config.speculative_config
+    speculation, sizes = config.speculative_config, config.model_config.hf_text_config
     # Through NVML: this process must not create a CUDA context.
     older = current_platform.is_cuda() and not current_platform.has_device_capability(89)
     return Engine(
@@ -91,6 +92,9 @@ def _facts(config: Any) -> Engine:
         config.model_config.quantization,
         config.model_config.is_moe,
         has_e4m3=not (older or ampere_path.wanted(os.environ)),
+        has_gdn=hasattr(sizes, "linear_num_value_heads"),
+        has_untied_table_on_gpu=current_platform.is_cuda() and not is_tied(config.model_config),
+        compiled=bool(config.compilation_config.mode),
     )
 
 

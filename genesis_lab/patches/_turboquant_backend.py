@@ -16,7 +16,7 @@ from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
 from genesis_kernels.turboquant.store import store
 from genesis_lab.overlay import engagement, tuned
 from genesis_lab.overlay.hooks import around_launch
-from genesis_lab.patches import turboquant_key_range, turboquant_sparse
+from genesis_lab.patches import _turboquant_prefill, turboquant_key_range, turboquant_sparse
 
 _enabled: set[str] = set()
 _PRESET_OF_BITS = {bits: preset for preset, bits in PRESETS.items()}
@@ -27,7 +27,7 @@ def enable(patch_id: str) -> None:
         raise RuntimeError("its kernel is written for NVIDIA GPUs")
     _enabled.add(patch_id)
     register_backend(AttentionBackendEnum.TURBOQUANT, f"{__name__}.Backend")
-    # Stock's prefill stays, but for the two places where it reads the cache.
+    # Without P38 stock's prefill stays, but for the two places where it reads the cache.
     stock.triton_turboquant_decode_attention = _short_continuation
     around_launch(stock, "_tq_full_dequant_kv")(_expand_prefix)
     # Our blocks hold e4m3 on every card.
@@ -77,7 +77,7 @@ class Metadata(stock.TurboQuantMetadata):
 
 
 def _prefill_part(batch: Any) -> Any:
-    """The requests behind the decode rows, as a batch of their own for stock."""
+    """The requests behind the decode rows, as a batch of their own."""
     requests, tokens = batch.num_decodes, batch.num_decode_tokens
     lengths = None if batch.seq_lens_cpu is None else batch.seq_lens_cpu[requests:]
     return replace(
@@ -101,6 +101,12 @@ class Builder(stock.TurboQuantMetadataBuilder):
         self._init_reorder_batch_threshold(1, supports_spec_as_decode="P67" in _enabled)
         # Lets all of a drafter's steps share one CUDA graph.
         self.supports_draft_decode_metadata_update = True
+
+    def _reserve_workspace(self) -> None:
+        if "P38" in _enabled:
+            _turboquant_prefill.reserve(self.vllm_config, self.kv_cache_spec, self.layer_names)
+        else:
+            super()._reserve_workspace()
 
     def update_draft_decode_metadata(self, metadata: Any) -> None:
         """Nothing to do: the kernel reads the drafter's own buffers, on the device."""
@@ -143,11 +149,11 @@ class Attention(stock.TurboQuantAttentionImpl):
         kv_cache: torch.Tensor,
         attn_metadata: Any,
         output: torch.Tensor,
-        **kwargs: Any,
+        **_: Any,
     ) -> Any:
         batch = attn_metadata
         if not isinstance(batch, Metadata):
-            return super().forward(layer, query, key, value, kv_cache, batch, output, **kwargs)
+            return self._prefill(layer, query, key, value, kv_cache, batch, output)
 
         self._ensure_on_device(layer, query.device)
         requests, tokens = batch.num_decodes, batch.num_decode_tokens
@@ -168,7 +174,19 @@ class Attention(stock.TurboQuantAttentionImpl):
         engagement.count(batch.patch_id)
         if batch.prefill is not None:
             rest = query[tokens:], key[tokens:], value[tokens:]
-            super().forward(layer, *rest, kv_cache, batch.prefill, output[tokens:], **kwargs)
+            self._prefill(layer, *rest, kv_cache, batch.prefill, output[tokens:])
+        return output
+
+    def _prefill(self, layer: Any, *step: Any) -> Any:
+        query, key, value, kv_cache, batch, output = step
+        if "P38" not in _enabled or batch is None or batch.num_actual_tokens <= 0:
+            return super().forward(layer, *step)
+        self._ensure_on_device(layer, query.device)
+        rows = batch.num_actual_tokens
+        tensors = (x[:rows].view(rows, -1, self.head_size) for x in (query, key, value, output))
+        known = {"layout": self.layout, "centroids": layer._tq_centroids}
+        prefill = _turboquant_prefill.Prefill(self.scale, self.fa_version, known, _attend)
+        prefill(*tensors, cache=kv_cache.transpose(1, 2), batch=batch)
         return output
 
 

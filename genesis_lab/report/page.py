@@ -23,10 +23,10 @@ def setup(run: Run) -> Block:
     arms = pd.DataFrame(
         {
             "arm": name + (" (baseline)" if name == experiment.baseline_arm else ""),
-            "patches": ", ".join(server.plan.settings) or "none",
+            "patches": ", ".join(tables.installed(run, name)) or "none",
             "own settings": _own_settings(experiment.arms.get(name, Arm())),
         }
-        for name, server in experiment.servers.items()
+        for name in experiment.servers
     )
     work = [f"{w.name} ({w.requests} x {w.output_tokens} tokens)" for w in experiment.workloads]
     block = paragraph(experiment.title or "Ablation", "h3") + paragraph(findings.provenance(run))

@@ -9,8 +9,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from genesis_lab.server import synthetic_weights
+
 PREFIX = "synthetic:"
 TINY = f"{PREFIX}tiny-dense"
+TINY_HYBRID = f"{PREFIX}tiny-hybrid"
 SHAPE_27B = f"{PREFIX}qwen3.6-27b"
 SHAPE_35B = f"{PREFIX}qwen3.6-35b"
 
@@ -98,6 +101,16 @@ MODELS[SHAPE_35B] = {
     "moe_intermediate_size": 512,
     "shared_expert_intermediate_size": 512,
 }
+MODELS[TINY_HYBRID] = {
+    key: value for key, value in MODELS[SHAPE_27B].items() if key != "quantization_config"
+} | {
+    **{key: size for key, size in MODELS[TINY].items() if type(size) is int},
+    "layer_types": MODELS[SHAPE_27B]["layer_types"][:8],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "max_position_embeddings": 32768,
+    "mtp_num_hidden_layers": 0,
+}
 WITHOUT_WEIGHTS = (SHAPE_27B, SHAPE_35B)
 
 
@@ -115,47 +128,10 @@ def _write_tokenizer(target: Path, size: int) -> None:
     (target / "tokenizer_config.json").write_text(json.dumps(settings))
 
 
-def _write_weights(target: Path, config: dict[str, Any]) -> None:
-    import numpy as np
-    from safetensors.numpy import save_file
-
-    width, inner, head = config["hidden_size"], config["intermediate_size"], config["head_dim"]
-    queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
-    layer = {
-        "input_layernorm": (width,),
-        "self_attn.q_proj": (queries, width),
-        "self_attn.k_proj": (keys, width),
-        "self_attn.v_proj": (keys, width),
-        "self_attn.o_proj": (width, queries),
-        "self_attn.q_norm": (head,),
-        "self_attn.k_norm": (head,),
-        "post_attention_layernorm": (width,),
-        "mlp.gate_proj": (inner, width),
-        "mlp.up_proj": (inner, width),
-        "mlp.down_proj": (width, inner),
-    }
-    table = config["vocab_size"], width
-    shapes = {"model.embed_tokens": table, "model.norm": (width,), "lm_head": table} | {
-        f"model.layers.{i}.{name}": shape
-        for i in range(config["num_hidden_layers"])
-        for name, shape in layer.items()
-    }
-    random = np.random.default_rng(0)
-
-    def weight(name: str, shape: tuple[int, ...]) -> Any:
-        # Large embeddings and sharp attention keep the text varied and dependent on its context.
-        # With plain small weights it settles on one token, which any attention gets right.
-        if len(shape) == 1:
-            return np.full(shape, 2.0 if name.endswith("q_norm") else 1.0)
-        return random.normal(0, 3.0 if name.endswith("embed_tokens") else 0.05, shape)
-
-    weights = {f"{n}.weight": weight(n, shape).astype(np.float16) for n, shape in shapes.items()}
-    save_file(weights, target / "model.safetensors")
-
-
 def folder(name: str) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "genesis-lab")
-    recipe = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
+    sources = (Path(file).read_bytes() for file in (__file__, synthetic_weights.__file__))
+    recipe = hashlib.sha256(b"".join(sources)).hexdigest()[:8]
     target = cache / f"{name.removeprefix(PREFIX)}-{recipe}"
     if target.exists():
         return target
@@ -165,7 +141,7 @@ def folder(name: str) -> Path:
         (draft / "config.json").write_text(json.dumps(MODELS[name], indent=1))
         _write_tokenizer(draft, MODELS[name]["vocab_size"])
         if name not in WITHOUT_WEIGHTS:
-            _write_weights(draft, MODELS[name])
+            synthetic_weights.write(draft, MODELS[name])
         draft.rename(target)
     except OSError:
         # Another process may have written it meanwhile.

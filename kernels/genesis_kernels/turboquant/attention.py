@@ -88,7 +88,7 @@ def _register_limit(rows: int, launch: Launch, sparsity: Sparsity | None) -> int
 def _rotated(query: torch.Tensor) -> torch.Tensor:
     tokens, heads, size = query.shape
     rotated = query.new_empty(query.shape, dtype=torch.float16)
-    programs.rotate_query[triton.cdiv(tokens * heads, 16), size // 32](
+    programs.rotate[triton.cdiv(tokens * heads, 16), size // 32](
         query, rotated, tokens * heads, query.stride(0), HEADS=heads, D=size, ROWS=16, COLUMNS=32
     )
     return rotated

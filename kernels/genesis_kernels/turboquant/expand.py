@@ -1,4 +1,4 @@
-"""Unpacks a request's blocks into float16, for stock's continued prefill to attend over.
+"""Unpacks a request's blocks for continued prefill to attend over.
 
 Prefixes: `i_` an index, `p_` a pointer, `b_` a block of data. `G` is a `layout.Geometry`.
 """
@@ -13,7 +13,7 @@ from genesis_kernels.turboquant.layout import SlotLayout
 TILE_TOKENS = 64
 
 
-@triton.jit(do_not_specialize=["length"])
+@triton.jit(do_not_specialize=["length"], do_not_specialize_on_alignment=["p_pages"])
 def _expand_tile(
     p_cache: tl.tensor,
     p_pages: tl.tensor,

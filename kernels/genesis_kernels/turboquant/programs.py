@@ -13,7 +13,7 @@ NO_SCORE = tl.constexpr(-1e30)
 
 
 @triton.jit(do_not_specialize=["rows"])
-def rotate_query(
+def rotate(
     p_query: tl.tensor,
     p_rotated: tl.tensor,
     rows: tl.tensor,
@@ -23,7 +23,7 @@ def rotate_query(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Rotate the query as the keys were, which leaves their dot products unchanged."""
+    """The rotation of coded keys, and its own inverse. Rotate a query, or rotate keys back."""
     i_row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     i_in, i_out = tl.arange(0, D), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     b_live = (i_row < rows)[:, None]

@@ -68,6 +68,18 @@ def attend(
     return out
 
 
+def plain(*tensors: torch.Tensor, scale: float, causal: bool) -> torch.Tensor:
+    """A `prefix.Attend` over uncompressed keys and values. It also serves on a CPU."""
+    query, keys, values, out = tensors
+    group = query.shape[1] // keys.shape[1]
+    keys, values = (x.float().repeat_interleave(group, 1) for x in (keys, values))
+    scores = torch.einsum("qhd,khd->hqk", query.float(), keys) * scale
+    if causal:
+        scores.masked_fill_(torch.ones_like(scores[0]).triu(1).bool(), -torch.inf)
+    out.copy_(torch.einsum("hqk,khd->qhd", scores.softmax(-1), values))
+    return scores.logsumexp(-1)
+
+
 def _packed(codes: torch.Tensor, bits: int) -> torch.Tensor:
     places = torch.arange(8, device=codes.device, dtype=torch.uint8)
     stream = ((codes.to(torch.uint8)[..., None] >> places[:bits]) & 1).flatten(-2)

@@ -1,0 +1,98 @@
+"""PN59, P103, PN32, P39a and PN29: GDN prefill in our kernel, which keeps the state on chip."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from genesis_lab.catalogue.declaration import Patch
+from genesis_lab.overlay import engagement, loading, tuned
+from genesis_lab.overlay.hooks import around
+
+# Not imported here: that would create a CUDA context in the API server.
+CHUNK_MODULE = "vllm.third_party.flash_linear_attention.ops.chunk"
+FUNCTION = "chunk_gated_delta_rule_fwd"
+
+
+def _forward(stock: Callable[..., Any], **given: Any) -> Any:
+    from genesis_kernels.gdn.prefill import HEAD_SIZES, Launch, prefill
+
+    (*_, key_heads, key_size), (*_, heads, value_size) = given["k"].shape, given["v"].shape
+    is_packed = given["cu_seqlens"] is not None and given["core_attn_out"] is None
+    if not is_packed or key_size not in HEAD_SIZES or value_size not in HEAD_SIZES:
+        return stock(**given)
+    sizes = {"key_heads": key_heads, "heads": heads, "key_size": key_size, "value_size": value_size}
+    # One launch for steps of every length, or a new one would compile while a request waits.
+    settings: Any = tuned.settings("gdn-prefill", **sizes, rows=4096)
+    checkpoint = given["checkpoint_state"], given["checkpoint_offsets"]
+    out, final_state = prefill(
+        *(given[name][0] for name in ("q", "k", "v", "g", "beta")),
+        *(given["cu_seqlens"], given["initial_state"]),
+        scale=given["scale"],
+        checkpoint=None if checkpoint[0] is None else checkpoint,
+        launch=Launch(**settings),
+    )
+    engagement.count("PN59")
+    # The other five are for a backward pass, which vLLM does not have.
+    return None, out[None], None, final_state if given["output_final_state"] else None, *[None] * 3
+
+
+def route(*_: Any) -> None:
+    module = sys.modules.get(CHUNK_MODULE)
+    if module and not hasattr(getattr(module, FUNCTION), "__wrapped__"):
+        around(module, FUNCTION)(_forward)
+
+
+def install(_: Mapping[str, Any]) -> None:
+    loading.after_loading(route)
+
+
+PN59 = Patch(
+    id="PN59",
+    name="gdn-windowed-prefill",
+    flag="GENESIS_ENABLE_PN59_STREAMING_GDN",
+    purpose=(
+        "Stock's Triton GDN prefill takes six launches, and writes the state of every chunk and "
+        "five more temporaries to memory. This takes two, and keeps the state in registers. It "
+        "runs at every step size."
+    ),
+    applies_when=(
+        "the model has GDN layers and prefills them in Triton, as on Ampere and Ada or with "
+        "--gdn-prefill-backend triton"
+    ),
+    applies=lambda engine: engine.has_gdn,
+    install=install,
+    counts="GDN layers that prefilled in our kernel",
+    depends_on=(loading.LOAD_MODEL,),
+    credit="Genesis; the chunked delta rule is by Yang, Kautz and Hatamizadeh (2024)",
+    recommended=True,
+)
+
+PATCHES = (
+    PN59,
+    PN59.alias(
+        "P103",
+        "gdn-split-state-pass",
+        "GENESIS_ENABLE_P103",
+        "In Genesis this held the states of only some chunks at a time. PN59 holds none.",
+    ),
+    PN59.alias(
+        "PN32",
+        "gdn-prefill-slicing",
+        "GENESIS_ENABLE_PN32_GDN_CHUNKED_PREFILL",
+        "In Genesis this cut a very long step into slices, to bound its temporaries. PN59 drops "
+        "most of them, at any length.",
+    ),
+    PN59.alias(
+        "P39a",
+        "gdn-kkt-buffer-pool",
+        "GENESIS_ENABLE_P39A",
+        "In Genesis this shared a buffer for the keys' products. In PN59 they stay in registers.",
+    ),
+    PN59.alias(
+        "PN29",
+        "gdn-output-scale-fold",
+        "GENESIS_ENABLE_PN29_GDN_SCALE_FOLD",
+        "In Genesis this scaled the output once instead of twice. So does PN59's kernel.",
+        "Genesis; vllm#41446",
+    ),
+)
