@@ -20,6 +20,11 @@ def read_limited(path: Path, max_bytes: int) -> bytes:
     return raw
 
 
+def decoded(raw: bytes) -> str:
+    """Text in UTF-8, 16 or 32, with a BOM or without. A stray byte does not spoil the rest."""
+    return raw.decode(json.detect_encoding(raw), errors="replace")
+
+
 def read_json(path: Path, max_bytes: int) -> Any:
     """In UTF-8, 16 or 32, with a BOM or without. A pipe is refused: it could hang a boot."""
     # Unlike Path's, these do not raise in a folder that may not be read.

@@ -4,11 +4,23 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from genesis_lab.catalogue.plan import split_list
 from genesis_lab.errors import InputError, unknown
 
 
 def snake_case(key: object) -> str:
     return str(key).strip().lstrip("-").replace("-", "_").lower()
+
+
+def several(value: Any) -> Any:
+    """One value, a list, or values with commas between them."""
+    if isinstance(value, str):
+        return split_list(value)
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def distinct(values: list[Any]) -> list[Any]:
+    return sorted(set(values))
 
 
 def lower_case(value: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from genesis_lab.analysis import ablation, tuning
 from genesis_lab.report import findings, tuning_findings
+from genesis_lab.report.provenance import caveats, listed, provenance
 from scripts import recorded
 
 # A patch's id, the record, its setting and its finding.
@@ -24,9 +25,9 @@ GRIDS = ("tune-attention", "tune-fp8", "tune-marlin", "tune-moe")
 
 def _of_arm(name: str, arm: str, patches: tuple[str, ...], baseline: str | None) -> Iterator[Found]:
     run = recorded.ablation(name, baseline)
-    setting = findings.provenance(run)
-    if caveats := findings.caveats(run):
-        setting += f" Rests on {findings.listed(caveats)}."
+    setting = provenance(run)
+    if rests_on := caveats(run):
+        setting += f" Rests on {listed(rests_on)}."
     if baseline:
         finding = findings.by_arm(run)[arm]
     else:

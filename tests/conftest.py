@@ -28,3 +28,10 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def no_forecast(monkeypatch):
+    from genesis_lab.studies import forecast
+
+    monkeypatch.setattr(forecast, "_fit", lambda *_: None)

@@ -1,5 +1,8 @@
 """A run's trials as flat tables."""
 
+from collections.abc import Callable
+from typing import Any
+
 import pandas as pd
 
 from genesis_lab.catalogue.registry import find
@@ -95,6 +98,6 @@ def scores(run: Run) -> pd.DataFrame:
     )
 
 
-def failures(run: Run) -> pd.DataFrame:
-    rows = [(t.id, t.arm, t.outcome, t.cause) for t in run.trials if not t.ok]
+def failures(run: Run[Any], stands: Callable[[Trial], bool] = lambda t: t.ok) -> pd.DataFrame:
+    rows = [(t.id, t.arm, t.outcome, t.cause) for t in run.trials if not stands(t)]
     return pd.DataFrame(rows, columns=["trial", "arm", "outcome", "cause"])

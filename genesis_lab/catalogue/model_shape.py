@@ -5,16 +5,43 @@ from typing import Any
 
 from genesis_lab.errors import InputError
 
-MAX_SIZE = 2**20
+MAX_SIZE, MAX_LAYERS = 2**24, 1024
+_KINDS = {"full_attention": "full", "sliding_attention": "sliding", "linear_attention": "gdn"}
+_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 
 
 class ModelShape:
     def __init__(self, config: Mapping[str, Any], ranks: int = 1) -> None:
-        text = config.get("text_config")
+        text, self._whole = config.get("text_config"), config
         self._config, self.ranks = text if isinstance(text, dict) else config, ranks
 
     def has(self, key: str) -> bool:
         return bool(self._config.get(key))
+
+    def setting(self, key: str, default: Any = None) -> Any:
+        """Of the language model, or else of the whole config."""
+        value = self._config.get(key, self._whole.get(key))
+        return default if value is None else value
+
+    def layer_kinds(self) -> list[str]:
+        """For each layer: "full", "sliding" or "gdn"."""
+        count = self.size("num_hidden_layers")
+        if count > MAX_LAYERS:
+            raise InputError(f"it has {count:,} layers, and the limit is {MAX_LAYERS:,}.")
+        if self.has("kv_lora_rank") or self.has("mamba_d_state") or self.has("ssm_state_size"):
+            raise InputError("it has latent attention or Mamba layers, which are not modelled.")
+        if named := self.setting("layer_types"):
+            if not isinstance(named, list) or any(str(kind) not in _KINDS for kind in named):
+                raise InputError(f"its layer_types are not all among {', '.join(_KINDS)}.")
+            return [_KINDS[kind] for kind in named]
+        for key, other in (
+            ("full_attention_interval", "gdn"),
+            ("sliding_window_pattern", "sliding"),
+        ):
+            if self.has(key):
+                return [other if (i + 1) % self.size(key) else "full" for i in range(count)]
+        slides = self.has("sliding_window") and self.setting("use_sliding_window", True)
+        return ["sliding" if slides else "full"] * count
 
     def size(self, *keys: str) -> int:
         """The first of these keys that the config sets."""
@@ -52,13 +79,17 @@ class ModelShape:
         heads = self.share("linear_num_key_heads"), self.share("linear_num_value_heads")
         return *heads, self.size("linear_key_head_dim"), self.size("linear_value_head_dim")
 
+    @property
+    def has_experts(self) -> bool:
+        return any(map(self.has, _EXPERT_COUNTS))
+
     def experts(self) -> tuple[int, int, int]:
         """How many there are, how many a token uses, and the width of each."""
-        keys = ("num_experts", "num_local_experts", "n_routed_experts")
-        if not any(map(self.has, keys)):
+        if not self.has_experts:
             raise InputError("it is not a mixture of experts.")
         used = self.size("num_experts_per_tok", "top_k_experts")
-        return self.size(*keys), used, self.share("moe_intermediate_size", "intermediate_size")
+        width = self.share("moe_intermediate_size", "intermediate_size")
+        return self.size(*_EXPERT_COUNTS), used, width
 
     def linears(self) -> list[tuple[int, int]]:
         """Outputs and inputs of the large linear layers, fused as vLLM fuses them."""

@@ -12,7 +12,7 @@ import typer
 from genesis_lab.errors import InputError
 
 app = typer.Typer(
-    help="Patch toggles, ablations and kernel tuning for stock vLLM.",
+    help="Patch toggles, ablations, memory cliffs and kernel tuning for stock vLLM.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -32,6 +32,9 @@ def run(
     ] = None,
     rounds: Annotated[int | None, typer.Option(help="Boots an arm.")] = None,
     baseline: Annotated[str | None, typer.Option(help="The arm to compare with.")] = None,
+    utilisation: Annotated[str | None, typer.Option(help="Cliff: as in 0.9,0.95,1.")] = None,
+    cache_gib: Annotated[str | None, typer.Option(help="Cliff: cache sizes, as in 2,3.")] = None,
+    target: Annotated[int | None, typer.Option(help="Cliff: a prompt length to serve.")] = None,
     tensor_parallel: Annotated[str | None, typer.Option(help="Tuning: cards a server.")] = None,
     formats: Annotated[str | None, typer.Option(help="Tuning: as in k8v4,3bit_nc.")] = None,
     rows: Annotated[str | None, typer.Option(help="Tuning: rows a step, as in 1,4.")] = None,
@@ -48,8 +51,9 @@ def run(
 
     options = {"model": model, "patches": patches, "rounds": rounds, "baseline": baseline}
     options |= {"tensor_parallel": tensor_parallel, "formats": formats, "rows": rows}
+    cliff = {"utilisation": utilisation, "cache_gib": cache_gib, "target": target}
     rest = {"architecture": architecture, "install": install, "budget_minutes": budget_minutes}
-    raise typer.Exit(running.run(experiment, out, {**options, **rest}))
+    raise typer.Exit(running.run(experiment, out, {**options, **cliff, **rest}))
 
 
 @app.command()
@@ -62,6 +66,33 @@ def serve(
     from genesis_lab.cli import serving
 
     raise typer.Exit(serving.serve(experiment, arm, port))
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def fit(
+    context: typer.Context,
+    model: Annotated[
+        str, typer.Argument(help="A model, its config.json, or an experiment. vLLM's flags follow.")
+    ],
+    card: Annotated[
+        float | None,
+        typer.Option(min=1, max=4096, help="GB a GPU, as sold; by default this one's."),
+    ] = None,
+    patches: Annotated[str | None, typer.Option(help="As in recommended or P38,GL1.")] = None,
+    log: Annotated[Path | None, typer.Option(help="A boot log to calibrate from.")] = None,
+    weight_bits: Annotated[
+        float | None, typer.Option(min=1, max=16, help="If the config is not the quantised one.")
+    ] = None,
+    arm: Annotated[
+        str | None, typer.Option(help="An experiment's arm; by default its last.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON alone.")] = False,
+) -> None:
+    """Predict where the memory goes, the cache size, and the longest prompt that survives."""
+    from genesis_lab.cli import fitting
+
+    spec = fitting.server_of(model, arm, context.args, patches)
+    fitting.show(fitting.predicted(spec, card, log, weight_bits), as_json)
 
 
 @app.command()

@@ -2,15 +2,17 @@
 
 import sys
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from genesis_lab import notebook, shipped
 from genesis_lab.errors import InputError
-from genesis_lab.notebook import _tuning
+from genesis_lab.notebook import _cliff, _tuning
 from genesis_lab.notebook._parameters import PARAMETERS
-from genesis_lab.report import findings, tuning_findings
+from genesis_lab.report import cliff_findings, findings, tuning_findings
 from genesis_lab.runs import loader
+from genesis_lab.studies import cliff
 
 
 def run(experiment: str, out: Path | None, options: dict[str, Any]) -> int:
@@ -22,7 +24,7 @@ def run(experiment: str, out: Path | None, options: dict[str, Any]) -> int:
         raise InputError(f"--{name.replace('_', '-')} means nothing to the {study} {experiment}.")
     # Here rather than in the notebook's kernel, so that the progress bar reaches the terminal.
     try:
-        return (_tune if study == "tuning" else _ablate)(experiment, out, **given)
+        return _STUDIES[study](experiment, out, **given)
     except KeyboardInterrupt:
         print(
             "\nStopped. Finished trials are kept; run the same command to resume.", file=sys.stderr
@@ -50,6 +52,20 @@ def _tune(experiment: str, out: Path | None, install: bool = True, **options: An
     print(f"\nReport: {write_report(measured.folder, 'tuning', measured.experiment['title'])}")
     print(notebook.tuning(out=measured.folder, install=install).table())
     return 1 if all(candidate.cause for candidate in measured.candidates.values()) else 0
+
+
+def _find_cliff(experiment: str, out: Path | None, **options: Any) -> int:
+    measured = _cliff.measure(experiment, out, **options)
+    _say(cliff_findings.headline(measured), cliff_findings.sentences(measured))
+    print(f"\nReport: {write_report(measured.folder, 'cliff', measured.experiment.title)}")
+    return 0 if any(map(cliff.stands, measured.trials)) else 1
+
+
+_STUDIES: dict[str, Callable[..., int]] = {
+    "ablation": _ablate,
+    "cliff": _find_cliff,
+    "tuning": _tune,
+}
 
 
 def write_report(folder: Path, study: str, title: str, **parameters: Any) -> Path:

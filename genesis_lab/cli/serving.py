@@ -8,8 +8,7 @@ import time
 from pathlib import Path
 from typing import TextIO
 
-from genesis_lab.errors import unknown
-from genesis_lab.runs import loader
+from genesis_lab.runs import any_setup
 from genesis_lab.server import models
 from genesis_lab.server.client import ServerError
 from genesis_lab.server.local import LocalServer, choose_device
@@ -23,10 +22,8 @@ def _echo(log: TextIO, done: threading.Event) -> None:
 
 
 def serve(source: str, arm: str | None, port: int) -> int:
-    experiment = loader.load(source)
-    arm = arm or list(experiment.servers)[-1]
-    if arm not in experiment.servers:
-        raise unknown("arm", arm, experiment.servers)
+    experiment = any_setup.load(source)
+    arm = experiment.arm_named(arm)
     spec = experiment.servers[arm]
     models.check(spec.model, spec.engine.get("revision"))
     device = choose_device(experiment.device, spec)

@@ -6,7 +6,7 @@ from typing import Any
 
 from genesis_lab import shipped
 from genesis_lab.notebook._parameters import as_path, check_budget
-from genesis_lab.report import forest, page
+from genesis_lab.report import forest, page, real_use
 from genesis_lab.report.blocks import Block
 from genesis_lab.report.style import Picture, picture
 from genesis_lab.runs import executor, folder, loader
@@ -40,6 +40,9 @@ class Ablation:
 
     def receipts(self) -> Block:
         return page.receipts(self._run)
+
+    def real_use(self) -> Block:
+        return real_use.section(self._run)
 
     def failures(self) -> Block:
         return page.failures(self._run)

@@ -10,6 +10,7 @@ from genesis_lab.errors import InputError, unknown
 _SHARED = ("experiment", "out", "model", "budget_minutes")
 PARAMETERS = {
     "ablation": (*_SHARED, "patches", "rounds", "baseline"),
+    "cliff": (*_SHARED, "patches", "utilisation", "cache_gib", "target"),
     "tuning": (*_SHARED, "kernel", "tensor_parallel", "formats", "rows", "architecture", "install"),
 }
 

@@ -17,7 +17,11 @@ def after_loading(change: Callable[[Any, Any, Any], None]) -> None:
 
     @around(BaseModelLoader, "load_model")
     def load(
-        stock: Callable[..., Any], loader: Any, vllm_config: Any, model_config: Any, prefix: str = ""
+        stock: Callable[..., Any],
+        loader: Any,
+        vllm_config: Any,
+        model_config: Any,
+        prefix: str = "",
     ) -> Any:
         model = stock(loader, vllm_config, model_config, prefix)
         change(model, vllm_config, model_config)

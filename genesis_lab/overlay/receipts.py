@@ -12,6 +12,8 @@ import os
 import threading
 import time
 import uuid
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +81,14 @@ class Writer:
             except OSError as error:
                 if first:
                     logging.getLogger("vllm.genesis_lab").warning("No receipt: %s", error)
+
+
+def engaged(receipts: Iterable[Receipt]) -> Counter[str]:
+    """Each patch's count, over all of a server's processes."""
+    total: Counter[str] = Counter()
+    for receipt in receipts:
+        total.update(receipt["engaged"])
+    return total
 
 
 def read(folder: Path, patience: float = 10.0) -> list[Receipt]:

@@ -18,8 +18,8 @@ from genesis_lab.patches import turboquant_prefill
 _windows: dict[tuple[int, int], int] = {}
 
 
-def _scratch(rows: int, heads: int, kv_heads: int, size: int, dtype: torch.dtype) -> Any:
-    shapes = prefix.scratch_shapes(rows, heads, kv_heads, size, _windows[kv_heads, size])
+def _scratch(rows: int, heads: int, sizes: tuple[int, int], dtype: torch.dtype) -> Any:
+    shapes = prefix.scratch_shapes(rows, heads, *sizes, _windows[sizes])
     return workspace.current_workspace_manager().get_simultaneous(*((s, dtype) for s in shapes))
 
 
@@ -30,7 +30,7 @@ def reserve(config: Any, spec: Any, layer_names: list[str]) -> None:
     heads = get_num_attention_heads_from_layers(config, layer_names)
     heads = heads or model.get_num_attention_heads(config.parallel_config)
     if workspace.is_workspace_manager_initialized():
-        _scratch(config.scheduler_config.max_num_batched_tokens, heads, *sizes, model.dtype)
+        _scratch(config.scheduler_config.max_num_batched_tokens, heads, sizes, model.dtype)
 
 
 def _bounds(length: int, like: torch.Tensor) -> torch.Tensor:
@@ -71,7 +71,7 @@ class Prefill:
                     lengths[i] - rows,
                     **self.known,
                     attend=self.window,
-                    scratch=_scratch(rows, query.shape[1], *key.shape[1:], query.dtype),
+                    scratch=_scratch(rows, query.shape[1], key.shape[1:], query.dtype),
                 )
             engagement.count("P38")
 

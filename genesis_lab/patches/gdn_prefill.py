@@ -24,8 +24,9 @@ def _forward(stock: Callable[..., Any], **given: Any) -> Any:
     # One launch for steps of every length, or a new one would compile while a request waits.
     settings: Any = tuned.settings("gdn-prefill", **sizes, rows=4096)
     checkpoint = given["checkpoint_state"], given["checkpoint_offsets"]
+    query, key, value, log_decay, beta = (given[name][0] for name in ("q", "k", "v", "g", "beta"))
     out, final_state = prefill(
-        *(given[name][0] for name in ("q", "k", "v", "g", "beta")),
+        *(query, key, value, log_decay, beta),
         *(given["cu_seqlens"], given["initial_state"]),
         scale=given["scale"],
         checkpoint=None if checkpoint[0] is None else checkpoint,

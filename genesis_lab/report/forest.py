@@ -11,6 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from genesis_lab.analysis import ablation, tables
 from genesis_lab.report import findings
+from genesis_lab.report.provenance import caveats, listed, provenance
 from genesis_lab.report.style import BLUE, GREEN, GREY, INK, VERMILION, caption, sheet, styled
 from genesis_lab.runs.folder import Run
 
@@ -79,11 +80,11 @@ def _draw_agreement(axes: Axes, rows: pd.DataFrame, minimum: float) -> None:
 def _footer(run: Run, rows: pd.DataFrame) -> str:
     boots = sorted(set(ablation.outputs(run)["boots"]))
     count = f"{boots[0]} to {boots[-1]}" if len(boots) > 1 else str(boots[0])
-    notes = [findings.provenance(run), f"Boots an arm: {count}."]
+    notes = [provenance(run), f"Boots an arm: {count}."]
     if rows["low"].notna().any():
         notes.append(f"Lines are simultaneous {1 - ablation.ALPHA:.0%} intervals.")
-    if caveats := findings.caveats(run):
-        notes.append(f"Rests on {findings.listed(caveats)}.")
+    if rests_on := caveats(run):
+        notes.append(f"Rests on {listed(rests_on)}.")
     if rows["agreement"].isna().all():
         notes.append("Output not checked.")
     return " ".join(notes)

@@ -8,7 +8,8 @@ from genesis_lab.analysis import ablation, tables
 from genesis_lab.catalogue.registry import find
 from genesis_lab.report import blocks, findings
 from genesis_lab.report.blocks import Block, numbers, paragraph, table
-from genesis_lab.runs.experiment import Arm
+from genesis_lab.report.provenance import caveats, listed, provenance
+from genesis_lab.runs.arms import Arm
 from genesis_lab.runs.folder import Run
 from genesis_lab.server import options
 
@@ -29,10 +30,10 @@ def setup(run: Run) -> Block:
         for name in experiment.servers
     )
     work = [f"{w.name} ({w.requests} x {w.output_tokens} tokens)" for w in experiment.workloads]
-    block = paragraph(experiment.title or "Ablation", "h3") + paragraph(findings.provenance(run))
-    if caveats := findings.caveats(run):
-        block += paragraph(f"This run rests on {findings.listed(caveats)}.")
-    block += paragraph(f"Each boot answers: {findings.listed(work)}.")
+    block = paragraph(experiment.title or "Ablation", "h3") + paragraph(provenance(run))
+    if rests_on := caveats(run):
+        block += paragraph(f"This run rests on {listed(rests_on)}.")
+    block += paragraph(f"Each boot answers: {listed(work)}.")
     if shared:
         block += paragraph(shlex.join(options.arguments(shared)), "pre")
     return block + table(arms)

@@ -6,7 +6,7 @@ from typing import Any
 
 from genesis_lab.analysis import tuning as analysis
 from genesis_lab.errors import InputError
-from genesis_lab.report.findings import listed
+from genesis_lab.report.provenance import listed
 from genesis_lab.tuning import folder, runner
 from genesis_lab.tuning.folder import Run
 

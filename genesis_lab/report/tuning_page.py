@@ -10,7 +10,7 @@ from genesis_lab.catalogue.tuning_table import PATH_VARIABLE
 from genesis_lab.privacy import scrubber
 from genesis_lab.report import blocks, tuning_findings
 from genesis_lab.report.blocks import Block, numbers, paragraph
-from genesis_lab.report.findings import listed
+from genesis_lab.report.provenance import listed
 from genesis_lab.report.tuning_findings import spelt
 from genesis_lab.tuning import folder, search
 from genesis_lab.tuning.folder import Run

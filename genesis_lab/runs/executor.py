@@ -15,9 +15,9 @@ from genesis_lab.errors import InputError
 from genesis_lab.privacy import scrubber
 from genesis_lab.runs import folder as folders
 from genesis_lab.runs import rig
-from genesis_lab.runs.experiment import Experiment
-from genesis_lab.runs.folder import Run, Trial
-from genesis_lab.server import command, gpus, models
+from genesis_lab.runs.arms import Setup
+from genesis_lab.runs.folder import Kind, Run, Trial
+from genesis_lab.server import command, gpus
 from genesis_lab.server.client import ServerError
 from genesis_lab.server.local import LocalServer, choose_device
 from genesis_lab.server.spec import ServerSpec
@@ -32,6 +32,8 @@ class Job:
     round: int | None
     server: ServerSpec
     task: Callable[[LocalServer], dict[str, Any]]
+    # For a study to which a failed boot is a result.
+    if_boot_fails: Callable[[LocalServer], dict[str, Any]] = lambda _: {}
 
     @property
     def label(self) -> str:
@@ -39,16 +41,19 @@ class Job:
 
 
 class Study(Protocol):
-    def next_jobs(self, experiment: Experiment, trials: Sequence[Trial]) -> Sequence[Job]:
+    def next_jobs(self, experiment: Any, trials: Sequence[Trial]) -> Sequence[Job]:
         """The jobs to boot together now, or none when the study is over."""
 
-    def boots_left(self, experiment: Experiment, trials: Sequence[Trial]) -> int: ...
+    def boots_left(self, experiment: Any, trials: Sequence[Trial]) -> int: ...
+
+    def stands(self, trial: Trial) -> bool:
+        """Whether it is a result. Any other trial is tried once more at each resumption."""
 
 
 def execute(
-    study: Study, experiment: Experiment, folder: Path, budget_minutes: float | None = None
-) -> Run:
-    """Starts or resumes a run. A failed trial is kept, and tried once more at each resumption."""
+    study: Study, experiment: Kind, folder: Path, budget_minutes: float | None = None
+) -> Run[Kind]:
+    """Starts or resumes a run. Failed trials are kept too."""
     deadline = time.monotonic() + budget_minutes * 60 if budget_minutes else float("inf")
     # A finished run boots nothing, so it opens on any machine.
     here = None if _is_finished(study, experiment, folder) else _check_before_booting(experiment)
@@ -57,7 +62,7 @@ def execute(
             run = _reopen(folder, experiment)
         else:
             run = Run(folder, experiment, {}, rig.commit(), folders.now())
-        if here and any(trial.ok for trial in run.trials):
+        if here and any(map(study.stands, run.trials)):
             folders.refuse(folder, "another rig or other code", folders.differences(run.rig, here))
         run.rig = here or run.rig
         run.save()
@@ -66,31 +71,29 @@ def execute(
     return run
 
 
-def _is_finished(study: Study, experiment: Experiment, folder: Path) -> bool:
+def _is_finished(study: Study, experiment: Setup, folder: Path) -> bool:
     if not folders.exists(folder):
         return False
     trials = _reopen(folder, experiment).trials
-    return not study.next_jobs(experiment, [trial for trial in trials if trial.ok])
+    return not study.next_jobs(experiment, list(filter(study.stands, trials)))
 
 
-def _reopen(folder: Path, experiment: Experiment) -> Run:
-    run = folders.open_run(folder)
+def _reopen(folder: Path, experiment: Kind) -> Run[Kind]:
+    run = folders.open_as(type(experiment), folder)
     old, new = (
-        e.model_dump(mode="json", exclude=folders.FREE_KEYS) for e in (run.experiment, experiment)
+        e.model_dump(mode="json", exclude=e.FREE_KEYS) for e in (run.experiment, experiment)
     )
     folders.refuse(folder, "another experiment", folders.differences(old, new))
     run.experiment = experiment
     return run
 
 
-def _check_before_booting(experiment: Experiment) -> dict[str, Any]:
-    models.check(experiment.model, experiment.engine.get("revision"))
-    if experiment.reference.model:
-        models.check(experiment.reference.model)
+def _check_before_booting(experiment: Setup) -> dict[str, Any]:
     devices = {choose_device(experiment.device, spec) for spec in experiment.servers.values()}
     if len(devices) > 1:
         raise InputError("some arms would run on a GPU and some on the CPU.")
     (device,) = devices
+    experiment.check_for(device)
     cards = gpus.visible({**os.environ, **experiment.env}) if device == "cuda" else []
     # A table that changed between two rounds would change what an arm is.
     tables = {
@@ -101,8 +104,8 @@ def _check_before_booting(experiment: Experiment) -> dict[str, Any]:
     return rig.describe(device, cards) | {"tuning_tables": tables}
 
 
-def _fill(study: Study, run: Run, deadline: float) -> None:
-    trials = [trial for trial in run.trials if trial.ok]
+def _fill(study: Study, run: Run[Any], deadline: float) -> None:
+    trials = list(filter(study.stands, run.trials))
     last_took = 0.0
     total = len(trials) + study.boots_left(run.experiment, trials)
     with tqdm(initial=len(trials), total=total, unit="boot", smoothing=0) as bar:
@@ -116,12 +119,12 @@ def _fill(study: Study, run: Run, deadline: float) -> None:
             for trial in _run_together(jobs, run):
                 trials.append(trial)
                 bar.update()
-                if not trial.ok:
+                if not study.stands(trial):
                     bar.write(f"{trial.id} failed: {trial.cause}")
             last_took = time.monotonic() - started
 
 
-def _run_together(jobs: Sequence[Job], run: Run) -> list[Trial]:
+def _run_together(jobs: Sequence[Job], run: Run[Any]) -> list[Trial]:
     """All boot at once. When every boot has ended, they work one at a time."""
     with contextlib.ExitStack() as stack:
         # Entered first and so left last: its threads end once their servers have stopped.
@@ -142,7 +145,9 @@ def _run_together(jobs: Sequence[Job], run: Run) -> list[Trial]:
         failures = list(pool.map(_boot, servers))
         for job, server, cause in zip(jobs, servers, failures, strict=True):
             outcome, result = "boot_failed", {}
-            if cause is None:
+            if cause is not None:
+                result = job.if_boot_fails(server)
+            else:
                 try:
                     outcome, result = "ok", job.task(server)
                 except ServerError as error:

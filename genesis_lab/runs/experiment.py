@@ -1,77 +1,22 @@
-"""What an experiment file may say, and the server that each of its arms comes to."""
+"""What an ablation's experiment file may say."""
 
-import json
-from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from genesis_lab.catalogue import plan
-from genesis_lab.catalogue.registry import find
 from genesis_lab.errors import InputError, unknown
-from genesis_lab.privacy import is_secret
+from genesis_lab.runs.arms import STOCK, EngineOptions, Setup, words
 from genesis_lab.schema import Section, lower_case
-from genesis_lab.server import models, options, synthetic
-from genesis_lab.server.spec import ServerSpec
+from genesis_lab.server import models
+from genesis_lab.server.spec import Device, ServerSpec
 from genesis_lab.workloads.prompts import Workload
-
-STOCK = "stock"
-MAX_ARMS = 64
-
-
-def _words(value: Any) -> Any:
-    return plan.split_list(value) if isinstance(value, str) else value
-
-
-def _patch_ids(words: list[str]) -> list[str]:
-    """Ids as the catalogue spells them. `+` joins the patches of one arm."""
-
-    def spelt(word: str) -> str:
-        return plan.RECOMMENDED if word.lower() == plan.RECOMMENDED else find(word).id
-
-    return list(dict.fromkeys("+".join(map(spelt, word.split("+"))) for word in words))
-
-
-def _variables(given: Any) -> Any:
-    if not isinstance(given, dict):
-        return given
-    variables = {}
-    for name, value in given.items():
-        if not name.isidentifier() or isinstance(value, dict | list) or "\0" in str(value):
-            raise InputError(f"{name!r} is not a variable with one plain value.")
-        text = str(int(value)) if isinstance(value, bool) else "" if value is None else str(value)
-        if is_secret(name, text):
-            raise InputError(f"{name} would be saved in the run folder; export it in your shell.")
-        if name == plan.LIST_VARIABLE:
-            raise InputError(f"use the key `patches` instead of {name}.")
-        variables[name] = text
-    return variables
-
-
-def _engine(given: dict[str, Any]) -> dict[str, Any]:
-    for name, value in given.items():
-        if is_secret("", json.dumps(value)):
-            raise InputError(f"{name} holds a login, which would be saved in the run folder.")
-    return options.checked(given)
 
 
 def _workloads(given: Any) -> Any:
-    given = _words(given)
+    given = words(given)
     if not isinstance(given, list):
         return given
     return [{"kind": item} if isinstance(item, str) else item for item in given]
-
-
-Patches = Annotated[list[str], BeforeValidator(_words), AfterValidator(_patch_ids)]
-Variables = Annotated[dict[str, str], BeforeValidator(_variables)]
-EngineOptions = Annotated[dict[str, Any], AfterValidator(_engine)]
-Name = Annotated[str, Field(min_length=1, max_length=48, pattern=r"^[^\x00-\x1f\x7f]+$")]
-
-
-class Arm(Section):
-    patches: Patches = Field(default_factory=list)
-    engine: EngineOptions = Field(default_factory=dict)
-    env: Variables = Field(default_factory=dict)
 
 
 class Reference(Section):
@@ -79,23 +24,13 @@ class Reference(Section):
     engine: EngineOptions = Field(default_factory=dict)
 
 
-class Experiment(Section):
-    study: Annotated[Literal["ablation"], BeforeValidator(lower_case)] = "ablation"
-    title: str = Field("", max_length=200)
-    model: str = Field(models.DEFAULT, min_length=1)
-    device: Annotated[Literal["auto", "cpu", "cuda"], BeforeValidator(lower_case)] = "auto"
-    engine: EngineOptions = Field(default_factory=dict)
-    env: Variables = Field(default_factory=dict)
-    dummy_weights: bool = False
-    synthetic_acceptance: float | None = Field(None, ge=1)
-    card_gib: float | None = Field(None, gt=0)
+class Experiment(Setup):
+    FREE_KEYS: ClassVar[set[str]] = Setup.FREE_KEYS | {"rounds", "baseline", "min_agreement"}
 
-    patches: Patches = Field(default_factory=list)
-    arms: dict[Name, Arm] = Field(default_factory=dict)
+    study: Annotated[Literal["ablation"], BeforeValidator(lower_case)] = "ablation"
     baseline: str | None = None
     rounds: int = Field(3, ge=1, le=1000)
     side_by_side: bool = False
-    timeout_seconds: float = Field(1800, gt=0, le=10**6)
     workloads: Annotated[list[Workload], BeforeValidator(_workloads)] = Field(
         [Workload(kind="prose"), Workload(kind="code")], min_length=1, max_length=32
     )
@@ -114,51 +49,23 @@ class Experiment(Section):
                 return name
         raise unknown("baseline arm", self.baseline, self.servers)
 
-    @cached_property
-    def servers(self) -> dict[str, ServerSpec]:
-        """Each arm's server. `patches` stands for a stock arm and one arm for each entry."""
-        arms = {STOCK: Arm()} if self.patches or not self.arms else {}
-        arms |= {entry: Arm(patches=[entry]) for entry in self.patches} | self.arms
-        return {name: self._server(arm) for name, arm in arms.items()}
-
-    def _server(self, arm: Arm) -> ServerSpec:
-        engine = options.merged(self.engine, arm.engine)
-        if self.dummy_weights:
-            engine["load_format"] = "dummy"
-        if self.synthetic_acceptance and engine.get("speculative_config"):
-            engine["speculative_config"] = engine["speculative_config"] | {
-                "rejection_sample_method": "synthetic",
-                "synthetic_acceptance_length": self.synthetic_acceptance,
-            }
-        patches = tuple(patch for entry in arm.patches for patch in entry.split("+"))
-        return ServerSpec(self.model, engine, self.env | arm.env, patches, self.card_gib)
+    def check_for(self, device: Device) -> None:
+        super().check_for(device)
+        if self.reference.model:
+            models.check(self.reference.model)
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        if twice := set(self.patches) & set(self.arms):
-            raise InputError(f"the arm {min(twice)!r} is in both `patches` and `arms`.")
-        if len(self.servers) > MAX_ARMS:
-            raise InputError(f"there are {len(self.servers)} arms, and the limit is {MAX_ARMS}.")
         names = [workload.name for workload in self.workloads]
         if len(set(names)) < len(names):
             raise InputError(f"the workload {max(names, key=names.count)!r} is given twice.")
-        if self.synthetic_acceptance and not any(s.speculation for s in self.servers.values()):
-            raise InputError("synthetic_acceptance needs engine.speculative_config.")
         if self.side_by_side and self.card_gib:
             raise InputError("card_gib needs the GPU to itself; switch side_by_side off.")
         _ = self.baseline_arm
-        for name, server in self.servers.items():
-            try:
-                self._check_server(server)
-            except InputError as error:
-                raise InputError(f"arm {name!r}: {error}") from None
         return self
 
     def _check_server(self, server: ServerSpec) -> None:
-        if server.plan.warnings:
-            raise InputError(server.plan.warnings[0])
-        if server.model in synthetic.WITHOUT_WEIGHTS and not server.dummy_weights:
-            raise InputError(f"{server.model} has no weights; set dummy_weights: true.")
+        super()._check_server(server)
         if self.side_by_side and "kv_cache_memory_bytes" not in server.engine:
             raise InputError("side_by_side needs engine.kv_cache_memory_bytes, or one takes all.")
         needed = max((w.prompt_tokens or 1) + w.output_tokens for w in self.workloads)

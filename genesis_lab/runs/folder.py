@@ -8,16 +8,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from genesis_lab.errors import InputError
 from genesis_lab.files import write_atomically
+from genesis_lab.runs.arms import Setup
 from genesis_lab.runs.experiment import Experiment
-from genesis_lab.runs.loader import require_study, validated
+from genesis_lab.runs.loader import require_study, with_arms
 
 FORMAT = 1
-# Keys that change how much is measured or how it is read, but not what a trial is.
-FREE_KEYS = {"title", "rounds", "baseline", "min_agreement", "timeout_seconds"}
+Kind = TypeVar("Kind", bound=Setup, default=Experiment)
 
 
 def now() -> str:
@@ -49,9 +51,9 @@ class Trial:
 
 
 @dataclass
-class Run:
+class Run(Generic[Kind]):
     folder: Path
-    experiment: Experiment
+    experiment: Kind
     rig: dict[str, Any]
     commit: str | None
     created: str
@@ -119,11 +121,15 @@ def read_header(folder: Path, study: str, keys: set[str]) -> dict[str, Any]:
 
 
 def open_run(folder: Path, **overrides: Any) -> Run:
-    header = read_header(folder, "ablation", set())
+    return open_as(Experiment, folder, **overrides)
+
+
+def open_as(schema: type[Kind], folder: Path, **overrides: Any) -> Run[Kind]:
+    header = read_header(folder, schema.model_fields["study"].default, set())
     keys = {trial_field.name for trial_field in fields(Trial)}
     records = (_read(path, keys) for path in sorted(folder.glob("trials/[0-9]*.json")))
     trials = [Trial(**{key: record[key] for key in keys}) for record in records]
-    experiment = validated(header["experiment"], overrides)
+    experiment = with_arms(schema, header["experiment"], overrides)
     return Run(folder, experiment, header["rig"], header["commit"], header["created"], trials)
 
 

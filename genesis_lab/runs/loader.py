@@ -13,9 +13,12 @@ from genesis_lab.runs import yaml_file
 from genesis_lab.runs.experiment import Experiment
 from genesis_lab.schema import Section, snake_case
 
-STUDIES = ("ablation", "tuning")
-# In a file that names no study, any of these means tuning.
-TUNING_KEYS = {"kernel", "grid", "formats", "rows", "contexts"}
+STUDIES = ("ablation", "cliff", "tuning")
+# In a file that names no study, any of these keys does.
+TELLING_KEYS = {
+    "tuning": {"kernel", "grid", "formats", "rows", "contexts"},
+    "cliff": {"utilisation", "cache_gib", "target", "ceilings"},
+}
 Schema = TypeVar("Schema", bound=Section)
 
 
@@ -53,13 +56,18 @@ def checked(schema: type[Schema], keys: Mapping[str, Any], changes: Mapping[str,
         raise InputError(f"{place}: {message}" if place else message) from None
 
 
-def validated(keys: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Experiment:
-    """An ablation. The override `patches` replaces all of the file's arms."""
-    overrides = overrides or {}
+def with_arms(
+    schema: type[Schema], keys: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> Schema:
+    """The override `patches` replaces all of the file's arms."""
     if overrides.get("patches") is not None:
         stale = ("arms", "baseline", "title")
         keys = {key: value for key, value in keys.items() if snake_case(key) not in stale}
-    return checked(Experiment, keys, overrides)
+    return checked(schema, keys, overrides)
+
+
+def validated(keys: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Experiment:
+    return with_arms(Experiment, keys, overrides or {})
 
 
 @contextlib.contextmanager
@@ -77,7 +85,8 @@ def opened(source: str | Path) -> Iterator[dict[str, Any]]:
 
 def study_of(keys: Mapping[str, Any]) -> str:
     named = {snake_case(key): value for key, value in keys.items()}
-    study = str(named.get("study") or ("tuning" if TUNING_KEYS & {*named} else "ablation"))
+    told = (study for study, telling in TELLING_KEYS.items() if telling & {*named})
+    study = str(named.get("study") or next(told, "ablation"))
     if (found := study.strip().lower()) not in STUDIES:
         raise InputError(f"study: {unknown('value', study[:40], STUDIES)}")
     return found

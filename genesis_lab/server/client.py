@@ -23,6 +23,19 @@ class Refused(ServerError):
     """The server is alive, and turned a request down."""
 
 
+class Silent(ServerError):
+    """The server said nothing for as long as it was given."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A chat's answer. `text` has the reasoning too."""
+
+    text: str
+    tool_calls: list[dict[str, str]]
+    prompt_tokens: int
+
+
 @dataclass(frozen=True)
 class Generation:
     token_ids: list[int]
@@ -45,16 +58,19 @@ class Client:
         self._http.close()
 
     @contextlib.contextmanager
-    def _request(self, path: str, body: Any = None) -> Iterator[httpx.Response]:
+    def _request(
+        self, path: str, body: Any = None, timeout: float | None = None
+    ) -> Iterator[httpx.Response]:
+        method, timeout = "POST" if body else "GET", timeout or self._http.timeout.read
         try:
-            with self._http.stream("POST" if body else "GET", path, json=body) as response:
+            with self._http.stream(method, path, json=body, timeout=timeout) as response:
                 if response.is_error:
                     kind = Refused if response.is_client_error else ServerError
                     answer = response.read().decode(errors="replace")[:500]
                     raise kind(f"{path} answered {response.status_code}: {answer}")
                 yield response
         except httpx.TimeoutException:
-            raise ServerError(f"{path} was silent for {self._http.timeout.read:g} s") from None
+            raise Silent(f"{path} was silent for {timeout:g} s") from None
         except httpx.HTTPError as error:
             raise ServerError(f"{path} broke off: {error}") from None
 
@@ -73,6 +89,9 @@ class Client:
 
     def model_names(self) -> list[str]:
         return [model["id"] for model in self._json("/v1/models").get("data", [])]
+
+    def max_model_len(self) -> int:
+        return int(self._json("/v1/models")["data"][0]["max_model_len"])
 
     def tokenize(self, text: str, special_tokens: bool = False) -> list[int]:
         body = {"prompt": text, "add_special_tokens": special_tokens}
@@ -101,13 +120,33 @@ class Client:
                 totals[sample.name] = totals.get(sample.name, 0) + sample.value
         return totals
 
-    def generate(self, prompt: Sequence[int], max_tokens: int) -> Generation:
-        """Greedy, and past any end-of-text token, so that every arm does the same work."""
+    def chat(self, messages: Sequence[Any], max_tokens: int, **options: Any) -> Reply:
+        body = {"messages": messages, "max_tokens": max_tokens, "temperature": 0, **options}
+        answer = self._json("/v1/chat/completions", body)
+        message = answer["choices"][0]["message"]
+        return Reply(
+            "".join(message.get(part) or "" for part in ("reasoning", "content")),
+            [call["function"] for call in message.get("tool_calls") or ()],
+            answer["usage"]["prompt_tokens"],
+        )
+
+    def generate(
+        self,
+        prompt: Sequence[int],
+        max_tokens: int,
+        *,
+        salt: str | None = None,
+        timeout: float | None = None,
+    ) -> Generation:
+        """Greedy, and past any end-of-text token, so that every arm does the same work.
+
+        Only requests with the same salt share the prefix cache.
+        """
         body = {
             "prompt": prompt,
             "max_tokens": max_tokens,
             **_GREEDY,
-            "cache_salt": uuid.uuid4().hex,
+            "cache_salt": salt or uuid.uuid4().hex,
             "return_token_ids": True,
             "stream": True,
             "stream_options": {"include_usage": True, "continuous_usage_stats": True},
@@ -116,7 +155,7 @@ class Client:
         arrivals: list[tuple[float, dict[str, int]]] = []
         finished = False
         start = time.perf_counter()
-        with self._request("/v1/completions", body) as response:
+        with self._request("/v1/completions", body, timeout) as response:
             for line in response.iter_lines():
                 now = time.perf_counter() - start
                 if not line.startswith("data: {"):

@@ -26,18 +26,29 @@ def _message(lines: list[str], at: int) -> str:
     return _PYDANTIC_DETAIL.sub("", ": ".join([lines[at].split(": ", 1)[-1], *reasons]))
 
 
-def cause_of_death(log: Path, exit_status: int | None) -> str:
+def tail(log: Path) -> str:
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - TAIL_BYTES, 0))
-        text = file.read().decode(errors="replace")
-    text = _OPTIONAL_IMPORT.sub("", text)
-    prefixes = [match for line in text.splitlines() if (match := _PREFIX.match(line))]
+        return file.read().decode(errors="replace")
+
+
+def fatal_error(text: str) -> tuple[str, list[str]] | None:
+    """Its message, and the lines that lead up to it. A warning is never one."""
+    lines = _OPTIONAL_IMPORT.sub("", text).splitlines()
+    prefixes = [match for line in lines if (match := _PREFIX.match(line))]
     # What vLLM logged as an error comes first: a failing shutdown prints tracebacks after it.
     for level in ("ERROR", None):
         lines = [p.string[p.end() :].rstrip() for p in prefixes if p["level"] == level]
         for at in reversed(range(len(lines))):
             if _CAUSE.match(lines[at]) and not _ECHO.search(lines[at]):
-                return _message(lines, at)[:600]
+                return _message(lines, at), lines[: at + 1]
+    return None
+
+
+def cause_of_death(log: Path, exit_status: int | None) -> str:
+    text = tail(log)
+    if error := fatal_error(text):
+        return error[0][:600]
     if exit_status is not None and exit_status - 128 in signal.valid_signals():
         return f"killed by signal {exit_status - 128} ({signal.strsignal(exit_status - 128)})"
     if _ECHO.search(text):

@@ -38,6 +38,10 @@ class PeakMemory:
             if self._done.wait(SAMPLE_SECONDS):
                 return
 
+    def now(self) -> int:
+        self._tree = self._process.tree()
+        return self._sample()
+
     def _sample(self) -> int:
         if self._used_before:
             return max(map(self._on_gpu, self._used_before))

@@ -7,6 +7,7 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
+from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.errors import InputError, nearest, unknown
 from genesis_lab.files import read_json
 from genesis_lab.server import synthetic
@@ -84,3 +85,10 @@ def config(model: str) -> dict[str, Any]:
     except InputError as error:
         raise InputError(f"the config of {model!r} cannot be used: {error}") from None
     return content
+
+
+def full_context(model: str) -> int:
+    try:
+        return ModelShape(config(model)).size("max_position_embeddings")
+    except InputError as error:
+        raise InputError(f"set max_model_len for {model!r}: {error}") from None

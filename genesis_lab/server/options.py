@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
 
@@ -25,6 +25,16 @@ RESERVED = {
     **dict.fromkeys(("spec_method", "spec_model", "spec_tokens"), "use speculative_config"),
     "api_key": _SECRET.format("VLLM_API_KEY"),
     "hf_token": _SECRET.format("HF_TOKEN"),
+}
+WITHOUT_MEMORY = ("host", "port", "uds", "served_model_name", "api_key", "hf_token", "device_ids")
+_SHORT_FLAGS = {
+    "-tp": "tensor_parallel_size",
+    "-pp": "pipeline_parallel_size",
+    "-dp": "data_parallel_size",
+    "-q": "quantization",
+    "-cc": "compilation_config",
+    "-sc": "speculative_config",
+    "-ac": "attention_config",
 }
 _READ_BY_RUNNER: dict[str, type[int | float]] = {
     "gpu_memory_utilization": float,
@@ -98,6 +108,53 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError(f"the engine option {name} is given twice.")
         result[name] = _value(name, value)
     return result
+
+
+def parsed(words: Sequence[str]) -> dict[str, Any]:
+    """From the flags of a `vllm serve` line."""
+    groups: list[list[str]] = []
+    for word in words:
+        if re.match(r"--?[A-Za-z]", word):
+            groups.append(word.split("=", 1))
+        elif groups:
+            groups[-1].append(word)
+        else:
+            raise InputError(f"{word[:40]!r} follows no flag.")
+    given: dict[str, Any] = {}
+    for flag, *values in groups:
+        flag, *path = flag.split(".")
+        name, value = _SHORT_FLAGS.get(flag) or snake_case(flag), _word(values)
+        if name not in known_options() and name.removeprefix("no_") in known_options():
+            name, value = name.removeprefix("no_"), False
+        if value is True and not path and "kind" not in known_options().get(name, {"kind": ""}):
+            raise InputError(f"{flag} needs a value.")
+        for key in reversed(path):
+            value = {snake_case(key): value}
+        if name in given and path:
+            given[name] = checked({name: given[name]})[name]
+        given = merged(given, {name: value})
+    return given
+
+
+def _word(values: list[str]) -> Any:
+    if len(values) != 1:
+        return values or True
+    try:
+        return json.loads(values[0])
+    except (ValueError, RecursionError):
+        return values[0]
+
+
+def whole_number(options: Mapping[str, Any], name: str) -> int | None:
+    """As vLLM reads it: 32k is 32,000 and 32K is 32,768. None if vLLM is left to choose."""
+    given = str(options.get(name, "auto"))
+    if given in ("auto", "-1"):
+        return None
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([kmgKMG]?)", given)
+    if not match or not float(match[1]):
+        raise InputError(f"{name} is {given[:40]!r}, which is no positive number.")
+    power = " kmg".index(match[2].lower() or " ")
+    return int(float(match[1]) * (1024 if match[2].isupper() else 1000) ** power)
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -69,7 +69,7 @@ def write(target: Path, config: dict[str, Any]) -> None:
         # With plain small weights it settles on one token, which any attention gets right.
         if name.endswith("A_log"):
             # GDN heads that remember from ten tokens to ten thousand, and so across steps.
-            return np.linspace(-9, -2, *shape)
+            return np.linspace(-9, -2, shape[0])
         if len(shape) == 1:
             # A hybrid model adds one to the weights of its norms, but for the GDN layer's own.
             adds_one = "layer_types" in config and "linear_attn.norm" not in name

@@ -9,4 +9,5 @@ _HERE = Path(__file__).parent
 EXPERIMENTS = _HERE / "experiments"
 NOTEBOOKS = _HERE / "notebooks"
 RECORDED_QUICKSTART = _HERE / "data" / "quickstart"
+RECORDED_CLIFF = _HERE / "data" / "cliff-27b"
 RECORDED_TUNING = _HERE / "data" / "tune-attention"

@@ -8,6 +8,7 @@ from genesis_lab.runs.experiment import Experiment
 from genesis_lab.runs.folder import Trial
 from genesis_lab.server import options
 from genesis_lab.server.spec import ServerSpec
+from genesis_lab.studies import real_use
 from genesis_lab.workloads.scoring import REFERENCE_ENGINE, Answer, Scoring
 from genesis_lab.workloads.timing import Timing
 
@@ -84,10 +85,16 @@ def next_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
     jobs = _timing_jobs(experiment, trials)
     if jobs and experiment.side_by_side:
         return [job for job in jobs if job.round == jobs[0].round]
-    return (jobs or _scoring_jobs(experiment, trials))[:1]
+    jobs = jobs or _scoring_jobs(experiment, trials)
+    return (jobs or real_use.jobs(experiment, experiment.servers, trials))[:1]
+
+
+def stands(trial: Trial) -> bool:
+    return trial.ok
 
 
 def boots_left(experiment: Experiment, trials: Sequence[Trial]) -> int:
+    last = len(real_use.jobs(experiment, experiment.servers, trials))
     if timings := len(_timing_jobs(experiment, trials)):
-        return timings + len(_references(experiment))
-    return len(_scoring_jobs(experiment, trials))
+        return timings + len(_references(experiment)) + last
+    return len(_scoring_jobs(experiment, trials)) + last

@@ -6,21 +6,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from genesis_lab.catalogue.plan import split_list
 from genesis_lab.errors import InputError
 from genesis_lab.runs import loader
-from genesis_lab.schema import Section, lower_case
+from genesis_lab.schema import Section, distinct, lower_case, several
 from genesis_lab.server import synthetic
 
 # The shared memory that one block may have, by architecture. From NVIDIA's programming guide.
 SHARED_KIB = {80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
 RTX_3090 = 86
-
-
-def _several(value: Any) -> Any:
-    if isinstance(value, str):
-        return split_list(value)
-    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _architecture(value: Any) -> int:
@@ -33,13 +26,9 @@ def _architecture(value: Any) -> int:
     raise InputError(f"{str(value)[:20]!r} is not an architecture. Choose from: {choices}.")
 
 
-def _distinct(values: list[Any]) -> list[Any]:
-    return sorted(set(values))
-
-
 Rows = Annotated[int, Field(ge=1, le=8192)]
 Context = Annotated[int, Field(ge=256, le=2**20)]
-Several = BeforeValidator(_several)
+Several = BeforeValidator(several)
 
 
 class Experiment(Section):
@@ -48,12 +37,12 @@ class Experiment(Section):
     kernel: str = Field("tq-attention", min_length=1, max_length=200)
     model: str = Field(synthetic.SHAPE_27B, min_length=1)
     tensor_parallel: Annotated[
-        list[Annotated[int, Field(ge=1, le=64)]], Several, AfterValidator(_distinct)
+        list[Annotated[int, Field(ge=1, le=64)]], Several, AfterValidator(distinct)
     ] = Field([1], min_length=1)
     # Empty means what the kernel declares.
     formats: Annotated[list[str], Several] = Field(default_factory=list)
-    rows: Annotated[list[Rows], Several, AfterValidator(_distinct)] = Field(default_factory=list)
-    contexts: Annotated[list[Context], Several, AfterValidator(_distinct)] = Field(
+    rows: Annotated[list[Rows], Several, AfterValidator(distinct)] = Field(default_factory=list)
+    contexts: Annotated[list[Context], Several, AfterValidator(distinct)] = Field(
         default_factory=list, max_length=12
     )
     grid: dict[str, Annotated[list[Any], Several]] = Field(default_factory=dict)

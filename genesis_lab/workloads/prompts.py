@@ -49,6 +49,18 @@ _SENTENCE = [
 ]
 
 
+def filler(client: Client, length: int, seed: str) -> list[int]:
+    """Exactly so many tokens of made-up sentences."""
+    words, tokens = random.Random(seed), list[int]()
+    while (missing := length - len(tokens)) > 0:
+        # A sentence has under 80 characters, so no piece runs far past the length.
+        sentences = range(missing // 80 + 1)
+        tokens += client.tokenize(
+            "".join(f" {words.choice(p)}" for _ in sentences for p in _SENTENCE)
+        )
+    return tokens[:length]
+
+
 class Workload(Section):
     kind: Annotated[Literal["prose", "code", "length", "needle"], BeforeValidator(lower_case)]
     prompt_tokens: int | None = Field(None, ge=1, le=2**21)
@@ -80,14 +92,7 @@ class Workload(Section):
         if self.prompt_tokens is None:
             questions = QUESTIONS[self.kind]
             return client.tokenize_chat(questions[request % len(questions)])
-        words = random.Random(f"{self.prompt_tokens}/{round_}/{request}")
-        tokens: list[int] = []
-        while (missing := self.prompt_tokens - len(tokens)) > 0:
-            # A sentence has under 80 characters, so no piece runs far past the length.
-            sentences = range(missing // 80 + 1)
-            text = "".join(f" {words.choice(part)}" for _ in sentences for part in _SENTENCE)
-            tokens += client.tokenize(text)
-        del tokens[self.prompt_tokens :]
+        tokens = filler(client, self.prompt_tokens, f"{self.prompt_tokens}/{round_}/{request}")
         if self.kind == "needle":
             depth = (request % self.requests + 0.5) / self.requests
             return needles.hidden(client, tokens, needles.passphrase(round_, request), depth)

@@ -1,11 +1,10 @@
 """Times workloads on a server that is ready."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from genesis_lab.overlay.receipts import Receipt
+from genesis_lab.overlay.receipts import engaged
 from genesis_lab.server.client import Client
 from genesis_lab.server.local import LocalServer
 from genesis_lab.workloads import needles
@@ -16,13 +15,6 @@ WARM_UP_OUTPUT_TOKENS = 8
 WARM_UP_PROMPT_TOKENS = 10_000
 DRAFTS = "vllm:spec_decode_num_drafts_total"
 ACCEPTED = "vllm:spec_decode_num_accepted_tokens_total"
-
-
-def _engaged(receipts: Sequence[Receipt]) -> Counter[str]:
-    total: Counter[str] = Counter()
-    for receipt in receipts:
-        total.update(receipt["engaged"])
-    return total
 
 
 @dataclass(frozen=True)
@@ -38,9 +30,9 @@ class Timing:
             for workload in self.workloads:
                 result = self._time(workload, server.client)
                 # Differences, so that the boot's dummy runs and the warm-up do not count.
-                before, receipts = _engaged(receipts), server.receipts()
-                engaged = {id_: count - before[id_] for id_, count in _engaged(receipts).items()}
-                measured.append(result | {"engaged": engaged})
+                before, receipts = engaged(receipts), server.receipts()
+                gained = {id_: count - before[id_] for id_, count in engaged(receipts).items()}
+                measured.append(result | {"engaged": gained})
         return {
             "workloads": measured,
             "peak_memory_bytes": server.peak_memory.bytes,

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch
 
 from genesis_kernels.gdn import prefill, reference
-from genesis_kernels.gdn.samples import random_tokens
+from genesis_kernels.gdn.samples import Tokens, random_tokens
 from genesis_lab.catalogue.kernel import Kernel, Knob, Rival, Settings, Shape
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.errors import InputError
@@ -60,7 +60,7 @@ class GdnPrefill(Kernel):
     def draw(self) -> Any:
         return [tensor.clone() for tensor in self.tokens]
 
-    def run(self, inputs: Any, settings: Settings) -> Any:
+    def run(self, inputs: Tokens, settings: Settings) -> Any:
         launch = prefill.Launch(**{knob: int(value) for knob, value in settings.items()})
         return prefill.prefill(*inputs, self.starts, self.state, scale=self.scale, launch=launch)
 

@@ -29,7 +29,9 @@ def _sequence_of(
         i_sequence = first + tl.arange(0, 128)
         b_real = i_sequence < sequences
         b_starts = tl.load(p_starts + i_sequence, b_real, 0).to(tl.int32)
-        begun += tl.sum((b_real & (_first_slot(b_starts, i_sequence, CHUNK) <= i_slot)).to(tl.int32))
+        begun += tl.sum(
+            (b_real & (_first_slot(b_starts, i_sequence, CHUNK) <= i_slot)).to(tl.int32)
+        )
     return tl.maximum(begun - 1, 0)
 
 

@@ -2,6 +2,8 @@
 
 import torch
 
+Tokens = tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]
+
 
 def random_tokens(
     tokens: int,
@@ -13,7 +15,7 @@ def random_tokens(
     dtype: torch.dtype,
     device: str,
     likeness: float = 0.5,
-) -> tuple[torch.Tensor, ...]:
+) -> Tokens:
     """Query, key, value, log decay and beta.
 
     Heads forget at rates from almost never to within a few tokens. `likeness` is the length of a

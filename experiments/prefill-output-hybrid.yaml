@@ -1,0 +1,25 @@
+study: ablation
+title: Is the output of a tiny hybrid model right when a prompt spans several steps?
+model: synthetic:tiny-hybrid
+device: cuda
+
+engine:
+  kv_cache_dtype: turboquant_3bit_nc
+  max_model_len: 4096
+  max_num_seqs: 4
+  max_num_batched_tokens: 640
+  gdn_prefill_backend: triton
+  kv_cache_memory_bytes: 268435456
+  gpu_memory_utilization: 0.05
+
+arms:
+  recommended:
+    patches: [recommended]
+    # Windows of 512 tokens, so that a prefix takes several.
+    env: {GENESIS_P38_WINDOW_MIB: 0.5}
+rounds: 1
+
+# The first ends in a step that goes through the windows, and the second in one that reads directly.
+workloads:
+  - {kind: length, prompt_tokens: 2300, requests: 16, output_tokens: 32}
+  - {kind: length, prompt_tokens: 1350, requests: 16, output_tokens: 32}

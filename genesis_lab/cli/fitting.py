@@ -1,0 +1,93 @@
+"""`genesis-lab fit`."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from genesis_lab import shipped
+from genesis_lab.catalogue.plan import split_list
+from genesis_lab.errors import InputError
+from genesis_lab.files import decoded, read_limited
+from genesis_lab.server import gpus, options
+from genesis_lab.server.spec import ServerSpec
+from genesis_lab.sizing import calibration, prediction
+from genesis_lab.sizing.allowances import Allowances, on_an_emulated_card
+from genesis_lab.sizing.deployment import GIB, Deployment
+from genesis_lab.sizing.fit import Fit
+
+MAX_LOG_BYTES = 16 * 2**20
+# CUDA sees 23.56 GiB of a 24 GB card.
+USABLE_SHARE = 23.56 / 24
+USUAL_CARD = 24
+
+
+def server_of(
+    source: str, arm: str | None, flags: Sequence[str], patches: str | None
+) -> ServerSpec:
+    named = {file.stem for file in shipped.EXPERIMENTS.glob("*.yaml")}
+    if source.lower().endswith((".yaml", ".yml")) or source.lower() in named:
+        from genesis_lab.runs import any_setup
+
+        experiment = any_setup.load(source)
+        spec = experiment.servers[experiment.arm_named(arm)]
+    elif arm:
+        raise InputError(f"--arm is for an experiment, and {source!r} is a model.")
+    else:
+        spec = ServerSpec(source)
+    # A pasted line may have a port or a key, which take no memory.
+    given = {k: v for k, v in options.parsed(flags).items() if k not in options.WITHOUT_MEMORY}
+    spec = replace(spec, engine=options.merged(spec.engine, options.checked(given)))
+    return (
+        spec
+        if patches is None
+        else replace(spec, patches=tuple(split_list(patches.replace("+", ","))))
+    )
+
+
+def predicted(spec: ServerSpec, card: float | None, log: Path | None, bits: float | None) -> Any:
+    allowances, size = Allowances(), (card or USUAL_CARD) * USABLE_SHARE * GIB
+    if spec.card_gib and not card:
+        allowances, size = on_an_emulated_card(allowances), spec.card_gib * GIB
+    elif not card and (here := gpus.visible({**os.environ, **spec.env})):
+        size = min(gpu.total_bytes for gpu in here[: spec.gpu_count]) * USABLE_SHARE
+    fit = Fit(Deployment.of(spec), size, allowances, bits)
+    try:
+        _ = fit.layout, fit.counted_weights, fit.sizing_peak, fit.deployment.full_context
+    except InputError as error:
+        raise InputError(f"{spec.model} cannot be sized: {error}") from None
+    if log:
+        try:
+            fit = calibration.calibrated(fit, decoded(read_limited(log, MAX_LOG_BYTES)))
+        except InputError as error:
+            raise InputError(f"{log}: {error}") from None
+    return prediction.of(fit)
+
+
+def _range(span: dict[str, float], form: str) -> str:
+    low, likely, high = (format(span[end], form) for end in ("low", "likely", "high"))
+    return f"{likely:>11}" + (f"   ({low} to {high})" if low != high else "")
+
+
+def show(found: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(found, indent=1))
+        return
+    print(f"{found['verdict']}\n")
+    print(f"GiB on each of {found['gpus']} x {found['card_gib']:.2f}")
+    for name, span in found["memory_gib"].items():
+        print(f"  {name:<32}{_range(span, '.2f')}")
+    print(f"\nAt max_model_len {found['max_model_len']:,}")
+    for name, key in (
+        (f"cache blocks of {found['block_tokens']:,} tokens", "cache_blocks"),
+        ("cache size, as vLLM logs it", "cache_tokens"),
+        ("longest surviving prompt", "longest_prompt"),
+    ):
+        print(f"  {name:<32}{_range(found[key], ',')}")
+    print("\nThe longest max_model_len")
+    print(f"  {'that boots':<32}{_range(found['longest_boot'], ',')}")
+    print(f"  {'at which no prompt is fatal':<32}{_range(found['longest_safe'], ',')}")
+    for note in found["notes"]:
+        print(f"\n{note}")

@@ -1,0 +1,93 @@
+"""What `cliff.ipynb` calls."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from genesis_lab import shipped
+from genesis_lab.notebook._parameters import as_path, check_budget
+from genesis_lab.report import cliff_map, cliff_page, real_use
+from genesis_lab.report.blocks import Block
+from genesis_lab.report.cliff_findings import CliffRun
+from genesis_lab.report.style import Picture, picture
+from genesis_lab.runs import cliff_experiment, executor, folder
+from genesis_lab.runs.cliff_experiment import CliffExperiment
+from genesis_lab.studies import cliff as study
+
+
+class Cliff:
+    """A run, as the parts of its report."""
+
+    def __init__(self, run: CliffRun, figures: Path | None) -> None:
+        self._run, self._figures = run, figures
+
+    def setup(self) -> Block:
+        return cliff_page.setup(self._run)
+
+    def figure(self) -> Picture:
+        """The map. It is also saved in the run's `figures/`, as PNG and SVG."""
+        return picture(cliff_map.draw(self._run), self._figures and self._figures / "cliff")
+
+    def answer(self) -> Block:
+        return cliff_page.answer(self._run)
+
+    def edges(self) -> Block:
+        return cliff_page.edges(self._run)
+
+    def memory(self) -> Block:
+        return cliff_page.memory(self._run)
+
+    def probes(self) -> Block:
+        return cliff_page.probes(self._run)
+
+    def real_use(self) -> Block:
+        return real_use.section(self._run)
+
+    def receipts(self) -> Block:
+        return cliff_page.receipts(self._run)
+
+    def failures(self) -> Block:
+        return cliff_page.failures(self._run)
+
+
+def measure(
+    experiment: str | Path | None,
+    out: str | Path | None,
+    budget_minutes: float | None = None,
+    **overrides: Any,
+) -> CliffRun:
+    """Without an experiment, it is that of the run in `out`, or else the overrides alone."""
+    check_budget(budget_minutes)
+    target = as_path(out or Path("runs", Path(str(experiment or "cliff")).stem))
+    if not experiment and out and folder.exists(target):
+        loaded = folder.open_as(CliffExperiment, target, **overrides).experiment
+    else:
+        loaded = cliff_experiment.load(str(experiment) if experiment else None, **overrides)
+    return executor.execute(study, loaded, target, budget_minutes)
+
+
+def cliff(
+    experiment: str | Path | None = None,
+    out: str | Path | None = None,
+    *,
+    model: str | None = None,
+    patches: str | list[str] | None = None,
+    utilisation: float | str | list[float] | None = None,
+    cache_gib: float | str | list[float] | None = None,
+    target: int | None = None,
+    budget_minutes: float | None = None,
+) -> Cliff:
+    """Measures `experiment` into `out`, resuming what is there.
+
+    With nothing but `out`, it replays the run there and boots nothing. With nothing at all, that
+    is the recorded cliff of the 27B shape.
+    """
+    axes = {"utilisation": utilisation, "cache_gib": cache_gib, "target": target}
+    overrides = {"model": model, "patches": patches, **axes}
+    if experiment or any(value is not None for value in (*overrides.values(), budget_minutes)):
+        run = measure(experiment, out, budget_minutes, **overrides)
+    elif out:
+        run = folder.open_as(CliffExperiment, as_path(out))
+    else:
+        return Cliff(folder.open_as(CliffExperiment, shipped.RECORDED_CLIFF), None)
+    return Cliff(run, run.folder / "figures" if os.access(run.folder, os.W_OK) else None)

@@ -1,0 +1,109 @@
+"""What a cliff's experiment file may say."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from genesis_lab.errors import InputError
+from genesis_lab.runs import loader
+from genesis_lab.runs.arms import Setup
+from genesis_lab.schema import distinct, lower_case, several, snake_case
+from genesis_lab.server import models, options
+from genesis_lab.server.command import GIB
+from genesis_lab.server.spec import Device, ServerSpec
+from genesis_lab.workloads.ceilings import BOOT, CEILINGS, CHAT, CONCURRENT, PROMPT
+
+MAX_SETTINGS, MAX_TOKENS = 32, 2**22
+# A utilisation or a cache size, by the experiment's axis. None is the engine's own.
+Setting = float | None
+Ceiling = Annotated[Literal["boot", "prompt", "chat", "concurrent"], BeforeValidator(lower_case)]
+Several, Distinct = BeforeValidator(several), AfterValidator(distinct)
+_AXES = ("utilisation", "cache_gib")
+
+
+class CliffExperiment(Setup):
+    FREE_KEYS: ClassVar[set[str]] = Setup.FREE_KEYS | {
+        *("refine", "confirm", "max_boots", "min_tokens_per_second")
+    }
+
+    study: Annotated[Literal["cliff"], BeforeValidator(lower_case)] = "cliff"
+    utilisation: Annotated[list[Annotated[float, Field(gt=0, le=1)]], Several, Distinct] = Field(
+        default_factory=list, max_length=MAX_SETTINGS
+    )
+    cache_gib: Annotated[list[Annotated[float, Field(gt=0, le=4096)]], Several, Distinct] = Field(
+        default_factory=list, max_length=MAX_SETTINGS
+    )
+    refine: int = Field(2, ge=0, le=MAX_SETTINGS)
+    target: int | None = Field(None, ge=1, le=MAX_TOKENS)
+    ceilings: Annotated[list[Ceiling], Several] = Field([BOOT, PROMPT], min_length=1)  # type: ignore[list-item]
+    resolution: int | None = Field(None, ge=1, le=MAX_TOKENS)
+    output_tokens: int = Field(16, ge=1, le=2**16)
+    repeats: int = Field(1, ge=1, le=100)
+    streams: int = Field(4, ge=2, le=256)
+    confirm: bool = True
+    max_boots: int = Field(16, ge=1, le=1000)
+    min_tokens_per_second: float | None = Field(None, gt=0)
+
+    @property
+    def settings(self) -> list[Setting]:
+        return [*self.utilisation, *self.cache_gib] or [None]
+
+    @property
+    def run_time_ceilings(self) -> list[str]:
+        return [ceiling for ceiling in CEILINGS if ceiling in self.ceilings and ceiling != BOOT]
+
+    def resolution_for(self, arm: str) -> int:
+        """A death is placed to within one step, so by default nothing finer is sought."""
+        step = options.whole_number(self.servers[arm].engine, "max_num_batched_tokens")
+        return self.resolution or step or 2048
+
+    def server_at(self, arm: str, setting: Setting, max_model_len: int | None) -> ServerSpec:
+        changes: dict[str, Any] = {"max_model_len": max_model_len}
+        if setting is not None and self.utilisation:
+            changes["gpu_memory_utilization"] = setting
+        elif setting is not None:
+            changes["kv_cache_memory_bytes"] = round(setting * GIB)
+        return replace(self.servers[arm], engine=options.merged(self.servers[arm].engine, changes))
+
+    def check_for(self, device: Device) -> None:
+        super().check_for(device)
+        if device == "cpu" and self.utilisation:
+            raise InputError("utilisation is a share of a GPU. On a CPU, use cache_gib.")
+        if not all(options.whole_number(s.engine, "max_model_len") for s in self.servers.values()):
+            full = models.full_context(self.model)
+            if (self.target or 0) + self.output_tokens > full:
+                raise InputError(f"the target and its answer pass the model's {full:,} tokens.")
+
+    @model_validator(mode="after")
+    def _has_one_axis(self) -> Self:
+        if self.utilisation and self.cache_gib:
+            raise InputError("give utilisation or cache_gib, not both: a cache size overrides it.")
+        return self
+
+    def _check_server(self, server: ServerSpec) -> None:
+        super()._check_server(server)
+        engine = server.engine
+        if self.utilisation and "kv_cache_memory_bytes" in engine:
+            raise InputError("engine.kv_cache_memory_bytes would override every utilisation.")
+        if CHAT in self.ceilings and engine.get("enable_prefix_caching") is False:
+            raise InputError("the chat ceiling needs prefix caching, which the engine has off.")
+        options.whole_number(engine, "max_num_batched_tokens")
+        sequences = options.whole_number(engine, "max_num_seqs") or self.streams
+        if CONCURRENT in self.ceilings and sequences < self.streams:
+            raise InputError(f"streams is {self.streams}, and max_num_seqs only {sequences}.")
+        needed = (self.target or 1) + self.output_tokens
+        if (limit := options.whole_number(engine, "max_model_len") or needed) < needed:
+            raise InputError(f"a probe needs {needed:,} tokens, and max_model_len is {limit:,}.")
+
+
+def load(source: str | Path | None, **overrides: Any) -> CliffExperiment:
+    """An override of either axis replaces the file's."""
+    if source is None:
+        return loader.with_arms(CliffExperiment, {}, overrides)
+    with loader.opened(source) as keys:
+        loader.require_study(keys, "cliff")
+        if any(overrides.get(axis) is not None for axis in _AXES):
+            keys = {key: value for key, value in keys.items() if snake_case(key) not in _AXES}
+        return loader.with_arms(CliffExperiment, keys, overrides)

@@ -1,0 +1,79 @@
+"""What kind of death a log records, where it struck, and how far the prompt had got."""
+
+import re
+from dataclasses import dataclass
+
+from genesis_lab.server.log import fatal_error
+
+REFUSED, OOM_AT_BOOT, OOM_AT_RUNTIME = "refused_at_boot", "oom_at_boot", "oom_at_runtime"
+OTHER_CRASH = "other_crash"
+
+_REFUSAL = re.compile(
+    r"KV cache is needed|No available memory for the cache|Free memory on device"
+    r"|is less than desired|exceeds available Mamba cache blocks"
+)
+_OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemory|ALLOC_FAILED|can't allocate memory", re.I)
+_FRAME = re.compile(r'File "[^"]*?((?:[^/"]+/){0,3}[^/"]+)",\s+line \d+,\s+in (\S+)')
+# Whatever runs inside one of these is charged to it.
+_OUTER_SITES = {
+    "draft": re.compile(r"spec_decode/|speculator|[/_]mtp\.py|eagle|dflash"),
+    "weights": re.compile(r"load_model|create_weights|load_weights"),
+    "graph": re.compile(r"capture_model|_dynamo/output_graph|compile_fx|autotun"),
+}
+# Otherwise the innermost of these.
+_INNER_SITES = {
+    "gdn": re.compile(r"flash_linear_attention|/fla/|gdn|mamba/"),
+    "attention": re.compile(r"attention|_attn"),
+    "ffn": re.compile(r"activation\.py|fused_moe|fused_act"),
+}
+_INNER_CALLS = {
+    "gdn": re.compile(r"self\.linear_attn"),
+    "attention": re.compile(r"self\.self_attn"),
+    "ffn": re.compile(r"self\.mlp|gate_up_proj|down_proj"),
+}
+
+
+@dataclass(frozen=True)
+class Death:
+    outcome: str
+    site: str | None = None
+    # Of the fatal step, if it held one request: its tokens before that step, and after it.
+    reached: int | None = None
+    failed_by: int | None = None
+
+
+def _site(lines: list[str]) -> str | None:
+    """Of the traceback that these lines end with."""
+    start = max((i for i, line in enumerate(lines) if "Traceback (most" in line), default=0)
+    text = "\n".join(lines[start:-1])
+    frames = [(match.start(), " ".join(match.groups())) for match in _FRAME.finditer(text)]
+    for site, pattern in _OUTER_SITES.items():
+        if any(pattern.search(frame) for _, frame in frames):
+            return site
+    marks = [(m.start(), site) for site, p in _INNER_CALLS.items() for m in p.finditer(text)]
+    for at, frame in frames:
+        marks += [(at, site) for site, p in _INNER_SITES.items() if p.search(frame)][:1]
+    return max(marks)[1] if marks else None
+
+
+def _fatal_step(text: str) -> tuple[int | None, int | None]:
+    dump = text.rpartition("Dumping scheduler output")[2].partition("\n")[0]
+    counts = re.findall(r"\d+", " ".join(re.findall(r"num_computed_tokens=(\[.*?\]|\d+)", dump)))
+    step = re.search(r"total_num_scheduled_tokens=(\d+)", dump)
+    if len(counts) != 1 or not step:
+        return None, None
+    return int(counts[0]), int(counts[0]) + int(step[1])
+
+
+def diagnose(text: str, booted: bool) -> Death:
+    """For the log of a server that is dead. What it recovered from on the way does not count."""
+    message, lines = fatal_error(text) or ("", [])
+    step = _fatal_step(text) if booted else (None, None)
+    if not booted and _REFUSAL.search(message):
+        return Death(REFUSED)
+    if not _OUT_OF_MEMORY.search(message):
+        return Death(OTHER_CRASH, _site(lines), *step)
+    # The engine repeats a worker's error, under frames of its own.
+    ends = [i + 1 for i, line in enumerate(lines) if _OUT_OF_MEMORY.search(line)]
+    site = next(filter(None, (_site(lines[:end]) for end in reversed(ends[-8:]))), None)
+    return Death(OOM_AT_RUNTIME if booted else OOM_AT_BOOT, site, *step)

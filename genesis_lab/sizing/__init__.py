@@ -1,0 +1,1 @@
+"""The memory model behind `genesis-lab fit`. Its arithmetic is tested against vLLM's."""

@@ -1,0 +1,142 @@
+"""Predicts where a card's memory goes, what boots, and the longest prompt that survives."""
+
+import bisect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from genesis_lab.server.options import whole_number
+from genesis_lab.sizing import cache, scratch, weights
+from genesis_lab.sizing.allowances import Allowances, Span
+from genesis_lab.sizing.deployment import GIB, Deployment
+
+LIGHT, LIKELY, HEAVY = range(3)
+# An extensible cache leaves this free, and keeps torch out of half of it.
+MARGIN_BYTES, MARGIN_SHARE, OUTSIDE_TORCH_BYTES = GIB, 0.75, GIB // 2
+UNKNOWN_DRAFTER = Span(0.1, 0.6, 2.5).times(GIB)
+WORKSPACE, GRAPHS, BUFFERS = "attention workspace", "CUDA graphs", "buffers"
+CONTEXT, CACHE, FREE = "CUDA context", "cache", "left for a step"
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`case` is LIGHT, LIKELY or HEAVY: every allowance at that end at once."""
+
+    deployment: Deployment
+    card_bytes: float
+    allowances: Allowances = field(default_factory=Allowances)
+    assumed_bits: float | None = None
+    block_tokens: int = cache.BLOCK_TOKENS
+
+    @cached_property
+    def layout(self) -> cache.Layout:
+        return cache.layout(self.deployment, self.block_tokens)
+
+    @cached_property
+    def counted_weights(self) -> dict[str, float]:
+        return weights.by_part(self.deployment, self.assumed_bits)
+
+    @cached_property
+    def sizing_peak(self) -> float:
+        return scratch.at_sizing(self.deployment)
+
+    @property
+    def counted_graphs(self) -> float:
+        """A line through two measurements: 0.2 GiB for one sequence, and 0.75 for 256."""
+        if self.deployment.spec.engine.get("enforce_eager"):
+            return 0
+        return GIB * (0.2 + 0.55 * min(self.deployment.sequences - 1, 255) / 255)
+
+    @property
+    def _by_hand(self) -> int | None:
+        engine = self.deployment.spec.engine
+        blocks = whole_number(engine, "num_gpu_blocks_override")
+        size = whole_number(engine, "kv_cache_memory_bytes")
+        return blocks * self.layout.block_bytes if blocks else size
+
+    @property
+    def _is_extensible(self) -> bool:
+        wanted = self.deployment.spec.engine.get("enable_extensible_kv_cache") is not False
+        return wanted and not self._by_hand
+
+    @property
+    def _budget(self) -> float:
+        default = 1.0 if self._is_extensible else 0.92
+        share = self.deployment.spec.engine.get("gpu_memory_utilization", default)
+        return float(share * self.card_bytes)
+
+    def resident(self, case: int, max_model_len: int) -> dict[str, float]:
+        """All that stays allocated, but for the cache."""
+        allowed = self.allowances
+        parts = {name: float(size) for name, size in self.counted_weights.items()}
+        uncounted = parts[weights.LAYERS] * (allowed.weights_factor[case] - 1)
+        parts[weights.LAYERS] += uncounted + allowed.weights_offset[case]
+        if self.deployment.has_unknown_drafter:
+            parts[weights.DRAFTER] = UNKNOWN_DRAFTER[case]
+        return {
+            CONTEXT: allowed.context[case],
+            **parts,
+            WORKSPACE: scratch.workspace(self.deployment, max_model_len, self.layout.block_tokens),
+            GRAPHS: self.counted_graphs * allowed.graphs_factor[case],
+            BUFFERS: allowed.buffers[case],
+        }
+
+    def blocks(self, case: int, max_model_len: int) -> int:
+        size: float | None = self._by_hand
+        if size is None:
+            parts = self.resident(case, max_model_len)
+            used = sum(parts.values())
+            size = self._budget - used + parts[CONTEXT]
+            if self._is_extensible:
+                margin = max(MARGIN_BYTES, MARGIN_SHARE * self.sizing_peak)
+                size = min(size, self.card_bytes - used - margin)
+                size -= self.sizing_peak * self.allowances.kept_factor[case]
+            else:
+                size -= self.sizing_peak
+        return max(int(size // self.layout.block_bytes), 0)
+
+    def breakdown(self, case: int, max_model_len: int) -> dict[str, float]:
+        """It adds up to the card."""
+        parts = self.resident(case, max_model_len)
+        parts[CACHE] = self.blocks(case, max_model_len) * self.layout.block_bytes
+        return parts | {FREE: self.card_bytes - sum(parts.values())}
+
+    def _spare(self, case: int, max_model_len: int) -> float:
+        free = self.breakdown(case, max_model_len)[FREE]
+        return free - OUTSIDE_TORCH_BYTES * self._is_extensible
+
+    def boots(self, case: int, max_model_len: int) -> bool:
+        is_free = self._budget <= self.card_bytes - self.allowances.context[case]
+        return (
+            (self._is_extensible or is_free)
+            and self.layout.blocks_needed(max_model_len) < self.blocks(case, max_model_len)
+            and self._spare(case, max_model_len) >= 0
+        )
+
+    def longest_boot(self, case: int) -> int:
+        return self._longest(lambda length: self.boots(case, length))
+
+    def longest_safe(self, case: int) -> int:
+        """The longest `max_model_len` at which no prompt that it lets in is fatal."""
+        return self._longest(lambda length: self.longest_prompt(case, length) == length)
+
+    def _longest(self, holds: Callable[[int], bool]) -> int:
+        lengths = range(1, self.deployment.full_context + 1)
+        return bisect.bisect_left(lengths, True, key=lambda length: not holds(length))
+
+    def longest_prompt(self, case: int, max_model_len: int) -> int:
+        """With its answer. Zero if the server does not boot."""
+        if not self.boots(case, max_model_len):
+            return 0
+        spare, step = self._spare(case, max_model_len), self.deployment.step
+        if (peak := max(scratch.of_a_step(self.deployment).values())) > spare:
+            return min(int(step * spare / peak), max_model_len)
+        if per_token := scratch.growth(self.deployment) * self.allowances.fragmentation[case]:
+            cached = (spare - scratch.in_attention(self.deployment)) / per_token
+            return min(max(int(cached), step), max_model_len)
+        return max_model_len
+
+
+def span(quantity: Callable[[int], float]) -> Span:
+    light, likely, heavy = map(quantity, (LIGHT, LIKELY, HEAVY))
+    return Span(min(light, likely, heavy), likely, max(light, likely, heavy))
