@@ -16,6 +16,6 @@ engine:
   # Stock's output is wrong under full graphs.
   compilation_config: {cudagraph_mode: PIECEWISE}
 
-cache_gib: [2.56, 2.67, 2.87, 3.08]
+cache_gib: [2.77, 2.93, 3.03]
 ceilings: [prompt]
 refine: 0

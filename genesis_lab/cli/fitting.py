@@ -1,7 +1,6 @@
 """`genesis-lab fit`."""
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,17 +10,12 @@ from genesis_lab import shipped
 from genesis_lab.catalogue.plan import split_list
 from genesis_lab.errors import InputError
 from genesis_lab.files import decoded, read_limited
-from genesis_lab.server import gpus, options
+from genesis_lab.server import options
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.sizing import calibration, prediction
-from genesis_lab.sizing.allowances import Allowances, on_an_emulated_card
-from genesis_lab.sizing.deployment import GIB, Deployment
-from genesis_lab.sizing.fit import Fit
+from genesis_lab.sizing.fit import on_a_card
 
 MAX_LOG_BYTES = 16 * 2**20
-# CUDA sees 23.56 GiB of a 24 GB card.
-USABLE_SHARE = 23.56 / 24
-USUAL_CARD = 24
 
 
 def server_of(
@@ -48,12 +42,7 @@ def server_of(
 
 
 def predicted(spec: ServerSpec, card: float | None, log: Path | None, bits: float | None) -> Any:
-    allowances, size = Allowances(), (card or USUAL_CARD) * USABLE_SHARE * GIB
-    if spec.card_gib and not card:
-        allowances, size = on_an_emulated_card(allowances), spec.card_gib * GIB
-    elif not card and (here := gpus.visible({**os.environ, **spec.env})):
-        size = min(gpu.total_bytes for gpu in here[: spec.gpu_count]) * USABLE_SHARE
-    fit = Fit(Deployment.of(spec), size, allowances, bits)
+    fit = on_a_card(spec, card, bits)
     try:
         _ = fit.layout, fit.counted_weights, fit.sizing_peak, fit.deployment.full_context
     except InputError as error:

@@ -76,6 +76,8 @@ def settings(text: str) -> tuple[dict[str, Any], list[str]] | None:
     for name in _SETTINGS:
         if match := re.search(rf"'{name}': '?([\w-]+)", listed):
             engine[name] = match[1]
+    if mode := re.search(r"'cudagraph_mode': <CUDAGraphMode\.(\w+)", listed):
+        engine["compilation_config"] = {"cudagraph_mode": mode[1]}
     if speculation := re.search(r"'speculative_config': \{([^{}]*)", listed):
         pairs = re.findall(r"'(method|model|num_speculative_tokens)': '?([^',]+)", speculation[1])
         engine["speculative_config"] = {k: int(v) if v.isdecimal() else v for k, v in pairs}

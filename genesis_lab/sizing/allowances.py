@@ -31,8 +31,8 @@ class Allowances(NamedTuple):
     buffers: Span = Span(0.08, 0.13, 0.3).times(GIB)
     # What torch's allocator reserves over the peak that vLLM's sizing allocates.
     kept_factor: Span = Span(1.3, 2.29, 2.6)
-    # The same for continued prefill's tensors, which grow a little in every step.
-    fragmentation: Span = Span(1.15, 1.35, 1.55)
+    # What it holds in pieces too small to use, when continued prefill runs out.
+    fragments: Span = Span(0.15, 0.25, 0.4).times(GIB)
     # The names of those that a log replaced.
     measured: tuple[str, ...] = ()
 

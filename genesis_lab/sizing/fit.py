@@ -1,18 +1,24 @@
 """Predicts where a card's memory goes, what boots, and the longest prompt that survives."""
 
 import bisect
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from genesis_lab.server import gpus
 from genesis_lab.server.options import whole_number
+from genesis_lab.server.spec import ServerSpec
 from genesis_lab.sizing import cache, scratch, weights
-from genesis_lab.sizing.allowances import Allowances, Span
+from genesis_lab.sizing.allowances import Allowances, Span, on_an_emulated_card
 from genesis_lab.sizing.deployment import GIB, Deployment
 
 LIGHT, LIKELY, HEAVY = range(3)
 # An extensible cache leaves this free, and keeps torch out of half of it.
 MARGIN_BYTES, MARGIN_SHARE, OUTSIDE_TORCH_BYTES = GIB, 0.75, GIB // 2
+# CUDA sees 23.56 GiB of an RTX 3090's 24, and 79.18 of an H100's 79.65.
+DRIVER_BYTES = 0.44 * GIB
+PIECEWISE_SHARE = 0.74
 UNKNOWN_DRAFTER = Span(0.1, 0.6, 2.5).times(GIB)
 WORKSPACE, GRAPHS, BUFFERS = "attention workspace", "CUDA graphs", "buffers"
 CONTEXT, CACHE, FREE = "CUDA context", "cache", "left for a step"
@@ -42,10 +48,13 @@ class Fit:
 
     @property
     def counted_graphs(self) -> float:
-        """A line through two measurements: 0.2 GiB for one sequence, and 0.75 for 256."""
-        if self.deployment.spec.engine.get("enforce_eager"):
+        """A line through logged sizes: 0.27 GiB for one sequence, and 0.75 for 256."""
+        engine = self.deployment.spec.engine
+        mode = str(engine.get("compilation_config", {}).get("cudagraph_mode", "")).upper()
+        if engine.get("enforce_eager") or mode == "NONE":
             return 0
-        return GIB * (0.2 + 0.55 * min(self.deployment.sequences - 1, 255) / 255)
+        share = PIECEWISE_SHARE if mode == "PIECEWISE" or "P65" in self.deployment.patches else 1
+        return share * GIB * (0.27 + 0.48 * min(self.deployment.sequences - 1, 255) / 255)
 
     @property
     def _by_hand(self) -> int | None:
@@ -131,10 +140,21 @@ class Fit:
         spare, step = self._spare(case, max_model_len), self.deployment.step
         if (peak := max(scratch.of_a_step(self.deployment).values())) > spare:
             return min(int(step * spare / peak), max_model_len)
-        if per_token := scratch.growth(self.deployment) * self.allowances.fragmentation[case]:
-            cached = (spare - scratch.in_attention(self.deployment)) / per_token
-            return min(max(int(cached), step), max_model_len)
+        if per_token := scratch.growth(self.deployment):
+            spare -= scratch.in_attention(self.deployment) + self.allowances.fragments[case]
+            return min(max(int(spare / per_token), step), max_model_len)
         return max_model_len
+
+
+def on_a_card(spec: ServerSpec, nominal_gb: float | None = None, bits: float | None = None) -> Fit:
+    """One that is sold as that size; or else the emulated one, this machine's, or a 24 GB one."""
+    if spec.card_gib and not nominal_gb:
+        return Fit(
+            Deployment.of(spec), spec.card_gib * GIB, on_an_emulated_card(Allowances()), bits
+        )
+    here = [] if nominal_gb else gpus.visible({**os.environ, **spec.env})[: spec.gpu_count]
+    size = min((gpu.total_bytes for gpu in here), default=(nominal_gb or 24) * GIB)
+    return Fit(Deployment.of(spec), size - DRIVER_BYTES, assumed_bits=bits)
 
 
 def span(quantity: Callable[[int], float]) -> Span:

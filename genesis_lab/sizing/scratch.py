@@ -107,8 +107,9 @@ def at_sizing(deployment: Deployment) -> float:
     # Sampling keeps about five float32 copies of the logits.
     peaks = [20.0 * min(deployment.sequences, deployment.step) * vocabulary]
     if deployment.spec.engine.get("max_logprobs") != 0:
-        logits = min(LOGPROB_ROWS, deployment.step) * vocabulary * deployment.number_bytes
-        peaks.append(logits + _in_bytes(deployment, 0))
+        logits = min(LOGPROB_ROWS, deployment.step) * vocabulary
+        states = deployment.step * deployment.model.size("hidden_size")
+        peaks.append((logits + states) * deployment.number_bytes)
     if deployment.has_vision:
         peaks.append(_in_vision(deployment))
     return max(*peaks, *of_a_step(deployment).values())

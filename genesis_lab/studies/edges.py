@@ -54,8 +54,13 @@ class Edge:
     @property
     def flickers_to(self) -> int | None:
         """The longest that got through at or past a failure, if any did."""
-        through = [*self.served, *(probe.reached or 0 for probe in self.probes)]
-        return max((n for n in through if self.high and n >= self.high), default=None)
+        if not (self.failure and self.high):
+            return None
+        # A prompt's last step also samples and drafts, so a longer prompt may pass where it died.
+        passed_from = self.high + (self.high == self.failure.tokens)
+        through = [n for n in self.served if n >= self.high]
+        through += [p.reached for p in self.probes if p.reached and p.reached >= passed_from]
+        return max(through, default=None)
 
     @property
     def undecided_from(self) -> int | None:

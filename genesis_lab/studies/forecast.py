@@ -1,16 +1,14 @@
 """What the memory model expects of a cliff's servers. It has no word on an unknown model."""
 
 import math
-import os
 from dataclasses import replace
 
 from genesis_lab.errors import InputError
-from genesis_lab.server import command, gpus
+from genesis_lab.server import command
 from genesis_lab.server.local import choose_device
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.sizing.allowances import Allowances, on_an_emulated_card
 from genesis_lab.sizing.deployment import GIB, Deployment
-from genesis_lab.sizing.fit import LIGHT, LIKELY, Fit
+from genesis_lab.sizing.fit import LIGHT, LIKELY, Fit, on_a_card
 
 CPU_BLOCK_TOKENS = 128
 
@@ -20,11 +18,8 @@ def _fit(spec: ServerSpec, device: str) -> Fit | None:
         if choose_device(device, spec) == "cpu":
             served = Deployment.of(replace(spec, engine=command.engine_options(spec, "cpu")))
             fit = Fit(served, 2**50, block_tokens=CPU_BLOCK_TOKENS)
-        elif spec.card_gib:
-            fit = Fit(Deployment.of(spec), spec.card_gib * GIB, on_an_emulated_card(Allowances()))
         else:
-            cards = gpus.visible({**os.environ, **spec.env})[: spec.gpu_count]
-            fit = Fit(Deployment.of(spec), min(card.total_bytes for card in cards))
+            fit = on_a_card(spec)
         fit.longest_boot(LIKELY)
     except InputError:
         return None

@@ -3,6 +3,7 @@
 import itertools
 import statistics
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -31,8 +32,9 @@ def _mix(client: Client, context: int, number: int) -> float:
     """A growing chat that is new each time, then prose and code that are not. Their speed."""
     length = max(min(256, context // 32), 8)
     text = filler(client, min(LONGEST_TOKENS, context - length), f"soak/{number}")
+    salt = uuid.uuid4().hex
     for turn in range(1, TURNS + 1):
-        _answer(client, text[: len(text) * turn // TURNS], length, salt=f"soak/{number}")
+        _answer(client, text[: len(text) * turn // TURNS], length, salt=salt)
     prompts = (Workload(kind=kind).prompt(client, 0, 0) for kind in ("prose", "code"))
     return statistics.harmonic_mean([_answer(client, prompt, length) for prompt in prompts])
 

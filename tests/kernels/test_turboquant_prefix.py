@@ -7,13 +7,22 @@ import torch
 
 from genesis_kernels.turboquant import prefix, reference
 from genesis_lab.bench.checking import worst_row_error
-from tests.kernels.test_turboquant_attention import DEVICE, THREE_BIT, every_preset, make_batch
+from tests.kernels.test_turboquant_attention import (
+    DEVICE,
+    THREE_BIT,
+    TOLERANCE,
+    every_preset,
+    make_batch,
+)
 
-DTYPE, TOLERANCE = (torch.bfloat16, 1.2e-2) if DEVICE == "cuda" else (torch.float16, 5e-3)
+DTYPE = torch.bfloat16 if DEVICE == "cuda" else torch.float16
 
 
 def error(preset, rows, cached, window, **sizes):
-    """The slots behind the prefix are NaN, so reading one of them shows."""
+    """Beyond that of rounding the keys, the values and the output to their type, as stock does.
+
+    The slots behind the prefix are NaN, so reading one of them shows.
+    """
     batch = make_batch(preset, [(rows, cached)], page=32, **sizes)
     _, heads, size = batch.query.shape
     kv_heads, query = batch.cache.shape[2], batch.query.to(DTYPE)
@@ -36,7 +45,10 @@ def error(preset, rows, cached, window, **sizes):
     padded = torch.cat([query.new_zeros(cached, heads, size), query])
     expected = torch.empty_like(padded, dtype=torch.float32)
     attend(padded, keys, values, expected, causal=True)
-    return worst_row_error(out, expected[cached:])
+    rounded = torch.empty_like(padded)
+    attend(padded, keys.to(DTYPE), values.to(DTYPE), rounded, causal=True)
+    ours, rounding = (worst_row_error(x, expected[cached:]) for x in (out, rounded[cached:]))
+    return ours - rounding
 
 
 @every_preset

@@ -43,6 +43,18 @@ def test_a_death_that_says_where_it_struck_takes_one_boot_and_one_to_confirm():
     assert one.edges["prompt"].failure.site == "attention"
 
 
+def test_a_prompt_that_dies_in_its_last_step_is_no_flicker():
+    class Drafting(Terrain):
+        def probe(self, ceiling, tokens, patience=1):
+            self.cliff = 100_000 - STEP * (tokens < 100_000)
+            return super().probe(ceiling, tokens)
+
+    (one,) = found(lambda _: Drafting(LIMIT), ceilings="prompt")
+    edge = one.edges["prompt"]
+    assert (edge.low, edge.flickers_to, edge.is_confirmed) == (23 * STEP, None, True)
+    assert len(one.boots) == 3
+
+
 def test_a_refusals_estimate_is_the_next_boot():
     (one,) = found(lambda _: Terrain(90_000), confirm=False)
     assert [boot[0].tokens for boot in one.boots] == [LIMIT, 90_000, 90_000 + STEP]

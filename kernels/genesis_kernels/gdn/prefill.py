@@ -11,11 +11,13 @@ HEAD_SIZES = (32, 64, 128)
 
 @dataclass(frozen=True)
 class Launch:
+    """The default is the winner of `data/tune-gdn`."""
+
     chunk_tokens: int = 32
     # Of a head's state, which one program keeps.
     state_rows: int = 64
     warps: int = 4
-    stages: int = 3
+    stages: int = 2
 
 
 def prefill(
