@@ -1,4 +1,4 @@
-# `fit` takes its allowance for fragmentation from this run.
+# It has stock's best setting, and `fit` takes its allowance for fragments from it.
 study: cliff
 title: Where does stock die on the 27B shape, within 24 GB?
 model: synthetic:qwen3.6-27b

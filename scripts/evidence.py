@@ -1,12 +1,13 @@
 """What `genesis-lab explain` says was measured, for each patch."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
 from genesis_lab.analysis import ablation, tuning
 from genesis_lab.report import findings, tuning_findings
 from genesis_lab.report.provenance import caveats, listed, provenance
-from scripts import recorded
+from scripts import memory_figures, recorded
 
 # A patch's id, the record, its setting and its finding.
 Found = tuple[str, str, str, str]
@@ -19,8 +20,9 @@ ARMS = (
     ("turboquant-output", "P40+P67+P77", ("P77",), "P67"),
     ("turboquant-recommended", "3-bit", ("P67",), None),
     ("turboquant-ampere", "GL2+PN14+P99", ("GL2", "PN14"), None),
+    ("prefill-output-hybrid", "recommended", ("P38", "GL1", "PN59", "PN12"), None),
 )
-GRIDS = ("tune-attention", "tune-fp8", "tune-marlin", "tune-moe")
+GRIDS = ("tune-attention", "tune-fp8", "tune-marlin", "tune-moe", "tune-gdn")
 
 
 def _of_arm(name: str, arm: str, patches: tuple[str, ...], baseline: str | None) -> Iterator[Found]:
@@ -65,10 +67,31 @@ def _of_benchmarks() -> Iterator[Found]:
         yield patch_id, "sparse-values", setting, finding
 
 
+def _of_memory() -> Iterator[Found]:
+    run = recorded.cliff(memory_figures.MECHANISMS)
+    setting = f"{provenance(run)} Rests on {listed(caveats(run))}."
+    for before, after in itertools.pairwise(memory_figures.caches(run)):
+        finding = f"The cache grows from {before.gib:.2f} to {after.gib:.2f} GiB."
+        yield after.added, memory_figures.MECHANISMS, setting, finding
+    results, record = recorded.benchmark("step-memory")
+    works = {"gdn": "PN59", "feed-forward, eager": "PN12", "feed-forward, compiled": "PN25"}
+    for row in results.drop_duplicates("work").itertuples():
+        finding = (
+            f"At {row.rows:,} tokens it peaks at {row.ours['peak_mib']:.0f} MiB against stock's "
+            f"{row.stock['peak_mib']:.0f}, and runs at {row.stock['us'] / row.ours['us']:.2f}x."
+        )
+        yield (
+            works[row.work],
+            "step-memory",
+            f"One layer of the 27B shape, {record['where']}",
+            finding,
+        )
+
+
 def by_patch() -> dict[str, list[dict[str, str]]]:
     found = [f for arm in ARMS for f in _of_arm(*arm)]
     found += [f for name in GRIDS for f in _of_grid(name)]
     entries = defaultdict(list)
-    for patch_id, run, setting, finding in (*found, *_of_benchmarks()):
+    for patch_id, run, setting, finding in (*found, *_of_benchmarks(), *_of_memory()):
         entries[patch_id].append({"run": run, "setting": setting, "finding": finding})
     return dict(sorted(entries.items()))

@@ -6,7 +6,7 @@ from typing import Any
 from genesis_lab.analysis import tuning
 from genesis_lab.catalogue import tuning_table
 from genesis_lab.report import curves, forest, heat_maps, style
-from scripts import evidence, recorded, sparse_figure
+from scripts import evidence, memory_figures, recorded, sparse_figure
 
 EVIDENCE = tuning_table.PACKAGED.with_name("evidence.json")
 TABLE_RUNS = ("tune-table-27b", "tune-table-35b")
@@ -25,6 +25,8 @@ def figures() -> dict[str, Any]:
         "turboquant-vs-bf16": forest.draw(recorded.ablation("turboquant-vs-bf16")),
         "tune-attention-grid": heat_maps.draw(grid),
         "tune-attention-times": curves.times(grid),
+        "cliff": memory_figures.cliffs(),
+        "memory-mechanisms": memory_figures.mechanisms(),
         "sparse-values": sparse_figure.draw(),
     }
 

@@ -6,7 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from genesis_lab.runs import folder as ablation_folder
+from genesis_lab.report.cliff_findings import CliffRun
+from genesis_lab.runs import folder as server_folder
+from genesis_lab.runs.cliff_experiment import CliffExperiment
 from genesis_lab.tuning import folder as tuning_folder
 
 ROOT = Path(__file__).parents[1]
@@ -20,8 +22,12 @@ def names(study: str) -> list[str]:
     ]
 
 
-def ablation(name: str, baseline: str | None = None) -> ablation_folder.Run:
-    return ablation_folder.open_run(DATA / name, baseline=baseline)
+def ablation(name: str, baseline: str | None = None) -> server_folder.Run:
+    return server_folder.open_run(DATA / name, baseline=baseline)
+
+
+def cliff(name: str) -> CliffRun:
+    return server_folder.open_as(CliffExperiment, DATA / name)
 
 
 def tuning(name: str) -> tuning_folder.Run:

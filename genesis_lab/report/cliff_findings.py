@@ -9,7 +9,15 @@ from genesis_lab.runs.folder import Run
 from genesis_lab.server import deaths, options
 from genesis_lab.studies import cliff
 from genesis_lab.studies.edges import Edge
-from genesis_lab.studies.ledge import ADMISSION, DEATH, NO_BOOT, Ledge, best, ledges
+from genesis_lab.studies.ledge import (
+    ADMISSION,
+    DEATH,
+    NO_BOOT,
+    Ledge,
+    best,
+    best_of_each_arm,
+    ledges,
+)
 from genesis_lab.workloads import ceilings
 from genesis_lab.workloads.ceilings import Probe
 
@@ -54,7 +62,8 @@ def status(edge: Edge) -> str:
 
 def headline(run: CliffRun) -> str:
     found, experiment = ledges(run.experiment, run.trials), run.experiment
-    if (top := best(found)) is None:
+    top = max(best_of_each_arm(found), key=lambda ledge: ledge.longest, default=None)
+    if top is None:
         goal = f"{experiment.target:,} tokens" if experiment.target else "a prompt"
         return (
             f"No setting that was tried serves {goal}" if found else "No setting has an answer yet"
@@ -70,8 +79,8 @@ def _margin(top: Ledge, own: list[Ledge]) -> str:
     if top.ends_in == DEATH:
         edge = min((e for e in top.edges.values() if e.high), key=lambda e: e.high or 0)
         return (
-            f"Its margin is under {(edge.high or 0) - top.longest:,} tokens, so that max_model_len "
-            "is what turns a fatal prompt away."
+            f"Its margin is under {(edge.high or 0) - top.longest:,} tokens: only that "
+            "max_model_len keeps a fatal prompt out."
         )
     if top.ends_in != ADMISSION:
         return "Its margin is not known, since longer prompts are undecided."
@@ -82,11 +91,7 @@ def _margin(top: Ledge, own: list[Ledge]) -> str:
             sides.append(f"{setting(near)} {fails}")
     if sides:
         return f"Its margin ends before the nearest failure: {listed(sides)}."
-    return (
-        "No setting that was tried failed, so its margin is at least their range."
-        if own[1:]
-        else ""
-    )
+    return "No setting that was tried failed at run time." if own[1:] else ""
 
 
 def _of_an_arm(arm: str, own: list[Ledge]) -> list[str]:
@@ -101,7 +106,7 @@ def _of_an_arm(arm: str, own: list[Ledge]) -> list[str]:
         for ceiling, edge in ledge.edges.items():
             if edge.failure or edge.undecided_from:
                 served = f"served {edge.low:,} tokens" if edge.low else "was not served"
-                end = f", and {outcome(edge.failure)} by {edge.high:,}" if edge.failure else ""
+                end = f", then {outcome(edge.failure)} by {edge.high:,}" if edge.failure else ""
                 lines.append(
                     f"With {setting(ledge)}, {arm} admits {ledge.max_model_len:,} tokens. "
                     f"{_SUBJECTS[ceiling]} {served}{end}; {status(edge)}."
@@ -122,6 +127,9 @@ def sentences(run: CliffRun) -> list[str]:
         own = [ledge for ledge in found if ledge.arm == arm]
         failed = [t.cause for t in run.trials if t.arm == arm and not cliff.stands(t)]
         lines += _of_an_arm(arm, own)
-        if failed and not own:
+        untried = len({*run.experiment.settings} - {ledge.setting for ledge in own})
+        if failed and untried:
             lines.append(f"{arm} failed to boot, and not for lack of memory: {failed[-1]}")
+        elif untried:
+            lines.append(f"Settings that {arm} has yet to try: {untried}. Run it again to resume.")
     return lines + real_use.sentences(run)

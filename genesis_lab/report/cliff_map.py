@@ -45,7 +45,7 @@ def _draw_row(axes: Axes, y: int, ledge: Ledge, ceiling: str) -> set[str]:
         if probe.failed_by and probe.failed_by < probe.tokens:
             axes.plot([probe.failed_by, probe.tokens], [y, y], ":", color=colour, linewidth=1)
         axes.plot(probe.tokens, y, marker, color=colour, markersize=16 if marker == "|" else 6)
-    words = [f"{edge.low:,}"] * bool(edge.low)
+    words = [f"{edge.low:,}"] if edge.low else []
     if edge.failure:
         words.append(f"then {outcome(edge.failure)}" if words else outcome(edge.failure))
     if status(edge) != "confirmed":
@@ -68,6 +68,8 @@ def _footer(runs: Sequence[CliffRun]) -> str:
 @styled
 def draw(*runs: CliffRun, finding: str | None = None) -> Figure:
     found = [ledge for run in runs for ledge in ledges(run.experiment, run.trials)]
+    arms = list(dict.fromkeys(ledge.arm for ledge in found))
+    found.sort(key=lambda ledge: (arms.index(ledge.arm), ledge.setting or 0))
     rows = [(ledge, ceiling) for ledge in found for ceiling in ledge.edges or [BOOT]]
     figure = sheet(2.3 + 0.46 * len(rows))
     axes, used = figure.subplots(), set[str]()

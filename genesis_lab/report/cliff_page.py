@@ -130,6 +130,7 @@ def receipts(run: CliffRun) -> Block:
         for trial in run.trials
         if (at_boot := trial.result.get("engaged_at_boot"))
         for patch, count in trial.result["engaged"].items()
+        if find(patch).at_boot or probes_of(trial)[1:]
     ]
     counts = pd.DataFrame(rows, columns=["arm", "patch", "count", "of"])
     summed = counts.groupby(["arm", "patch", "of"], as_index=False, sort=False)["count"].sum()

@@ -54,6 +54,6 @@ def sentences(run: Run[Any]) -> list[str]:
     found = []
     for arm, own in results(run).groupby("arm", sort=False):
         kinds = own.groupby("result", sort=False)["probe"]
-        parts = (f"{result}: {listed(list(names))}" for result, names in kinds)
-        found.append(f"In real use, {arm}: {'; '.join(parts)}.")
+        parts = (f"{result.capitalize()}: {listed(list(names))}." for result, names in kinds)
+        found.append(f"Real use of {arm}. {' '.join(parts)}")
     return found

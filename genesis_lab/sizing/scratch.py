@@ -81,7 +81,9 @@ def _in_feed_forward(deployment: Deployment) -> float:
     is_uncompiled = "gdn" in model.layer_kinds() or deployment.spec.engine.get("enforce_eager")
     in_place = ("PN12" if is_uncompiled else "PN25") in deployment.patches
     in_place &= model.setting("hidden_act") == "silu"
-    return _in_bytes(deployment, (2 if in_place else 3) * model.share("intermediate_size"))
+    # vLLM's profile of the 27B shape, which skips attention, shows three more hidden states here.
+    states = 3 * model.size("hidden_size")
+    return _in_bytes(deployment, (2 if in_place else 3) * model.share("intermediate_size") + states)
 
 
 def _in_vision(deployment: Deployment) -> float:

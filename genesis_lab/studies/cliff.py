@@ -112,11 +112,8 @@ def best_server(ledge: Ledge) -> ServerSpec:
 
 
 def _last_jobs(experiment: CliffExperiment, trials: Sequence[Trial]) -> list[Job]:
-    found = known.ledges(experiment, trials)
-    each = (
-        known.best([ledge for ledge in found if ledge.arm == arm]) for arm in experiment.servers
-    )
-    return real_use.jobs(experiment, {b.arm: best_server(b) for b in each if b}, trials)
+    each = known.best_of_each_arm(known.ledges(experiment, trials))
+    return real_use.jobs(experiment, {ledge.arm: best_server(ledge) for ledge in each}, trials)
 
 
 def next_jobs(experiment: CliffExperiment, trials: Sequence[Trial]) -> list[Job]:

@@ -98,6 +98,13 @@ def ledges(experiment: CliffExperiment, trials: Sequence[Trial]) -> list[Ledge]:
     ]
 
 
+def best_of_each_arm(found: Sequence[Ledge]) -> list[Ledge]:
+    arms = dict.fromkeys(ledge.arm for ledge in found)
+    return list(
+        filter(None, (best([ledge for ledge in found if ledge.arm == arm]) for arm in arms))
+    )
+
+
 def best(candidates: Sequence[Ledge]) -> Ledge | None:
     """The longest prompts. Of equals, the middle one, which is furthest from either failure."""
     longest = max((ledge.longest for ledge in candidates), default=0)

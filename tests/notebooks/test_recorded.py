@@ -9,7 +9,7 @@ import pytest
 from genesis_lab import notebook, shipped
 from genesis_lab.analysis import ablation, tables
 from genesis_lab.catalogue import tuning_table
-from genesis_lab.runs import loader
+from genesis_lab.runs import cliff_experiment, loader
 from genesis_lab.tuning import experiment, runner
 from scripts import evidence, export_recorded, recorded
 from scripts.recorded import DATA
@@ -23,6 +23,25 @@ def test_a_recorded_ablation_is_whole_and_is_that_of_the_shipped_experiment(name
     assert run.experiment.model_dump() == loader.load(name).model_dump()
     assert set(ablation.outputs(run)["boots"]) == {run.experiment.rounds}
     assert tables.failures(run).empty
+
+
+@pytest.mark.parametrize("name", recorded.names("cliff"))
+def test_a_recorded_cliff_is_that_of_the_shipped_experiment_and_replays(name, tmp_path):
+    assert recorded.cliff(name).experiment.model_dump() == cliff_experiment.load(name).model_dump()
+    shown = notebook.cliff(out=shutil.copytree(DATA / name, tmp_path / "run"))
+    assert "emulated card" in repr(shown.setup()) and "tokens" in repr(shown.figure())
+    assert "boot" in repr(shown.edges()) and "served" in repr(shown.probes())
+    assert "No boot failed" in repr(shown.failures())
+
+
+def test_a_finished_cliff_boots_nothing_more(tmp_path):
+    shown = notebook.cliff("cliff-27b", shutil.copytree(DATA / "cliff-27b", tmp_path / "run"))
+    assert repr(shown.answer()).count("out of memory (attention)") == 3
+
+
+def test_an_older_run_keeps_the_patches_that_recommended_meant_then():
+    assert "P38" not in tables.installed(recorded.ablation("turboquant-recommended"), "3-bit")
+    assert "P38" in tables.installed(recorded.ablation("prefill-27b"), "recommended")
 
 
 @pytest.mark.parametrize("name", recorded.names("tuning"))
