@@ -64,7 +64,7 @@ def mechanisms() -> Figure:
         axes.barh(y, own.gib - before, left=before, height=0.6, color=style.BLUE)
         gain = f"+{own.gib - before:.2f} GiB: " * bool(y)
         words = f"{gain}room for {own.admits:,} tokens"
-        axes.text(own.gib + 0.06, y, words, va="center", backgroundcolor="white", zorder=3)
+        axes.text(own.gib + 0.1, y, words, va="center", backgroundcolor="white", zorder=3)
     needed = (layout.blocks_needed(full) + 1) * layout.block_bytes / GIB
     axes.axvline(needed, color=style.INK, linestyle="--", linewidth=0.8, zorder=2)
     axes.text(needed, -0.62, f"needed for {full:,} tokens", ha="center", va="bottom", fontsize=9)
@@ -72,7 +72,8 @@ def mechanisms() -> Figure:
     axes.set_yticks(range(len(found)), list(names))
     axes.set_ylim(len(found) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
-    finding = f"Four patches grow the 27B shape's cache from {found[0].gib:.1f} to {found[-1].gib:.1f} GiB"
+    first, last = found[0].gib, found[-1].gib
+    finding = f"Four patches grow the 27B shape's cache from {first:.1f} to {last:.1f} GiB"
     method = (
         f"Each row keeps the patches above it, and P38 comes with P40 and P67. One boot a row, at "
         f"max_model_len {full:,}. {provenance(run)} Rests on {listed(caveats(run))}."

@@ -57,7 +57,7 @@ def status(edge: Edge) -> str:
         return f"undecided from {edge.undecided_from:,}: timed out"
     if not edge.is_closed:
         return "not narrowed down"
-    return "confirmed" if edge.is_confirmed else "not confirmed"
+    return "confirmed" if edge.is_confirmed else "seen on one boot"
 
 
 def headline(run: CliffRun) -> str:

@@ -37,6 +37,11 @@ class Allowances(NamedTuple):
     measured: tuple[str, ...] = ()
 
 
+def with_assumed_bits(allowances: Allowances) -> Allowances:
+    """Checkpoints of the same bits differ in the layers that they leave unquantised."""
+    return allowances._replace(weights_factor=Span(0.92, allowances.weights_factor.likely, 1.18))
+
+
 def on_an_emulated_card(allowances: Allowances) -> Allowances:
     """Cards large enough to emulate another have a larger context."""
     return allowances._replace(context=Span(0.55, 0.7, 0.8).times(GIB))

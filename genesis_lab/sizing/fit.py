@@ -10,7 +10,7 @@ from genesis_lab.server import gpus
 from genesis_lab.server.options import whole_number
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.sizing import cache, scratch, weights
-from genesis_lab.sizing.allowances import Allowances, Span, on_an_emulated_card
+from genesis_lab.sizing.allowances import Allowances, Span, on_an_emulated_card, with_assumed_bits
 from genesis_lab.sizing.deployment import GIB, Deployment
 
 LIGHT, LIKELY, HEAVY = range(3)
@@ -148,13 +148,12 @@ class Fit:
 
 def on_a_card(spec: ServerSpec, nominal_gb: float | None = None, bits: float | None = None) -> Fit:
     """One that is sold as that size; or else the emulated one, this machine's, or a 24 GB one."""
+    allowances = with_assumed_bits(Allowances()) if bits else Allowances()
     if spec.card_gib and not nominal_gb:
-        return Fit(
-            Deployment.of(spec), spec.card_gib * GIB, on_an_emulated_card(Allowances()), bits
-        )
+        return Fit(Deployment.of(spec), spec.card_gib * GIB, on_an_emulated_card(allowances), bits)
     here = [] if nominal_gb else gpus.visible({**os.environ, **spec.env})[: spec.gpu_count]
     size = min((gpu.total_bytes for gpu in here), default=(nominal_gb or 24) * GIB)
-    return Fit(Deployment.of(spec), size - DRIVER_BYTES, assumed_bits=bits)
+    return Fit(Deployment.of(spec), size - DRIVER_BYTES, allowances, bits)
 
 
 def span(quantity: Callable[[int], float]) -> Span:

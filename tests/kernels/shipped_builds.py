@@ -2,7 +2,8 @@
 
 import torch
 
-from genesis_kernels.turboquant import attention
+from genesis_kernels.swiglu import in_place
+from genesis_kernels.turboquant import attention, prefix
 from genesis_kernels.turboquant.expand import expand
 from genesis_kernels.turboquant.store import store
 from genesis_kernels.turboquant.store_fp8 import store_fp8
@@ -15,6 +16,25 @@ def of_a_launch(architecture, kernel, shape, settings):
     work = all_kernels()[kernel](shape, 256, "meta")
     with builds.listed() as found:
         work.run(work.draw(), work.default() | settings)
+    return found
+
+
+def of_a_step_of_prefill(architecture, shape):
+    """A window of continued prefill, and the activation in place."""
+    builds.pretend(architecture)
+    work = all_kernels()["tq-attention"](shape, 256, "meta")
+    rows, heads, size = work.query.shape
+    log_weight = torch.empty(heads, rows, device="meta")
+    shapes = prefix.scratch_shapes(rows, heads, shape["kv_heads"], size, 64)
+    with builds.listed() as found:
+        prefix.add_prefix(
+            *(work.query, work.query.clone(), log_weight, work.draw(), work.table[0], 192),
+            layout=work.layout,
+            centroids=work.centroids,
+            attend=lambda *_: log_weight,
+            scratch=[work.query.new_empty(each) for each in shapes],
+        )
+        in_place.fold(work.query.new_empty(rows, 2 * 17408))
     return found
 
 

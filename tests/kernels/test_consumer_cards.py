@@ -56,6 +56,14 @@ def test_the_packaged_table_fits(misfits, architecture):
     assert misfits("of_a_launch", architecture, entries) == []
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_step_of_prefill_fits(misfits, architecture):
+    gdn = {"key_heads": 16, "heads": 48, "key_size": 128, "value_size": 128, "rows": 4096}
+    assert misfits("of_a_launch", architecture, [("gdn-prefill", gdn, {})]) == []
+    shape = THE_27B | {"format": PRESETS[0], "rows": 4128}
+    assert misfits("of_a_step_of_prefill", architecture, [(shape,)]) == []
+
+
 # SM 8.6 has no FP8 product.
 @pytest.mark.parametrize("architecture", ARCHITECTURES[1:])
 def test_the_launch_that_p81_uses_without_a_table_fits(misfits, architecture):

@@ -1,4 +1,4 @@
-"""P40, P65 and P67 in a real server, on a tiny model with a TurboQuant cache."""
+"""P38, P40, P65 and P67 in a real server, on a tiny model with a TurboQuant cache."""
 
 import pytest
 import torch
@@ -22,6 +22,8 @@ def test_patches_engage_and_pass_the_check_on_a_cpu(tmp_path):
                 "speculative_config": {"method": "ngram", "num_speculative_tokens": 2},
                 "attention_config": {"tq_max_kv_splits_for_cuda_graph": 1},
                 "max_model_len": 64,
+                "max_num_batched_tokens": 8,
+                "max_num_seqs": 2,
                 "kv_cache_memory_bytes": 2**24,
             },
             # P77 is made to switch drafts on and off, so steps have one row or several.
@@ -31,10 +33,10 @@ def test_patches_engage_and_pass_the_check_on_a_cpu(tmp_path):
                 "GENESIS_P77_UPDATE_INTERVAL": 2,
                 "GENESIS_P77_PROBE_INTERVAL": 2,
             },
-            "arms": {"patched": {"patches": "P40 P67 P77"}},
+            "arms": {"patched": {"patches": "P38 P67 P77"}},
             "rounds": 1,
             "workloads": [
-                {"kind": "length", "prompt_tokens": 4, "requests": 1, "output_tokens": 8}
+                {"kind": "length", "prompt_tokens": 14, "requests": 1, "output_tokens": 8}
             ],
         }
     )
@@ -42,7 +44,7 @@ def test_patches_engage_and_pass_the_check_on_a_cpu(tmp_path):
     assert tables.failures(run).to_dict("records") == []
     assert set(ablation.outputs(run)["output"]) == {"passed"}
     counts = tables.engagement(run).set_index("patch")["count"]
-    assert set(counts.index) == {"P40", "P67", "P77"}
+    assert set(counts.index) == {"P38", "P40", "P67", "P77"}
     assert counts.min() > 0
 
 

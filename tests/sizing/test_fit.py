@@ -1,0 +1,78 @@
+"""Against recorded runs on an H100 that its allowances were not taken from."""
+
+import pytest
+
+from genesis_lab.errors import InputError
+from genesis_lab.sizing import calibration
+from genesis_lab.sizing.fit import HEAVY, LIGHT, LIKELY, on_a_card, span
+from genesis_lab.studies import ledge
+from scripts import recorded
+
+CLIFFS, MECHANISMS = recorded.cliff("cliff-27b"), recorded.cliff("cliff-27b-mechanisms")
+
+
+def log_of(trial, length, patches=""):
+    """A log in our own words, with a recorded boot's figures."""
+    return """
+        INFO non-default args: {{'max_model_len': {length}, 'max_num_batched_tokens': 4128,
+        'max_num_seqs': 1, 'kv_cache_dtype': 'turboquant_3bit_nc',
+        'speculative_config': {{'method': 'mtp', 'num_speculative_tokens': 3}}}}
+        INFO genesis-lab plan 0123, receipts in /somewhere {patches}
+        INFO Model loading took {weights_gib} GiB memory
+        INFO Graph capturing finished in 1 secs, took {graphs_gib} GiB
+        INFO Free memory on device ({free_gib}/79.18 GiB) on startup.
+        INFO Memory after warmup: {free_after_gib} GiB free, {committed_gib} GiB committed to the KV
+        cache, {kept_gib} GiB kept for transient activations
+    """.format(length=length, patches=patches, **trial.result["figures"])
+
+
+@pytest.mark.parametrize(
+    "one", ledge.ledges(CLIFFS.experiment, CLIFFS.trials), ids=lambda one: one.setting
+)
+def test_the_longest_surviving_prompt_is_within_a_tenth(one):
+    fit = on_a_card(CLIFFS.experiment.server_at(one.arm, one.setting, one.max_model_len))
+    low, likely, high = span(lambda case: fit.longest_prompt(case, one.max_model_len))
+    assert likely == pytest.approx(one.longest, rel=0.1)
+    assert low <= one.longest <= high
+
+
+@pytest.mark.parametrize("trial", CLIFFS.trials[::2], ids=lambda trial: trial.id)
+def test_a_hand_sized_cache_is_exact(trial):
+    fit = on_a_card(CLIFFS.experiment.server_at(trial.arm, trial.result["setting"], None))
+    length = trial.engine["max_model_len"]
+    reported = fit.layout.reported_tokens(fit.blocks(LIKELY, length), length)
+    assert reported == trial.result["figures"]["cache_tokens"]
+
+
+@pytest.mark.parametrize("trial", MECHANISMS.trials, ids=lambda trial: trial.id)
+def test_a_cache_that_vllm_sizes_is_within_two_blocks(trial):
+    fit = on_a_card(MECHANISMS.experiment.servers[trial.arm])
+    assert abs(fit.blocks(LIKELY, 262144) - trial.result["figures"]["blocks"]) <= 2
+    assert fit.boots(LIKELY, 262144) == trial.ok
+
+
+def test_a_log_of_other_settings_narrows_the_interval_around_the_truth():
+    source, target = MECHANISMS.trials[2], MECHANISMS.trials[1]
+    plan = (
+        "P40 tq-grouped-decode yes P38 tq-continuation-workspace yes GL1 host-embedding-table yes"
+    )
+    rough = on_a_card(MECHANISMS.experiment.servers[target.arm], nominal_gb=24)
+    fit = calibration.calibrated(rough, log_of(source, 262144, plan))
+    before, after = (
+        [each.blocks(case, 262144) for case in (HEAVY, LIGHT)] for each in (rough, fit)
+    )
+    assert after[0] <= target.result["figures"]["blocks"] <= after[1]
+    assert after[1] - after[0] <= 4 < before[1] - before[0]
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        ("a log of nothing", "no `Model loading took`"),
+        ("Model loading took 0.5 GiB", "another model"),
+        ("Model loading took 17 GiB. Initial free memory 70 GiB", "Say which card"),
+    ],
+)
+def test_a_log_that_does_not_fit_is_refused(log, cause):
+    with pytest.raises(InputError, match=cause):
+        calibration.calibrated(on_a_card(MECHANISMS.experiment.servers["stock"]), log)
