@@ -1,5 +1,6 @@
 """Reading a user's file, and writing one so that a crash never leaves half of it."""
 
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -35,6 +36,11 @@ def read_json(path: Path, max_bytes: int) -> Any:
         return json.loads(raw)
     except (ValueError, RecursionError) as error:
         raise InputError(f"it is not JSON ({error}).") from None
+
+
+def digest_of(file: str) -> str:
+    with Path(file).expanduser().open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()[:12]
 
 
 def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:

@@ -8,10 +8,11 @@ import time
 from pathlib import Path
 from typing import TextIO
 
+from genesis_lab.errors import InputError
 from genesis_lab.runs import any_setup
-from genesis_lab.server import models
 from genesis_lab.server.client import ServerError
-from genesis_lab.server.local import LocalServer, choose_device
+from genesis_lab.server.launch import launcher
+from genesis_lab.server.local import choose_device
 from genesis_lab.server.log import cause_of_death
 
 
@@ -25,8 +26,10 @@ def serve(source: str, arm: str | None, port: int) -> int:
     experiment = any_setup.load(source)
     arm = experiment.arm_named(arm)
     spec = experiment.servers[arm]
-    models.check(spec.model, spec.engine.get("revision"))
+    if spec.url:
+        raise InputError(f"the arm {arm!r} is a server that is already running, at {spec.url}.")
     device = choose_device(experiment.device, spec)
+    experiment.check_for(device)
     try:
         with contextlib.ExitStack() as stack:
             log = stack.enter_context(tempfile.NamedTemporaryFile("r", errors="replace"))
@@ -37,7 +40,7 @@ def serve(source: str, arm: str | None, port: int) -> int:
             stack.callback(done.set)
             timeout = experiment.timeout_seconds
             server = stack.enter_context(
-                LocalServer(spec, device, Path(log.name), port=port, timeout=timeout)
+                launcher(spec)(spec, device, Path(log.name), port=port, timeout=timeout)
             )
             server.wait_until_ready()
             print(

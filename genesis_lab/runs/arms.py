@@ -1,7 +1,12 @@
 """What every study of servers may say: a model, its options, and arms that differ from them."""
 
 import json
+import os
+import re
+import shlex
+import shutil
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -9,13 +14,14 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from genesis_lab.catalogue import plan
 from genesis_lab.catalogue.registry import find
 from genesis_lab.errors import InputError, unknown
+from genesis_lab.files import digest_of
 from genesis_lab.privacy import is_secret
+from genesis_lab.runs.designs import STOCK
 from genesis_lab.schema import Section, lower_case
-from genesis_lab.server import models, options, synthetic
-from genesis_lab.server.spec import Device, ServerSpec
+from genesis_lab.server import compose, models, options, synthetic
+from genesis_lab.server.spec import Container, Device, ServerSpec
 from genesis_lab.workloads.real_use import PROBES
 
-STOCK = "stock"
 MAX_ARMS = 64
 
 
@@ -23,7 +29,7 @@ def words(value: Any) -> Any:
     return plan.split_list(value) if isinstance(value, str) else value
 
 
-def _patch_ids(words: list[str]) -> list[str]:
+def patch_ids(words: list[str]) -> list[str]:
     """Ids as the catalogue spells them. `+` joins the patches of one arm."""
 
     def spelt(word: str) -> str:
@@ -62,16 +68,62 @@ def _probes(names: list[str]) -> list[str]:
     return [name for name in PROBES if name in chosen or "all" in chosen]
 
 
-Patches = Annotated[list[str], BeforeValidator(words), AfterValidator(_patch_ids)]
+Patches = Annotated[list[str], BeforeValidator(words), AfterValidator(patch_ids)]
 Variables = Annotated[dict[str, str], BeforeValidator(_variables)]
 EngineOptions = Annotated[dict[str, Any], AfterValidator(_engine)]
 Name = Annotated[str, Field(min_length=1, max_length=48, pattern=r"^[^\x00-\x1f\x7f]+$")]
+
+
+def _address(url: str) -> str:
+    if not re.fullmatch(r"https?://[^/\s?#]+(/[^\s?#]*)?", url.strip(), re.IGNORECASE):
+        raise InputError("it is not an address such as http://127.0.0.1:8000.")
+    if is_secret("", url):
+        raise InputError("its login would be saved in the run folder; export VLLM_API_KEY instead.")
+    return url.strip().rstrip("/").removesuffix("/v1")
+
+
+def _command(text: str) -> str:
+    if not shlex.split(text):
+        raise InputError("it is empty.")
+    return text
+
+
+class InContainer(Section):
+    image: str | None = None
+    compose: str | None = None
+    service: str | None = None
+
+    @model_validator(mode="after")
+    def _says_what_to_start(self) -> Self:
+        if not (self.image or self.compose) or bool(self.compose) != bool(self.service):
+            raise InputError("give an `image`, or a `compose` file and its `service`.")
+        return self
 
 
 class Arm(Section):
     patches: Patches = Field(default_factory=list)
     engine: EngineOptions = Field(default_factory=dict)
     env: Variables = Field(default_factory=dict)
+    python: str | None = None
+    container: InContainer | None = None
+    url: Annotated[str, AfterValidator(_address)] | None = None
+
+    @model_validator(mode="after")
+    def _is_in_one_place(self) -> Self:
+        if self.url and any(self.model_dump(exclude={"url"}).values()):
+            raise InputError("a server at a `url` is measured as it is, so it takes no other key.")
+        if self.python and self.container:
+            raise InputError("give `python` or `container`, not both.")
+        return self
+
+    def plus(self, other: "Arm") -> "Arm":
+        return Arm.model_construct(
+            patches=[*self.patches, *other.patches],
+            engine=options.merged(self.engine, other.engine, keep_removals=True),
+            env=self.env | other.env,
+            python=other.python or self.python,
+            container=other.container or self.container,
+        )
 
 
 class Setup(Section):
@@ -87,6 +139,7 @@ class Setup(Section):
     dummy_weights: bool = False
     synthetic_acceptance: float | None = Field(None, ge=1)
     card_gib: float | None = Field(None, gt=0)
+    container: InContainer | None = None
 
     patches: Patches = Field(default_factory=list)
     arms: dict[Name, Arm] = Field(default_factory=dict)
@@ -95,15 +148,25 @@ class Setup(Section):
         default_factory=list
     )
     soak_minutes: float | None = Field(None, gt=0, le=10**4)
+    score_command: Annotated[str, AfterValidator(_command)] | None = None
+
+    @property
+    def has_real_use(self) -> bool:
+        return bool(self.probes or self.soak_minutes or self.score_command)
+
+    @cached_property
+    def all_arms(self) -> dict[str, Arm]:
+        """`patches` stands for a stock arm and one arm for each entry."""
+        arms = {STOCK: Arm()} if self.patches or not self.arms else {}
+        return arms | {entry: Arm(patches=[entry]) for entry in self.patches} | self.arms
 
     @cached_property
     def servers(self) -> dict[str, ServerSpec]:
-        """Each arm's server. `patches` stands for a stock arm and one arm for each entry."""
-        arms = {STOCK: Arm()} if self.patches or not self.arms else {}
-        arms |= {entry: Arm(patches=[entry]) for entry in self.patches} | self.arms
-        return {name: self._server(arm) for name, arm in arms.items()}
+        return {name: self._server(arm) for name, arm in self.all_arms.items()}
 
     def _server(self, arm: Arm) -> ServerSpec:
+        if arm.url:
+            return ServerSpec(self.model, url=arm.url)
         engine = options.merged(self.engine, arm.engine)
         if self.dummy_weights:
             engine["load_format"] = "dummy"
@@ -113,7 +176,9 @@ class Setup(Section):
                 "synthetic_acceptance_length": self.synthetic_acceptance,
             }
         patches = tuple(patch for entry in arm.patches for patch in entry.split("+"))
-        return ServerSpec(self.model, engine, self.env | arm.env, patches, self.card_gib)
+        inside = None if arm.python else arm.container or self.container
+        place = arm.python, inside and Container(**inside.model_dump())
+        return ServerSpec(self.model, engine, self.env | arm.env, patches, self.card_gib, *place)
 
     def arm_named(self, name: str | None) -> str:
         """By default the last."""
@@ -123,7 +188,21 @@ class Setup(Section):
 
     def check_for(self, device: Device) -> None:
         """What can be known only on the machine that is to run it."""
-        models.check(self.model, self.engine.get("revision"))
+        for server in self.servers.values():
+            if server.container:
+                compose.check(server.container)
+            if server.python and not shutil.which(os.path.expanduser(server.python)):  # noqa: PTH111
+                raise InputError(f"the interpreter {server.python!r} does not exist.")
+        if self.score_command and not shutil.which(program := shlex.split(self.score_command)[0]):
+            raise InputError(f"score_command starts with {program!r}, which is no program here.")
+        # A container's model may lie in one of its own mounts.
+        if not all(server.url or server.container for server in self.servers.values()):
+            models.check(self.model, self.engine.get("revision"))
+
+    def input_digests(self) -> dict[str, str]:
+        """Of the files that it names. One that changed would change what a trial is."""
+        files = {s.container.compose for s in self.servers.values() if s.container}
+        return {Path(file).name: digest_of(file) for file in sorted(filter(None, files))}
 
     @model_validator(mode="after")
     def _arms_can_run(self) -> Self:
@@ -143,5 +222,5 @@ class Setup(Section):
     def _check_server(self, server: ServerSpec) -> None:
         if server.plan.warnings:
             raise InputError(server.plan.warnings[0])
-        if server.model in synthetic.WITHOUT_WEIGHTS and not server.dummy_weights:
+        if server.model in synthetic.WITHOUT_WEIGHTS and not (server.dummy_weights or server.url):
             raise InputError(f"{server.model} has no weights; set dummy_weights: true.")

@@ -85,6 +85,8 @@ class CliffExperiment(Setup):
     def _check_server(self, server: ServerSpec) -> None:
         super()._check_server(server)
         engine = server.engine
+        if server.url:
+            raise InputError("a cliff kills servers, so it boots its own: remove `url`.")
         if self.utilisation and "kv_cache_memory_bytes" in engine:
             raise InputError("engine.kv_cache_memory_bytes would override every utilisation.")
         if CHAT in self.ceilings and engine.get("enable_prefix_caching") is False:

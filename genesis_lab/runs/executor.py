@@ -1,43 +1,20 @@
-"""Asks a study for jobs, runs each on a server of its own, and writes them down."""
+"""Asks a study for jobs, and has them run until it has no more."""
 
 import contextlib
-import os
+import errno
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 from tqdm.auto import tqdm
 
 from genesis_lab.errors import InputError
-from genesis_lab.privacy import scrubber
+from genesis_lab.runs import boots, cluster, rig
 from genesis_lab.runs import folder as folders
-from genesis_lab.runs import rig
 from genesis_lab.runs.arms import Setup
+from genesis_lab.runs.boots import Job
 from genesis_lab.runs.folder import Kind, Run, Trial
-from genesis_lab.server import command, gpus
-from genesis_lab.server.client import ServerError
-from genesis_lab.server.local import LocalServer, choose_device
-from genesis_lab.server.spec import ServerSpec
-
-
-@dataclass(frozen=True)
-class Job:
-    """A trial that has yet to run."""
-
-    kind: str
-    arm: str
-    round: int | None
-    server: ServerSpec
-    task: Callable[[LocalServer], dict[str, Any]]
-    # For a study to which a failed boot is a result.
-    if_boot_fails: Callable[[LocalServer], dict[str, Any]] = lambda _: {}
-
-    @property
-    def label(self) -> str:
-        return self.arm if self.round is None else f"{self.arm}, round {self.round}"
 
 
 class Study(Protocol):
@@ -56,8 +33,8 @@ def execute(
     """Starts or resumes a run. Failed trials are kept too."""
     deadline = time.monotonic() + budget_minutes * 60 if budget_minutes else float("inf")
     # A finished run boots nothing, so it opens on any machine.
-    here = None if _is_finished(study, experiment, folder) else _check_before_booting(experiment)
-    with folders.locked(folder):
+    here = None if _is_finished(study, experiment, folder) else _driving_rig(experiment)
+    with folders.locked(folder), _naming_a_full_disk(folder):
         if folders.exists(folder):
             run = _reopen(folder, experiment)
         else:
@@ -67,8 +44,33 @@ def execute(
         run.rig = here or run.rig
         run.save()
         if here:
-            _fill(study, run, deadline)
+            fill: Any = cluster.fill if _is_on_a_cluster(experiment) else _fill
+            fill(study, run, deadline)
     return run
+
+
+def _is_on_a_cluster(experiment: Setup) -> bool:
+    return bool(getattr(experiment, "ray", False))
+
+
+def _driving_rig(experiment: Setup) -> dict[str, Any]:
+    """A cluster's driver needs no GPU and no model. Each node checks itself."""
+    if not _is_on_a_cluster(experiment):
+        return boots.checked_rig(experiment)
+    return rig.describe("cpu", []) | {"inputs": experiment.input_digests() or None}
+
+
+@contextlib.contextmanager
+def _naming_a_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(
+            f"{folder} cannot be written to: {error.strerror}. Finished trials are kept; make room "
+            "and run it again."
+        ) from None
 
 
 def _is_finished(study: Study, experiment: Setup, folder: Path) -> bool:
@@ -88,22 +90,6 @@ def _reopen(folder: Path, experiment: Kind) -> Run[Kind]:
     return run
 
 
-def _check_before_booting(experiment: Setup) -> dict[str, Any]:
-    devices = {choose_device(experiment.device, spec) for spec in experiment.servers.values()}
-    if len(devices) > 1:
-        raise InputError("some arms would run on a GPU and some on the CPU.")
-    (device,) = devices
-    experiment.check_for(device)
-    cards = gpus.visible({**os.environ, **experiment.env}) if device == "cuda" else []
-    # A table that changed between two rounds would change what an arm is.
-    tables = {
-        arm: rig.tuning_tables(command.environment(spec, device, os.environ))
-        for arm, spec in experiment.servers.items()
-        if spec.plan.settings
-    }
-    return rig.describe(device, cards) | {"tuning_tables": tables}
-
-
 def _fill(study: Study, run: Run[Any], deadline: float) -> None:
     trials = list(filter(study.stands, run.trials))
     last_took = 0.0
@@ -116,66 +102,9 @@ def _fill(study: Study, run: Run[Any], deadline: float) -> None:
                 return
             bar.total = len(trials) + study.boots_left(run.experiment, trials)
             bar.set_description("; ".join(job.label for job in jobs))
-            for trial in _run_together(jobs, run):
+            for trial in boots.run_together(jobs, run):
                 trials.append(trial)
                 bar.update()
                 if not study.stands(trial):
                     bar.write(f"{trial.id} failed: {trial.cause}")
             last_took = time.monotonic() - started
-
-
-def _run_together(jobs: Sequence[Job], run: Run[Any]) -> list[Trial]:
-    """All boot at once. When every boot has ended, they work one at a time."""
-    with contextlib.ExitStack() as stack:
-        # Entered first and so left last: its threads end once their servers have stopped.
-        pool = stack.enter_context(ThreadPoolExecutor(len(jobs)))
-        started, timeout = folders.now(), run.experiment.timeout_seconds
-        servers = [
-            stack.enter_context(
-                LocalServer(
-                    job.server,
-                    run.rig["device"],
-                    run.new_log(job.label),
-                    timeout=timeout,
-                    alone=len(jobs) == 1,
-                )
-            )
-            for job in jobs
-        ]
-        failures = list(pool.map(_boot, servers))
-        for job, server, cause in zip(jobs, servers, failures, strict=True):
-            outcome, result = "boot_failed", {}
-            if cause is not None:
-                result = job.if_boot_fails(server)
-            else:
-                try:
-                    outcome, result = "ok", job.task(server)
-                except ServerError as error:
-                    outcome, cause = "run_failed", server.explain(error)
-                    server.stop()
-            trial = Trial(
-                id=server.log.stem,
-                kind=job.kind,
-                arm=job.arm,
-                round=job.round,
-                started=started,
-                commit=rig.commit(),
-                gpus=[gpu.name for gpu in server.gpus],
-                engine=server.engine,
-                outcome=outcome,
-                cause=cause and scrubber(os.environ)(cause),
-                boot_seconds=server.boot_seconds,
-                result=result,
-            )
-            run.add(trial)
-    return run.trials[-len(jobs) :]
-
-
-def _boot(server: LocalServer) -> str | None:
-    """The cause, if it failed."""
-    try:
-        server.wait_until_ready()
-    except ServerError as error:
-        server.stop()
-        return str(error)
-    return None

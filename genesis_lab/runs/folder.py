@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import re
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
@@ -19,6 +20,7 @@ from genesis_lab.runs.experiment import Experiment
 from genesis_lab.runs.loader import require_study, with_arms
 
 FORMAT = 1
+MAX_LABEL = 80
 Kind = TypeVar("Kind", bound=Setup, default=Experiment)
 
 
@@ -76,11 +78,8 @@ class Run(Generic[Kind]):
         """Its stem is the next trial's id. The log of an interrupted trial is never reused."""
         taken = [file.name.partition("-")[0] for file in (self.folder / "trials").iterdir()]
         number = max((int(word) for word in taken if word.isdecimal()), default=0) + 1
-        log = (
-            self.folder
-            / "trials"
-            / f"{number:03}-{re.sub(r'[^A-Za-z0-9]+', '-', label).strip('-')}.log"
-        )
+        words = re.sub(r"[^A-Za-z0-9]+", "-", label)[-MAX_LABEL:].strip("-")
+        log = self.folder / "trials" / f"{number:03}-{words}.log"
         log.touch()
         return log
 
@@ -90,10 +89,17 @@ class Run(Generic[Kind]):
         self.trials.append(trial)
 
 
+def _compact(record: dict[str, Any]) -> dict[str, Any]:
+    """As lists, a large run's tokens would take nine times the memory."""
+    if "token_ids" in record:
+        record["token_ids"] = array("I", record["token_ids"])
+    return record
+
+
 def _read(path: Path, keys: set[str]) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+        content = json.loads(path.read_bytes(), object_hook=_compact)
+    except (OSError, ValueError, TypeError, OverflowError) as error:
         raise InputError(f"{path} is damaged or unreadable: {error}") from None
     if not isinstance(content, dict) or not keys <= content.keys():
         raise InputError(f"{path} is not a file of a genesis-lab run.")
@@ -120,6 +126,11 @@ def read_header(folder: Path, study: str, keys: set[str]) -> dict[str, Any]:
     return _read(folder / "run.json", {"rig", "commit", "created", *keys})
 
 
+def _number(path: Path) -> tuple[int, str]:
+    """Trial 1000 comes after 999."""
+    return len(path.name.partition("-")[0]), path.name
+
+
 def open_run(folder: Path, **overrides: Any) -> Run:
     return open_as(Experiment, folder, **overrides)
 
@@ -127,7 +138,7 @@ def open_run(folder: Path, **overrides: Any) -> Run:
 def open_as(schema: type[Kind], folder: Path, **overrides: Any) -> Run[Kind]:
     header = read_header(folder, schema.model_fields["study"].default, set())
     keys = {trial_field.name for trial_field in fields(Trial)}
-    records = (_read(path, keys) for path in sorted(folder.glob("trials/[0-9]*.json")))
+    records = (_read(path, keys) for path in sorted(folder.glob("trials/[0-9]*.json"), key=_number))
     trials = [Trial(**{key: record[key] for key in keys}) for record in records]
     experiment = with_arms(schema, header["experiment"], overrides)
     return Run(folder, experiment, header["rig"], header["commit"], header["created"], trials)

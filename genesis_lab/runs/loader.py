@@ -61,7 +61,7 @@ def with_arms(
 ) -> Schema:
     """The override `patches` replaces all of the file's arms."""
     if overrides.get("patches") is not None:
-        stale = ("arms", "baseline", "title")
+        stale = ("arms", "baseline", "title", "design", "factors")
         keys = {key: value for key, value in keys.items() if snake_case(key) not in stale}
     return checked(schema, keys, overrides)
 

@@ -87,8 +87,10 @@ class Client:
         except httpx.HTTPError:
             return False
 
-    def model_names(self) -> list[str]:
-        return [model["id"] for model in self._json("/v1/models").get("data", [])]
+    def model_names(self, with_roots: bool = False) -> list[str]:
+        """A root is the repository or the folder behind a name."""
+        keys, served = ("id", "root")[: 1 + with_roots], self._json("/v1/models").get("data", [])
+        return list(dict.fromkeys(model[key] for model in served for key in keys if key in model))
 
     def max_model_len(self) -> int:
         return int(self._json("/v1/models")["data"][0]["max_model_len"])
@@ -100,24 +102,26 @@ class Client:
     def detokenize(self, tokens: Sequence[int]) -> str:
         return str(self._json("/detokenize", {"tokens": tokens})["prompt"])
 
-    def tokenize_chat(self, text: str) -> list[int]:
-        """As a user's turn, or as plain text for a model without a chat template."""
+    def tokenize_chat(self, messages: Sequence[Any]) -> list[int]:
+        """As plain text for a model without a chat template."""
         try:
-            answer = self._json("/tokenize", {"messages": [{"role": "user", "content": text}]})
+            answer = self._json("/tokenize", {"messages": messages})
         except Refused as error:
             if "chat template" not in str(error):
                 raise
+            text = "\n".join(str(message.get("content") or "") for message in messages)
             answer = self._json("/tokenize", {"prompt": text})
         return list(answer["tokens"])
 
     def counters(self) -> dict[str, float]:
-        """Each sample of /metrics, summed over its labels."""
+        """Each sample of /metrics, summed over its labels. A draft position stays, as NAME/N."""
         with self._request("/metrics") as response:
             text = response.read().decode()
         totals: dict[str, float] = {}
         for family in text_string_to_metric_families(text):
             for sample in family.samples:
-                totals[sample.name] = totals.get(sample.name, 0) + sample.value
+                name = "/".join(filter(None, [sample.name, sample.labels.get("position")]))
+                totals[name] = totals.get(name, 0) + sample.value
         return totals
 
     def chat(self, messages: Sequence[Any], max_tokens: int, **options: Any) -> Reply:
@@ -137,15 +141,16 @@ class Client:
         *,
         salt: str | None = None,
         timeout: float | None = None,
+        **sampling: Any,
     ) -> Generation:
-        """Greedy, and past any end-of-text token, so that every arm does the same work.
+        """Greedy by default, and past any end-of-text token, so that every arm does the same work.
 
         Only requests with the same salt share the prefix cache.
         """
         body = {
             "prompt": prompt,
             "max_tokens": max_tokens,
-            **_GREEDY,
+            **_GREEDY | sampling,
             "cache_salt": salt or uuid.uuid4().hex,
             "return_token_ids": True,
             "stream": True,
@@ -164,7 +169,7 @@ class Client:
                 if "error" in chunk:
                     raise ServerError(f"the stream ended in an error: {chunk['error']}")
                 for choice in chunk["choices"]:
-                    finished = finished or choice.get("finish_reason") == "length"
+                    finished = finished or choice.get("finish_reason") in ("length", "stop")
                     if choice.get("token_ids"):
                         token_ids += choice["token_ids"]
                         # A chunk holds several tokens under speculation: only `usage` counts them.

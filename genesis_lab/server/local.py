@@ -63,7 +63,7 @@ class LocalServer:
         timeout: float = 1800,
         alone: bool = True,
     ) -> None:
-        self.spec, self.log = spec, log
+        self.spec, self.device, self.log = spec, device, log
         self._timeout, self._alone = timeout, alone
         self._port = free_port(port)
         self._env = command.environment(spec, device, os.environ)
@@ -106,28 +106,34 @@ class LocalServer:
         return self._processes[-1]
 
     @property
+    def is_dead(self) -> bool:
+        return self.process.exit_status is not None
+
+    @property
+    def own_gpu_users(self) -> int | None:
+        """On each GPU: a worker, and any ballast. Unknown beside other servers of ours."""
+        return 1 + bool(self.spec.card_gib) if self._alone else None
+
+    @property
     def _ballast_held(self) -> Path:
         return self._folder / "ballast"
 
-    def _launch(self, words: list[str]) -> None:
-        env = self._env | {receipts.FOLDER_VARIABLE: str(self._folder)}
+    def _launch(self, words: list[str], env: dict[str, str] | None = None) -> None:
+        env = env or self._env | {receipts.FOLDER_VARIABLE: str(self._folder)}
         with self._launching:
             if self._stopped:
                 raise ServerError("stopped while booting")
             self._processes.append(Process(words, env, self.log))
 
+    def _arguments(self, model: str, host: str, port: int) -> list[str]:
+        names = "--served-model-name", self.spec.model, self._boot_name
+        return [model, *options.arguments(self.engine), f"--host={host}", f"--port={port}", *names]
+
     def _launch_vllm(self) -> None:
-        self._launch(
-            [
-                *VLLM_SERVE,
-                models.location(self.spec.model),
-                *options.arguments(self.engine),
-                f"--host={HOST}",
-                f"--port={self._port}",
-                *("--served-model-name", self.spec.model, self._boot_name),
-            ]
-        )
-        self.peak_memory = PeakMemory(self.process, self.gpus, self._alone)
+        python = str(Path(self.spec.python).expanduser()) if self.spec.python else VLLM_SERVE[0]
+        arguments = self._arguments(models.location(self.spec.model), HOST, self._port)
+        self._launch([python, *VLLM_SERVE[1:], *arguments])
+        self.peak_memory = PeakMemory(self.process.tree, self.gpus, self._alone)
 
     def _wait(self, ready: Callable[[], bool]) -> None:
         while self.process.exit_status is None:
@@ -163,8 +169,14 @@ class LocalServer:
 
 
 def check_receipts(found: list[receipts.Receipt], spec: ServerSpec) -> None:
+    if spec.python and not found and not spec.plan.settings:
+        return  # Another install needs this package only to run patches.
     if not any(receipt["process"].startswith("EngineCore") for receipt in found):
         raise ServerError("the engine left no receipt: vLLM did not load the genesis-lab plugin")
+    ranks = spec.gpu_count // int(spec.engine.get("data_parallel_size") or 1)
+    # Beside those of the API server and the engine. A lone rank runs inside the engine.
+    if ranks > 1 and len(found) - 2 < ranks:
+        raise ServerError(f"only {max(len(found) - 2, 0)} of {ranks} ranks left a receipt")
     for receipt in found:
         if receipt["plan"] != spec.plan.digest:
             raise ServerError(

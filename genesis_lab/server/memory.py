@@ -2,12 +2,11 @@
 
 import contextlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import psutil
 
 from genesis_lab.server.gpus import Gpu
-from genesis_lab.server.process import Process
 
 SAMPLE_SECONDS = 0.25
 
@@ -15,14 +14,16 @@ SAMPLE_SECONDS = 0.25
 class PeakMemory:
     """Bytes on the fullest GPU or, on a CPU, the resident bytes of all the server's processes."""
 
-    def __init__(self, process: Process, gpus: Sequence[Gpu], alone: bool) -> None:
-        self._process = process
+    def __init__(
+        self, processes: Callable[[], list[psutil.Process]], gpus: Sequence[Gpu], alone: bool
+    ) -> None:
+        self._processes = processes
         self._used_before = {gpu: gpu.used_bytes() for gpu in gpus}
         self._alone = alone
         self.bytes: int | None = None
 
     def __enter__(self) -> "PeakMemory":
-        self._tree = self._process.tree()
+        self._tree = self._processes()
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._thread.start()
@@ -39,7 +40,7 @@ class PeakMemory:
                 return
 
     def now(self) -> int:
-        self._tree = self._process.tree()
+        self._tree = self._processes()
         return self._sample()
 
     def _sample(self) -> int:

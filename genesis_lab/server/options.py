@@ -157,14 +157,16 @@ def whole_number(options: Mapping[str, Any], name: str) -> int | None:
     return int(float(match[1]) * (1024 if match[2].isupper() else 1000) ** power)
 
 
-def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Mappings merge key by key, and `None` removes a key."""
+def merged(
+    base: Mapping[str, Any], changes: Mapping[str, Any], keep_removals: bool = False
+) -> dict[str, Any]:
+    """Mappings merge key by key, and `None` removes a key, now or in a later merge."""
     result = dict(base)
     for key, value in changes.items():
         if isinstance(value, dict) and isinstance(result.get(key), dict):
-            value = merged(result[key], value)
+            value = merged(result[key], value, keep_removals)
         result[key] = value
-    return {key: value for key, value in result.items() if value is not None}
+    return {key: value for key, value in result.items() if keep_removals or value is not None}
 
 
 def arguments(options: Mapping[str, Any]) -> list[str]:

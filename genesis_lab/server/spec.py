@@ -1,4 +1,4 @@
-"""What to serve, apart from how it is launched."""
+"""What to serve, and where."""
 
 import math
 from dataclasses import dataclass, field
@@ -12,6 +12,15 @@ PARALLEL_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parall
 
 
 @dataclass(frozen=True)
+class Container:
+    """An image, or a service of the user's compose file, or that service with another image."""
+
+    image: str | None = None
+    compose: str | None = None
+    service: str | None = None
+
+
+@dataclass(frozen=True)
 class ServerSpec:
     model: str
     # The options of `vllm serve`, by their snake_case names.
@@ -20,6 +29,10 @@ class ServerSpec:
     patches: tuple[str, ...] = ()
     # GPU memory that a ballast leaves free, to emulate a smaller card.
     card_gib: float | None = None
+    # At most one of: the interpreter of another vLLM install, a container, or a running server.
+    python: str | None = None
+    container: Container | None = None
+    url: str | None = None
 
     @property
     def variables(self) -> dict[str, str]:

@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
+from genesis_lab.runs.boots import Job
 from genesis_lab.runs.cliff_experiment import CliffExperiment, Setting
-from genesis_lab.runs.executor import Job
 from genesis_lab.runs.folder import Trial
 from genesis_lab.server import models, options
 from genesis_lab.server.spec import ServerSpec

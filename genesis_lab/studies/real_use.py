@@ -1,4 +1,4 @@
-"""One more boot of each arm, for the probes of real use and the soak. Any study can ask for it."""
+"""One more boot of each arm, for probes of real use, the user's score and the soak."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,12 +7,12 @@ from typing import Any
 
 from genesis_lab.privacy import scrubber
 from genesis_lab.runs.arms import Setup
-from genesis_lab.runs.executor import Job
+from genesis_lab.runs.boots import Job
 from genesis_lab.runs.folder import Trial
 from genesis_lab.server.client import ServerError
-from genesis_lab.server.local import LocalServer
+from genesis_lab.server.launch import Server
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.workloads import soak
+from genesis_lab.workloads import soak, user_score
 from genesis_lab.workloads.real_use import PROBES, Inapplicable
 
 KIND = "real use"
@@ -21,28 +21,33 @@ ANSWERED, SKIPPED, FAILED = "answered", "skipped", "failed"
 
 @dataclass(frozen=True)
 class RealUse:
-    probes: Sequence[str]
-    soak_minutes: float | None
+    setup: Setup
 
-    def __call__(self, server: LocalServer) -> dict[str, Any]:
-        context = server.client.max_model_len()
-        result: dict[str, Any] = {"probes": [_probe(n, server, context) for n in self.probes]}
-        if self.soak_minutes:
+    def __call__(self, server: Server) -> dict[str, Any]:
+        setup, context = self.setup, server.client.max_model_len()
+        result: dict[str, Any] = {"probes": [_probe(n, server, context) for n in setup.probes]}
+        if setup.score_command:
+            where = server.url, server.spec.model, setup.timeout_seconds
+            try:
+                result["score"] = {"value": user_score.score(setup.score_command, *where)}
+            except ServerError as error:
+                result["score"] = {"cause": _explained(server, error)}
+        if setup.soak_minutes:
             cycles, cause = list[soak.Cycle](), None
             try:
-                soak.run(server.client, server.peak_memory.now, self.soak_minutes, cycles)
+                soak.run(server.client, server.peak_memory.now, setup.soak_minutes, cycles)
             except ServerError as error:
                 cause = _explained(server, error)
             result["soak"] = {"cycles": list(map(asdict, cycles)), "cause": cause}
         return result | {"asked": server.spec.engine}
 
 
-def _explained(server: LocalServer, error: ServerError) -> str:
+def _explained(server: Server, error: ServerError) -> str:
     return scrubber(os.environ)(server.explain(error))
 
 
-def _probe(name: str, server: LocalServer, context: int) -> dict[str, Any]:
-    if server.process.exit_status is not None:
+def _probe(name: str, server: Server, context: int) -> dict[str, Any]:
+    if server.is_dead:
         return {"name": name, "outcome": SKIPPED, "cause": "the server had died"}
     try:
         return {"name": name, "outcome": ANSWERED, **asdict(PROBES[name](server.client, context))}
@@ -53,7 +58,7 @@ def _probe(name: str, server: LocalServer, context: int) -> dict[str, Any]:
 
 
 def jobs(setup: Setup, servers: Mapping[str, ServerSpec], trials: Sequence[Trial]) -> list[Job]:
-    if not (setup.probes or setup.soak_minutes):
+    if not setup.has_real_use:
         return []
     own = [trial for trial in trials if trial.kind == KIND]
     # A cliff's best setting can change when it is resumed, and then needs a trial of its own.
@@ -62,7 +67,7 @@ def jobs(setup: Setup, servers: Mapping[str, ServerSpec], trials: Sequence[Trial
         for t in own
         if not t.ok or t.arm not in servers or t.result["asked"] == servers[t.arm].engine
     }
-    task = RealUse(setup.probes, setup.soak_minutes)
+    task = RealUse(setup)
     return [
         Job(KIND, arm, None, server, task) for arm, server in servers.items() if arm not in done
     ]

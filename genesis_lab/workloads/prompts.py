@@ -3,13 +3,14 @@
 import hashlib
 import random
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from genesis_lab.schema import Section, lower_case
 from genesis_lab.server.client import Client
-from genesis_lab.workloads import needles
+from genesis_lab.workloads import needles, own_prompts
 
 QUESTIONS = {
     "prose": (
@@ -62,17 +63,34 @@ def filler(client: Client, length: int, seed: str) -> list[int]:
 
 
 class Workload(Section):
-    kind: Annotated[Literal["prose", "code", "length", "needle"], BeforeValidator(lower_case)]
+    kind: Annotated[
+        Literal["prose", "code", "length", "needle", "file"], BeforeValidator(lower_case)
+    ]
     prompt_tokens: int | None = Field(None, ge=1, le=2**21)
     output_tokens: int = Field(256, ge=8, le=2**16)
     requests: int = Field(3, ge=1, le=1000)
+    warm_ups: int = Field(0, ge=0, le=100)
+    streams: int = Field(1, ge=1, le=256)
+    shared_tokens: int = Field(0, ge=0)
+    file: str | None = Field(None, min_length=1)
+    temperature: float = Field(0, ge=0, le=10)
+    top_p: float = Field(1, gt=0, le=1)
+    top_k: int = Field(0, ge=0)
 
     @model_validator(mode="after")
     def _has_the_lengths_of_its_kind(self) -> Self:
-        if (self.kind in QUESTIONS) != (self.prompt_tokens is None):
+        if (self.kind in ("length", "needle")) != bool(self.prompt_tokens):
             raise ValueError(
                 "prompt_tokens goes with the kinds `length` and `needle`, which need it"
             )
+        if (self.kind == "file") != bool(self.file):
+            raise ValueError("`file` goes with the kind `file`, which needs it")
+        if self.shared_tokens and not (
+            self.kind == "length" and self.shared_tokens < (self.prompt_tokens or 0)
+        ):
+            raise ValueError("shared_tokens are the first of a longer prompt, of the kind `length`")
+        if self.requests < self.streams:
+            raise ValueError(f"{self.streams} streams need at least as many requests")
         if self.kind == "needle" and (
             (self.prompt_tokens or 0) < needles.MIN_PROMPT_TOKENS
             or self.output_tokens < needles.MIN_OUTPUT_TOKENS
@@ -86,13 +104,29 @@ class Workload(Section):
     @property
     def name(self) -> str:
         noun = "haystack" if self.kind == "needle" else "prompt"
-        return f"{self.prompt_tokens:,}-token {noun}" if self.prompt_tokens else self.kind
+        parts = [
+            f"{self.prompt_tokens:,}-token {noun}" if self.prompt_tokens else "",
+            Path(self.file).name if self.file else self.kind * (self.kind in QUESTIONS),
+            f"{self.shared_tokens:,} shared" * bool(self.shared_tokens),
+            f"{self.streams} streams" * (self.streams > 1),
+            "sampled" * bool(self.temperature),
+        ]
+        return ", ".join(filter(None, parts))
+
+    def sampling(self, round_: int, request: int) -> dict[str, Any]:
+        """Every arm gets the same seeds."""
+        chosen = self.model_dump(include={"temperature", "top_p", "top_k"})
+        return chosen | {"seed": 1000 * round_ + request} if self.temperature else {}
 
     def prompt(self, client: Client, round_: int, request: int) -> list[int]:
+        if self.file:
+            own = own_prompts.read(self.file)
+            return client.tokenize_chat(own[request % len(own)])
         if self.prompt_tokens is None:
-            questions = QUESTIONS[self.kind]
-            return client.tokenize_chat(questions[request % len(questions)])
+            question = QUESTIONS[self.kind][request % len(QUESTIONS[self.kind])]
+            return client.tokenize_chat([{"role": "user", "content": question}])
         tokens = filler(client, self.prompt_tokens, f"{self.prompt_tokens}/{round_}/{request}")
+        tokens[: self.shared_tokens] = filler(client, self.shared_tokens, f"shared/{round_}")
         if self.kind == "needle":
             depth = (request % self.requests + 0.5) / self.requests
             return needles.hidden(client, tokens, needles.passphrase(round_, request), depth)

@@ -157,6 +157,20 @@ def _coding(client: Client, context: int) -> Answered:
     return _judged(reply, False)
 
 
+def _json(client: Client, context: int) -> Answered:
+    fields = {"city": {"enum": ["Porto", "Riga"]}, "is_coastal": {"type": "boolean"}}
+    schema = {"type": "object", "properties": fields, "required": list(fields)}
+    wanted = {"name": "place", "schema": schema | {"additionalProperties": False}}
+    options = {"response_format": {"type": "json_schema", "json_schema": wanted}}
+    question = _user("Describe Porto as JSON, with its city and whether it is_coastal.")
+    reply = _ask(client, [question], _room_to_answer(context), **options)
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        place = json.loads(reply.text[reply.text.rfind("{") :])
+        fits = place["city"] in fields["city"]["enum"] and isinstance(place["is_coastal"], bool)  # type: ignore[index]
+        return _judged(reply, fits and len(place) == len(fields))
+    return _judged(reply, False)
+
+
 def _reasoning(client: Client, context: int) -> Answered:
     task = (
         "Of the whole numbers from 1 to 1000, how many are divisible by none of 2, 3, 5 and 7? "
@@ -184,6 +198,7 @@ def _image(client: Client, context: int) -> Answered:
 PROBES: dict[str, Callable[[Client, int], Answered]] = {
     "chat": _chat,
     "coding": _coding,
+    "json": _json,
     "reasoning": _reasoning,
     "agent": _agent,
     "image": _image,

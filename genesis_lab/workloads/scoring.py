@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from genesis_lab.server.client import Client, ServerError
-from genesis_lab.server.local import LocalServer
+from genesis_lab.server.launch import Server
 from genesis_lab.workloads.prompts import Workload, digest
 
 # What `Client.regrets` needs of the reference.
@@ -43,7 +43,7 @@ class Answer:
 class Scoring:
     answers: Sequence[Answer]
 
-    def __call__(self, server: LocalServer) -> dict[str, Any]:
+    def __call__(self, server: Server) -> dict[str, Any]:
         client = server.client
         prompts = {text: a.prompt(client) for text, a in {a.text: a for a in self.answers}.items()}
         pool = ThreadPoolExecutor(

@@ -1,20 +1,30 @@
 """Times workloads on a server that is ready."""
 
+import time
+import uuid
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from genesis_lab.overlay.receipts import engaged
-from genesis_lab.server.client import Client
-from genesis_lab.server.local import LocalServer
-from genesis_lab.workloads import needles
+from genesis_lab.server.client import Client, Generation
+from genesis_lab.server.conditions import Conditions
+from genesis_lab.server.launch import Server
+from genesis_lab.workloads import loops, needles
 from genesis_lab.workloads.prompts import Workload, digest
 
 WARM_UP_OUTPUT_TOKENS = 8
 # Long enough to span two steps, which compiles continued prefill too.
 WARM_UP_PROMPT_TOKENS = 10_000
-DRAFTS = "vllm:spec_decode_num_drafts_total"
-ACCEPTED = "vllm:spec_decode_num_accepted_tokens_total"
+STOPPED_SHORT = "stopped short"
+COUNTERS = {
+    "drafts": "vllm:spec_decode_num_drafts_total",
+    "accepted": "vllm:spec_decode_num_accepted_tokens_total",
+    "cache_queries": "vllm:prefix_cache_queries_total",
+    "cache_hits": "vllm:prefix_cache_hits_total",
+}
+BY_POSITION = "vllm:spec_decode_num_accepted_tokens_per_pos_total/"
 
 
 @dataclass(frozen=True)
@@ -22,20 +32,24 @@ class Timing:
     workloads: Sequence[Workload]
     round: int
 
-    def __call__(self, server: LocalServer) -> dict[str, Any]:
+    def __call__(self, server: Server) -> dict[str, Any]:
         self._warm_up(server.client)
         measured = []
         receipts = server.receipts()
-        with server.peak_memory:
+        with server.peak_memory, Conditions(server.gpus, server.own_gpu_users) as conditions:
             for workload in self.workloads:
-                result = self._time(workload, server.client)
+                result = self._time(workload, server.client, conditions)
                 # Differences, so that the boot's dummy runs and the warm-up do not count.
                 before, receipts = engaged(receipts), server.receipts()
                 gained = {id_: count - before[id_] for id_, count in engaged(receipts).items()}
                 measured.append(result | {"engaged": gained})
+                if any(r["output_tokens"] < workload.output_tokens for r in result["requests"]):
+                    conditions.flags.add(STOPPED_SHORT)
         return {
             "workloads": measured,
             "peak_memory_bytes": server.peak_memory.bytes,
+            "power_limit_watts": conditions.power_limit_watts(),
+            "flags": sorted(conditions.flags),
             "receipts": [
                 {key: receipt[key] for key in receipt if key not in ("pid", "sync", "exited")}
                 for receipt in receipts
@@ -43,26 +57,62 @@ class Timing:
         }
 
     def _warm_up(self, client: Client) -> None:
-        lengths = set()
+        done = set()
         for workload in self.workloads:
+            short = {"output_tokens": WARM_UP_OUTPUT_TOKENS, "shared_tokens": 0}
             if workload.prompt_tokens:
-                length = min(workload.prompt_tokens, WARM_UP_PROMPT_TOKENS)
-                if length in lengths:
+                short["prompt_tokens"] = min(workload.prompt_tokens, WARM_UP_PROMPT_TOKENS)
+                if (alike := (short["prompt_tokens"], workload.streams)) in done:
                     continue
-                lengths.add(length)
-                workload = workload.model_copy(update={"prompt_tokens": length})
-            client.generate(workload.prompt(client, self.round, -1), WARM_UP_OUTPUT_TOKENS)
+                done.add(alike)
+            workload = workload.model_copy(update=short)
+            self._send(
+                workload, client, [workload.prompt(client, self.round, -1)] * workload.streams
+            )
 
-    def _time(self, workload: Workload, client: Client) -> dict[str, Any]:
-        before = client.counters()
+    def _send(
+        self, workload: Workload, client: Client, prompts: list[list[int]], salt: str | None = None
+    ) -> list[Generation]:
+        def answer(number: int) -> Generation:
+            sampling = workload.sampling(self.round, number)
+            return client.generate(prompts[number], workload.output_tokens, salt=salt, **sampling)
+
+        pool = ThreadPoolExecutor(workload.streams)
+        try:
+            return list(pool.map(answer, range(len(prompts))))
+        finally:
+            # Ctrl-C must not wait for the requests in flight.
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _time(self, workload: Workload, client: Client, conditions: Conditions) -> dict[str, Any]:
+        salt = uuid.uuid4().hex if workload.shared_tokens else None
+        numbers = range(-workload.warm_ups, workload.requests)
+        prompts = [workload.prompt(client, self.round, number) for number in numbers]
+        self._send(workload, client, prompts[: workload.warm_ups], salt)
+        del prompts[: workload.warm_ups]
+
+        before, energy, started = client.counters(), conditions.joules(), time.perf_counter()
+        answers = self._send(workload, client, prompts, salt)
+        seconds, energy_now = time.perf_counter() - started, conditions.joules()
+        gained = {
+            name: int(n - before.get(name, 0))
+            for name, n in client.counters().items()
+            if "total" in name
+        }
+
         requests = []
-        for request in range(workload.requests):
-            prompt = workload.prompt(client, self.round, request)
-            generation = client.generate(prompt, workload.output_tokens)
-            requests.append({"prompt_digest": digest(prompt), **asdict(generation)})
+        for number, (prompt, answer) in enumerate(zip(prompts, answers, strict=True)):
+            is_loop = loops.ends_in_a_loop(answer.token_ids)
+            requests.append({"prompt_digest": digest(prompt), **asdict(answer), "loops": is_loop})
             if workload.kind == "needle":
-                answer = client.detokenize(generation.token_ids).lower()
-                requests[-1]["recalled"] = needles.passphrase(self.round, request) in answer
-        after = client.counters()
-        drafts, accepted = (int(after.get(n, 0) - before.get(n, 0)) for n in (DRAFTS, ACCEPTED))
-        return {"name": workload.name, "drafts": drafts, "accepted": accepted, "requests": requests}
+                text = client.detokenize(answer.token_ids).lower()
+                requests[-1]["recalled"] = needles.passphrase(self.round, number) in text
+        positions = sum(name.startswith(BY_POSITION) for name in gained)
+        return {
+            "name": workload.name,
+            "seconds": seconds,
+            "joules": energy and energy_now and energy_now - energy,
+            **{key: gained.get(name, 0) for key, name in COUNTERS.items()},
+            "accepted_by_position": [gained.get(f"{BY_POSITION}{i}", 0) for i in range(positions)],
+            "requests": requests,
+        }

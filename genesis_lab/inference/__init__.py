@@ -1,0 +1,1 @@
+"""Statistics on boots. Pure functions, which both a study and its analysis may call."""

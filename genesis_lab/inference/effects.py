@@ -1,0 +1,42 @@
+"""Ratios between arms, with the boot as the unit of evidence."""
+
+import numpy as np
+import pandas as pd
+
+from genesis_lab.errors import InputError, unknown
+from genesis_lab.inference.regression import ALPHA, MARGIN, Fitted, boot_means, verdict
+
+COLUMNS = ["arm", "ratio", "low", "high", "verdict"]
+
+
+def effects(
+    samples: pd.DataFrame, baseline: str, *, margin: float = MARGIN, alpha: float = ALPHA
+) -> pd.DataFrame:
+    """Each other arm's ratio to `baseline`, with intervals that all hold at 1 - `alpha`.
+
+    `samples` has the columns `arm`, `boot` and a positive `value`; an optional `round` pairs
+    boots. The model is log value = arm + round + noise, fitted by least squares to boot means,
+    with one noise level for all arms and Šidák's correction.
+
+    The verdict is `equivalent` when the interval lies within `margin` of 1, else `higher` or
+    `lower` when it excludes 1, else `undecided`. With one boot there is no interval.
+    """
+    if not (0 < alpha < 1 and margin >= 0):
+        raise InputError("alpha must lie between 0 and 1, and margin must not be negative.")
+    boots = boot_means(samples)
+    counts = boots["arm"].value_counts()
+    if baseline not in set(boots["arm"]):
+        raise unknown("baseline arm", str(baseline), map(str, boots["arm"].unique()))
+    others = [arm for arm in boots["arm"].unique() if arm != baseline]
+    if not others:
+        return pd.DataFrame(columns=COLUMNS)
+
+    fitted = Fitted.of(boots, np.column_stack([boots["arm"] == arm for arm in others]))
+    rows = []
+    for arm, (ratio, low, high) in zip(
+        others, fitted.ratios(np.eye(len(others)), alpha), strict=True
+    ):
+        if min(counts[arm], counts[baseline]) < 2:
+            low = high = np.nan
+        rows.append((arm, ratio, low, high, verdict(low, high, margin)))
+    return pd.DataFrame(rows, columns=COLUMNS)

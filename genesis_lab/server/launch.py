@@ -1,0 +1,20 @@
+"""The three places where an arm's server can be."""
+
+from pathlib import Path
+
+from genesis_lab.server.compose import ComposeServer
+from genesis_lab.server.local import LocalServer
+from genesis_lab.server.running import RunningServer
+from genesis_lab.server.spec import Device, ServerSpec
+
+Server = LocalServer | RunningServer
+
+
+def launcher(spec: ServerSpec) -> type[LocalServer]:
+    return ComposeServer if spec.container else LocalServer
+
+
+def server_for(spec: ServerSpec, device: Device, log: Path, timeout: float, alone: bool) -> Server:
+    if spec.url:
+        return RunningServer(spec, log, timeout)
+    return launcher(spec)(spec, device, log, timeout=timeout, alone=alone)

@@ -1,0 +1,37 @@
+"""A score from the user's own command, which is told where the server is."""
+
+import math
+import os
+import shlex
+import tempfile
+import time
+from pathlib import Path
+
+from genesis_lab.server import log
+from genesis_lab.server.client import ServerError
+from genesis_lab.server.process import Process
+
+
+def score(command: str, url: str, model: str, timeout: float) -> float:
+    """The last word that it prints. There is no shell, and nothing that it starts outlives it."""
+    where = {"OPENAI_BASE_URL": f"{url}/v1", "GENESIS_LAB_URL": url, "GENESIS_LAB_MODEL": model}
+    with tempfile.TemporaryDirectory() as folder:
+        output, deadline = Path(folder, "output"), time.monotonic() + timeout
+        try:
+            process = Process(shlex.split(command), os.environ | where, output)
+        except OSError as error:
+            raise ServerError(f"score_command: {error}") from None
+        try:
+            while (status := process.exit_status) is None:
+                if time.monotonic() > deadline:
+                    raise ServerError(f"score_command did not end in {timeout:g} s")
+                time.sleep(0.1)
+        finally:
+            process.stop()
+        last = (log.tail(output).strip().splitlines() or [""])[-1]
+    try:
+        if status == 0 and math.isfinite(value := float(last.split()[-1])):
+            return value
+    except (ValueError, IndexError):
+        pass
+    raise ServerError(f"score_command ended with status {status} and no number: {last[:200]!r}")
