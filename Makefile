@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+COMPOSE := .venv/compose/bin/docker-compose
 # Without bytecode, every process would compile vLLM's imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -17,13 +18,17 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt -e '.[lab,dev]'
 	touch $@
 
+# Its parser checks the files that we generate. Without micromamba the tests look for Docker's own.
+$(COMPOSE): | $(READY)
+	-micromamba create --yes --quiet --prefix $(CURDIR)/.venv/compose --channel conda-forge docker-compose
+
 demo: $(READY)
 	$(BIN)/genesis-lab run quickstart
 
 lab: $(READY)
 	$(BIN)/jupyter lab --ip 127.0.0.1 notebooks
 
-test: lint
+test: lint $(COMPOSE)
 	$(BIN)/pytest -n 2 --dist loadfile --nbval --nbval-current-env --durations=10 notebooks tests
 
 lint: $(READY)

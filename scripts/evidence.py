@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from genesis_lab.analysis import ablation, tuning
 from genesis_lab.report import findings, tuning_findings
-from genesis_lab.report.provenance import caveats, listed, provenance
+from genesis_lab.report.provenance import provenance, rests_on
 from scripts import memory_figures, recorded
 
 # A patch's id, the record, its setting and its finding.
@@ -27,9 +27,7 @@ GRIDS = ("tune-attention", "tune-fp8", "tune-marlin", "tune-moe", "tune-gdn")
 
 def _of_arm(name: str, arm: str, patches: tuple[str, ...], baseline: str | None) -> Iterator[Found]:
     run = recorded.ablation(name, baseline)
-    setting = provenance(run)
-    if rests_on := caveats(run):
-        setting += f" Rests on {listed(rests_on)}."
+    setting = f"{provenance(run)} {rests_on(run)}".strip()
     if baseline:
         finding = findings.by_arm(run)[arm]
     else:
@@ -69,7 +67,7 @@ def _of_benchmarks() -> Iterator[Found]:
 
 def _of_memory() -> Iterator[Found]:
     run = recorded.cliff(memory_figures.MECHANISMS)
-    setting = f"{provenance(run)} Rests on {listed(caveats(run))}."
+    setting = f"{provenance(run)} {rests_on(run)}"
     for before, after in itertools.pairwise(memory_figures.caches(run)):
         finding = f"The cache grows from {before.gib:.2f} to {after.gib:.2f} GiB."
         yield after.added, memory_figures.MECHANISMS, setting, finding

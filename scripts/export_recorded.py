@@ -5,7 +5,7 @@ from typing import Any
 
 from genesis_lab.analysis import tuning
 from genesis_lab.catalogue import tuning_table
-from genesis_lab.report import curves, forest, heat_maps, style
+from genesis_lab.report import curves, factor_forest, forest, heat_maps, style
 from scripts import evidence, memory_figures, recorded, sparse_figure
 
 EVIDENCE = tuning_table.PACKAGED.with_name("evidence.json")
@@ -25,6 +25,7 @@ def figures() -> dict[str, Any]:
         "turboquant-vs-bf16": forest.draw(recorded.ablation("turboquant-vs-bf16")),
         "tune-attention-grid": heat_maps.draw(grid),
         "tune-attention-times": curves.times(grid),
+        "four-factors": factor_forest.draw(recorded.ablation("four-factors")),
         "cliff": memory_figures.cliffs(),
         "memory-mechanisms": memory_figures.mechanisms(),
         "sparse-values": sparse_figure.draw(),

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from genesis_lab.report import cliff_map, style
 from genesis_lab.report.cliff_findings import CliffRun
-from genesis_lab.report.provenance import caveats, listed, provenance
+from genesis_lab.report.provenance import provenance, rests_on
 from genesis_lab.sizing import cache
 from genesis_lab.sizing.deployment import GIB, Deployment
 from genesis_lab.studies import ledge
@@ -76,6 +76,6 @@ def mechanisms() -> Figure:
     finding = f"Four patches grow the 27B shape's cache from {first:.1f} to {last:.1f} GiB"
     method = (
         f"Each row keeps the patches above it, and P38 comes with P40 and P67. One boot a row, at "
-        f"max_model_len {full:,}. {provenance(run)} Rests on {listed(caveats(run))}."
+        f"max_model_len {full:,}. {provenance(run)} {rests_on(run)}"
     )
     return style.caption(figure, finding, method)

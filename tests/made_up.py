@@ -3,6 +3,7 @@
 from genesis_lab.runs import loader
 from genesis_lab.runs.folder import Run, Trial
 from genesis_lab.studies import ablation as study
+from genesis_lab.studies import choice
 
 TURBOQUANT = {
     "kv_cache_dtype": "turboquant_k8v4",
@@ -59,7 +60,7 @@ def made_up_run(keys, folder=None, *, speeds=None, wrong=(), idle=(), dead=()):
         arm = answer.trial.partition("-")[2]
         return 20 if arm in wrong or (arm, answer.workload.name) in wrong else 99
 
-    while jobs := study.next_jobs(run.experiment, run.trials):
+    while jobs := choice.of(run.experiment).next_jobs(run.experiment, run.trials):
         for job in jobs:
             cause = "ValueError: no room" if job.arm.startswith(tuple(dead)) else None
             speed, engaged = (speeds or {}).get(job.arm, 10.0), 0 if job.arm in idle else 5

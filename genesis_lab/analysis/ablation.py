@@ -4,27 +4,30 @@ import numpy as np
 import pandas as pd
 
 from genesis_lab.analysis import tables
-from genesis_lab.analysis.statistics import effects
+from genesis_lab.analysis.memo import once_a_run
+from genesis_lab.inference.effects import effects
 from genesis_lab.runs.folder import Run
+from genesis_lab.studies import samples
 from genesis_lab.studies.ablation import why_unchecked
 
-ALPHA = 0.05
 PASSED, FAILED, UNCHECKED = "passed", "failed", "not checked"
 SPEED_WORDS = {"higher": "faster", "lower": "slower"}
 # Verdicts that stand in for a speed verdict.
 BASELINE, NO_BOOT, WRONG, IDLE = "baseline", "no boot", "wrong output", "never engaged"
+ONE_BOOT = "undecided: one boot"
 UNSCORED, NO_BASELINE, WRONG_BASELINE = "not scored yet", "no baseline", "baseline is wrong"
 
 
+@once_a_run
 def outputs(run: Run) -> pd.DataFrame:
     """One row an arm. It fails if any one workload does, so short prompts cannot hide long ones."""
     scores, boots = tables.scores(run), tables.workloads(run)
     rows = {}
-    for arm, server in run.experiment.servers.items():
+    for arm in run.experiment.servers:
         own = scores[scores["arm"] == arm]
         sums = own.groupby("workload")[["tokens", "agreed"]].sum()
         booted = set(boots.loc[boots["arm"] == arm, "boot"])
-        why = why_unchecked(server)
+        why = why_unchecked(run.experiment, arm)
         if (sums["agreed"] < run.experiment.min_agreement * sums["tokens"]).any():
             output = FAILED
         elif booted and booted == set(own["boot"]):
@@ -79,21 +82,26 @@ def _withheld(arm: str, baseline: str, checks: pd.DataFrame) -> str | None:
     return UNSCORED if UNSCORED in (own["why"], base["why"]) else None
 
 
+@once_a_run
 def verdicts(run: Run) -> pd.DataFrame:
     """Decode speed against the baseline, for each arm and workload. All intervals hold at once."""
     experiment, baseline = run.experiment, run.experiment.baseline_arm
     checks, idle = outputs(run), idle_patches(run)
     withheld = {arm: _withheld(arm, baseline, checks) for arm in experiment.servers}
     compared = [arm for arm, why in withheld.items() if why in (None, BASELINE)]
-    timed = tables.requests(run).dropna(subset="decode_tok_s")
-    timed = timed[timed["arm"].isin(compared)].rename(columns={"decode_tok_s": "value"})
+    timed = samples.decode_speeds(tables.requests(run))
+    timed = timed[timed["arm"].isin(compared)]
+    # However often it is timed, a server that was already running is one boot.
+    running = [arm for arm, server in experiment.servers.items() if server.url]
     in_baseline = set(tables.installed(run, baseline))
 
     rows = []
     for workload in (workload.name for workload in experiment.workloads):
-        samples, found = timed[timed["workload"] == workload], {}
-        if baseline in set(samples["arm"]):
-            each = effects(samples, baseline, alpha=ALPHA / len(experiment.workloads))
+        own, found = timed[timed["workload"] == workload], {}
+        if baseline in set(own["arm"]):
+            each = effects(own, baseline, alpha=samples.alpha(experiment, run.trials))
+            is_one_boot = each["arm"].isin(running) | (baseline in running)
+            each.loc[is_one_boot, ["low", "high", "verdict"]] = np.nan, np.nan, ONE_BOOT
             found = each.set_index("arm").to_dict("index")
         for arm in experiment.servers:
             added = set(tables.installed(run, arm)) - in_baseline
@@ -106,14 +114,30 @@ def verdicts(run: Run) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["workload", "arm", "ratio", "low", "high", "verdict"])
 
 
+def geometric_means(requests: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    logs = np.log(requests.set_index(keys)[samples.SPEEDS])
+    return np.exp(logs.groupby(keys, sort=False).mean())
+
+
+@once_a_run
 def metrics(run: Run) -> pd.DataFrame:
-    """By workload and arm: geometric means over requests, and the highest peak of memory."""
-    keys = ["workload", "arm"]
-    timed = tables.requests(run).set_index(keys)[["ttft_s", "wall_tok_s", "decode_tok_s"]]
-    means = np.exp(np.log(timed).groupby(keys, sort=False).mean())
+    """By workload and arm. Speeds are geometric means over requests."""
+    keys, requests = ["workload", "arm"], tables.requests(run)
+    within = requests.groupby([*keys, "boot"])["decode_tok_s"].agg(["std", "mean"])
     boots = tables.workloads(run).groupby(keys)
-    drafts = boots["drafts"].sum()
-    return means.assign(
-        acceptance_length=1 + boots["accepted"].sum() / drafts.where(drafts > 0),
+    sums = boots.sum(numeric_only=True, min_count=1)
+    drafts = sums["drafts"].where(sums["drafts"] > 0)
+    accepted = boots["by_position"].agg(lambda each: list(map(sum, zip(*each, strict=False))))
+    return geometric_means(requests, keys).assign(
+        variation=(within["std"] / within["mean"]).groupby(keys).mean(),
+        loops=requests.groupby(keys)["loops"].mean(),
+        total_tok_s=sums["tokens"] / sums["seconds"],
+        acceptance_length=1 + sums["accepted"] / drafts,
+        by_position=pd.Series(
+            {key: np.divide(own, drafts[key]) for key, own in accepted.items()}, dtype=object
+        ),
+        cache_hit_rate=sums["cache_hits"] / sums["cache_queries"].where(sums["cache_queries"] > 0),
+        joules_a_token=sums["joules"] / sums["tokens"],
+        watts=boots["watts"].max(),
         peak_gib=boots["peak_bytes"].max() / 2**30,
     )

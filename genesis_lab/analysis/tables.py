@@ -5,71 +5,78 @@ from typing import Any
 
 import pandas as pd
 
+from genesis_lab.analysis.memo import once_a_run
 from genesis_lab.catalogue.registry import find
 from genesis_lab.runs.folder import Run, Trial
-from genesis_lab.studies.ablation import SCORING, TIMING
+from genesis_lab.studies import samples
+from genesis_lab.studies.samples import SCORING, TIMING
+
+_RECORDED = ("drafts", "accepted", "seconds", "joules", "cache_queries", "cache_hits")
 
 
 def _finished(run: Run, kind: str) -> list[Trial]:
     return [trial for trial in run.trials if trial.kind == kind and trial.ok]
 
 
+@once_a_run
 def requests(run: Run) -> pd.DataFrame:
-    """One row a timed request."""
-    columns = ["arm", "boot", "round", "workload", "ttft_s", "wall_tok_s", "decode_tok_s"]
+    return samples.requests(run.trials)
+
+
+@once_a_run
+def workloads(run: Run) -> pd.DataFrame:
+    """One row a workload of a boot. What an older run did not record is missing."""
     rows = [
         (
-            trial.arm,
-            trial.id,
-            trial.round,
-            workload["name"],
-            request["first_token_seconds"],
-            request["output_tokens"] / request["wall_seconds"],
-            # An answer that arrives in one chunk has no decode time.
-            request["decode_tokens"] / request["decode_seconds"]
-            if request["decode_tokens"]
-            else None,
+            *(t.arm, t.id, w["name"], w.get("accepted_by_position", [])),
+            *map(w.get, _RECORDED),
+            sum(request["output_tokens"] for request in w["requests"]),
+            *(t.result["peak_memory_bytes"], t.result.get("power_limit_watts")),
         )
-        for trial in _finished(run, TIMING)
-        for workload in trial.result["workloads"]
-        for request in workload["requests"]
-    ]
-    return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(columns[-3:], float))
-
-
-def workloads(run: Run) -> pd.DataFrame:
-    """One row a workload of a boot."""
-    columns = ["arm", "boot", "workload", "drafts", "accepted", "peak_bytes"]
-    rows = [
-        (t.arm, t.id, w["name"], w["drafts"], w["accepted"], t.result["peak_memory_bytes"])
         for t in _finished(run, TIMING)
         for w in t.result["workloads"]
     ]
-    return pd.DataFrame(rows, columns=columns).astype({"peak_bytes": float})
+    figures = [*_RECORDED, "tokens", "peak_bytes", "watts"]
+    frame = pd.DataFrame(rows, columns=["arm", "boot", "workload", "by_position", *figures])
+    return frame.astype(dict.fromkeys(figures, float))
+
+
+def flags(run: Run) -> pd.DataFrame:
+    """One row for each reason to doubt a boot's timing."""
+    rows = [
+        (t.id, t.arm, flag) for t in _finished(run, TIMING) for flag in t.result.get("flags", ())
+    ]
+    return pd.DataFrame(rows, columns=["trial", "arm", "flag"])
+
+
+@once_a_run
+def _receipted(run: Run) -> dict[str, list[str]]:
+    receipts = ((trial.arm, trial.result["receipts"]) for trial in _finished(run, TIMING))
+    return {arm: list(own[0]["engaged"]) for arm, own in receipts if own}
 
 
 def installed(run: Run, arm: str) -> list[str]:
     """From the receipts: `recommended` may have meant fewer patches when the run was recorded."""
-    for trial in _finished(run, TIMING):
-        if trial.arm == arm:
-            return list(trial.result["receipts"][0]["engaged"])
-    return list(run.experiment.servers[arm].plan.settings)
+    return _receipted(run).get(arm, list(run.experiment.servers[arm].plan.settings))
 
 
+@once_a_run
 def engagement(run: Run) -> pd.DataFrame:
     """How often each patch ran, in each workload of each boot, or else while it booted."""
     rows: list[tuple[object, ...]] = []
+    early = {arm: [p for p in own if find(p).at_boot] for arm, own in _receipted(run).items()}
     for trial in _finished(run, TIMING):
-        early = [patch for patch in installed(run, trial.arm) if find(patch).at_boot]
-        for patch in early:
+        at_boot = early.get(trial.arm, [])
+        for patch in at_boot:
             count = sum(receipt["engaged"][patch] for receipt in trial.result["receipts"])
             rows.append((trial.arm, trial.id, "the boot", patch, count))
         for workload in trial.result["workloads"]:
-            counts = (pair for pair in workload["engaged"].items() if pair[0] not in early)
+            counts = (pair for pair in workload["engaged"].items() if pair[0] not in at_boot)
             rows += [(trial.arm, trial.id, workload["name"], *pair) for pair in counts]
     return pd.DataFrame(rows, columns=["arm", "boot", "workload", "patch", "count"])
 
 
+@once_a_run
 def needles(run: Run) -> pd.DataFrame:
     """One row a needle. Dummy weights can find none, and are left out."""
     rows = [
@@ -83,6 +90,7 @@ def needles(run: Run) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["arm", "round", "workload", "request", "recalled"])
 
 
+@once_a_run
 def scores(run: Run) -> pd.DataFrame:
     """One row a request that a reference has scored."""
     arms = {trial.id: trial.arm for trial in _finished(run, TIMING)}

@@ -45,6 +45,9 @@ def run(
         bool | None, typer.Option(help="Tuning: add the winners to your table. On by default.")
     ] = None,
     budget_minutes: Annotated[float | None, typer.Option(help="Stop cleanly in this time.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only show an ablation's cost and what it can find.")
+    ] = False,
 ) -> None:
     """Run or resume an experiment, and write its report and figures."""
     from genesis_lab.cli import running
@@ -53,7 +56,7 @@ def run(
     options |= {"tensor_parallel": tensor_parallel, "formats": formats, "rows": rows}
     cliff = {"utilisation": utilisation, "cache_gib": cache_gib, "target": target}
     rest = {"architecture": architecture, "install": install, "budget_minutes": budget_minutes}
-    raise typer.Exit(running.run(experiment, out, {**options, **cliff, **rest}))
+    raise typer.Exit(running.run(experiment, out, {**options, **cliff, **rest}, dry_run))
 
 
 @app.command()

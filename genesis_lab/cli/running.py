@@ -8,20 +8,26 @@ from typing import Any
 
 from genesis_lab import notebook, shipped
 from genesis_lab.errors import InputError
-from genesis_lab.notebook import _cliff, _tuning
+from genesis_lab.notebook import _ablation, _cliff, _tuning
 from genesis_lab.notebook._parameters import PARAMETERS
 from genesis_lab.report import cliff_findings, findings, tuning_findings
 from genesis_lab.runs import loader
-from genesis_lab.studies import cliff
+from genesis_lab.studies import choice, cliff
 
 
-def run(experiment: str, out: Path | None, options: dict[str, Any]) -> int:
+def run(experiment: str, out: Path | None, options: dict[str, Any], dry_run: bool = False) -> int:
     """Returns 1 if no trial succeeded, so that a script can tell a result from none."""
     with loader.opened(experiment) as keys:
         study = loader.study_of(keys)
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() - PARAMETERS[study]:
         raise InputError(f"--{name.replace('_', '-')} means nothing to the {study} {experiment}.")
+    if dry_run:
+        if study != "ablation":
+            raise InputError(f"--dry-run is for ablations, and {experiment} is a {study} study.")
+        given.pop("budget_minutes", None)
+        print(*_ablation.previewed(experiment, out, **given), sep="\n")
+        return 0
     # Here rather than in the notebook's kernel, so that the progress bar reaches the terminal.
     try:
         return _STUDIES[study](experiment, out, **given)
@@ -43,7 +49,7 @@ def _ablate(experiment: str, out: Path | None, **options: Any) -> int:
     _say(findings.headline(measured), findings.sentences(measured))
     title, baseline = measured.experiment.title, measured.experiment.baseline_arm
     print(f"\nReport: {write_report(measured.folder, 'ablation', title, baseline=baseline)}")
-    return 0 if any(trial.ok for trial in measured.trials) else 1
+    return 0 if any(map(choice.of(measured.experiment).stands, measured.trials)) else 1
 
 
 def _tune(experiment: str, out: Path | None, install: bool = True, **options: Any) -> int:

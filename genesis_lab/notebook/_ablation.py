@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab import shipped
+from genesis_lab.analysis import factors
 from genesis_lab.notebook._parameters import as_path, check_budget
-from genesis_lab.report import forest, page, real_use
-from genesis_lab.report.blocks import Block
+from genesis_lab.report import factor_forest, forest, page, preview, quality_plot, real_use
+from genesis_lab.report.blocks import Block, paragraph
 from genesis_lab.report.style import Picture, picture
 from genesis_lab.runs import executor, folder, loader
+from genesis_lab.runs.experiment import Experiment
 from genesis_lab.runs.folder import Run
-from genesis_lab.studies import ablation as study
+from genesis_lab.studies import blame, choice
 
 DEFAULT_EXPERIMENT = "quickstart"
 
@@ -20,20 +22,36 @@ class Ablation:
     """A run, as the parts of its report."""
 
     def __init__(self, run: Run, figures: Path | None) -> None:
-        self._run, self._figures = run, figures
+        self._run, self._figures = blame.with_its_arms(run), figures
 
     def setup(self) -> Block:
         return page.setup(self._run)
 
     def figure(self) -> Picture:
         """The forest plot. It is also saved in the run's `figures/`, as PNG and SVG."""
-        return picture(forest.draw(self._run), self._figures and self._figures / "ablation")
+        is_a_screen = self._run.experiment.design == "screening" and len(factors.effects(self._run))
+        drawn = (factor_forest if is_a_screen else forest).draw(self._run)
+        return picture(drawn, self._figures and self._figures / "ablation")
 
     def answer(self) -> Block:
         return page.answer(self._run)
 
     def speed(self) -> Block:
         return page.speed(self._run)
+
+    def more_speed(self) -> Block:
+        return page.more_speed(self._run)
+
+    def factors(self) -> Block:
+        return page.factor_effects(self._run)
+
+    def quality(self) -> Picture | Block:
+        if quality_plot.points(self._run).empty:
+            return paragraph("No arm has a lossy patch, and there is no `score_command`.")
+        return picture(quality_plot.draw(self._run), self._figures and self._figures / "quality")
+
+    def flags(self) -> Block:
+        return page.flags(self._run)
 
     def output(self) -> Block:
         return page.output(self._run)
@@ -48,21 +66,36 @@ class Ablation:
         return page.failures(self._run)
 
 
+def _located(
+    experiment: str | Path | None, out: str | Path | None, **overrides: Any
+) -> tuple[Experiment, Path]:
+    """Without an experiment, it is that of the run in `out`, or else the quickstart."""
+    source = str(experiment or DEFAULT_EXPERIMENT)
+    target = as_path(out or Path("runs", Path(source).stem))
+    if not experiment and out and folder.exists(target):
+        return folder.open_run(target, **overrides).experiment, target
+    return loader.load(source, **overrides), target
+
+
+def previewed(experiment: str | Path | None, out: str | Path | None, **overrides: Any) -> list[str]:
+    loaded, target = _located(experiment, out, **overrides)
+    return preview.sentences(loaded, executor.trials_so_far(loaded, target))
+
+
 def measure(
     experiment: str | Path | None,
     out: str | Path | None,
     budget_minutes: float | None = None,
     **overrides: Any,
 ) -> Run:
-    """Without an experiment, it is that of the run in `out`, or else the quickstart."""
     check_budget(budget_minutes)
-    source = str(experiment or DEFAULT_EXPERIMENT)
-    target = as_path(out or Path("runs", Path(source).stem))
-    if not experiment and out and folder.exists(target):
-        loaded = folder.open_run(target, **overrides).experiment
-    else:
-        loaded = loader.load(source, **overrides)
-    return executor.execute(study, loaded, target, budget_minutes)
+    loaded, target = _located(experiment, out, **overrides)
+
+    def announce(run: Run) -> None:
+        print(*preview.sentences(loaded, run.trials), sep="\n", flush=True)
+
+    run = executor.execute(choice.of(loaded), loaded, target, budget_minutes, announce)
+    return blame.with_its_arms(run)
 
 
 def ablation(

@@ -12,7 +12,7 @@ from matplotlib.ticker import StrMethodFormatter
 
 from genesis_lab.report import cliff_findings
 from genesis_lab.report.cliff_findings import CliffRun, outcome, setting, status
-from genesis_lab.report.provenance import caveats, listed, provenance
+from genesis_lab.report.provenance import provenance, rests_on
 from genesis_lab.report.style import BLUE, GREY, INK, ORANGE, VERMILION, caption, sheet, styled
 from genesis_lab.studies.ledge import Ledge, ledges
 from genesis_lab.workloads.ceilings import BOOT, SERVED, TIMED_OUT, Probe
@@ -57,11 +57,7 @@ def _draw_row(axes: Axes, y: int, ledge: Ledge, ceiling: str) -> set[str]:
 
 
 def _footer(runs: Sequence[CliffRun]) -> str:
-    rests_on = list(dict.fromkeys(caveat for run in runs for caveat in caveats(run)))
-    notes = [
-        *dict.fromkeys(map(provenance, runs)),
-        f"Rests on {listed(rests_on)}." * bool(rests_on),
-    ]
+    notes = [*dict.fromkeys(map(provenance, runs)), rests_on(*runs)]
     return " ".join([*notes, "A dotted line leads from a prompt back to where it died."])
 
 

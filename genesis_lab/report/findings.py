@@ -7,21 +7,21 @@ import pandas as pd
 from genesis_lab.analysis import ablation, tables
 from genesis_lab.catalogue.plan import RECOMMENDED
 from genesis_lab.catalogue.registry import find
-from genesis_lab.report import real_use
+from genesis_lab.report import design_findings, real_use
+from genesis_lab.report.design_findings import interval
 from genesis_lab.report.provenance import listed
 from genesis_lab.runs.folder import Run
-from genesis_lab.studies import ablation as study
+from genesis_lab.studies import choice
 
 FALLBACK = "P65"
-
-
-def interval(row: Any) -> str:
-    span = "no interval" if pd.isna(row.low) else f"{row.low:.2f} to {row.high:.2f}"
-    return f"{row.ratio:.2f}x ({span})"
+# Answers run past their end-of-text token, so the baseline may loop too.
+MORE_LOOPS = 0.1
 
 
 def headline(run: Run) -> str:
     """The one thing to know: wrong output first, then the largest decided change in speed."""
+    if run.experiment.design == "blame":
+        return design_findings.blame_headline(run)
     checks, verdicts = ablation.outputs(run), ablation.verdicts(run)
     baseline = run.experiment.baseline_arm
     wrong = list(checks.index[checks["output"] == ablation.FAILED])
@@ -31,6 +31,8 @@ def headline(run: Run) -> str:
         return "; ".join(
             [*parts, f"Needles that {baseline} finds are lost with {listed(forgetful)}"]
         )
+    if run.experiment.design == "screening":
+        return "; ".join([*parts, design_findings.screen_headline(run)])
     for verdict in ("faster", "slower"):
         decided = verdicts[verdicts["verdict"] == verdict].sort_values("ratio")
         if len(decided):
@@ -133,14 +135,50 @@ def by_arm(run: Run) -> dict[str, str]:
     return found
 
 
+def _of_a_screens_arms(run: Run, checks: pd.DataFrame) -> list[str]:
+    """Each arm is one boot of a mix, so only what holds across them is worth a sentence."""
+    tally = ", ".join(
+        f"{count} {result}" for result, count in checks["output"].value_counts().items()
+    )
+    lines = [f"Output, by arm: {tally}."]
+    if (checks["output"] == ablation.FAILED).any() or not tables.failures(run).empty:
+        lines.append("`design: blame` finds the factors behind a crash or wrong output.")
+    counts = tables.engagement(run).groupby("patch")["count"].sum()
+    return lines + [
+        f"{patch} was installed but never engaged." for patch in counts.index[counts == 0]
+    ]
+
+
+def _doubts(run: Run) -> list[str]:
+    loops = tables.requests(run).groupby("arm", sort=False)["loops"].mean()
+    usual = loops.get(run.experiment.baseline_arm, 0)
+    lines = [
+        f"{arm} ends {share:.0%} of its answers in a loop, and the baseline {usual:.0%}."
+        for arm, share in loops[loops > usual + MORE_LOOPS].items()
+    ]
+    for (arm, flag), count in tables.flags(run).groupby(["arm", "flag"]).size().items():
+        lines.append(f"In {count} of its boots, {arm} was flagged: {flag}.")
+    return lines
+
+
 def sentences(run: Run) -> list[str]:
     """A line for each arm, then whatever else the reader must know."""
-    lines, checks = list(by_arm(run).values()), ablation.outputs(run)
-    if checks.loc[run.experiment.baseline_arm, "output"] == ablation.FAILED:
-        lines.append(_wrong_baseline(run, checks))
+    experiment, checks = run.experiment, ablation.outputs(run)
+    lines = design_findings.sentences(run)
+    if experiment.design == "screening":
+        lines += _of_a_screens_arms(run, checks)
+    elif experiment.design != "blame":
+        lines += by_arm(run).values()
+        if checks.loc[experiment.baseline_arm, "output"] == ablation.FAILED:
+            lines.append(_wrong_baseline(run, checks))
+    lines += _doubts(run)
     for (arm, cause), count in tables.failures(run).groupby(["arm", "cause"]).size().items():
         lines.append(f"{arm} failed in {count} of its boots: {cause}")
     lines += real_use.sentences(run)
-    if left := study.boots_left(run.experiment, run.trials):
+    if left := choice.of(experiment).boots_left(experiment, run.trials):
         lines.append(f"The run is not finished. Boots to go: {left}. Run it again to resume.")
+    elif experiment.stop_early and (most := checks["boots"].max()) < experiment.rounds:
+        lines.append(
+            f"It stopped after {most} of {experiment.rounds} rounds, with every verdict in."
+        )
     return lines

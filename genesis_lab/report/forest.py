@@ -10,8 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from genesis_lab.analysis import ablation, tables
+from genesis_lab.inference.regression import ALPHA
 from genesis_lab.report import findings
-from genesis_lab.report.provenance import caveats, listed, provenance
+from genesis_lab.report.design_findings import interval
+from genesis_lab.report.provenance import provenance, rests_on
 from genesis_lab.report.style import BLUE, GREEN, GREY, INK, VERMILION, caption, sheet, styled
 from genesis_lab.runs.folder import Run
 
@@ -20,12 +22,17 @@ ROW_INCHES = 0.34
 
 
 def _rows(run: Run) -> pd.DataFrame:
-    """The verdicts with their speed, agreement and height. Each workload has a heading above it."""
+    """The verdicts with their speed and agreement."""
     sums = tables.scores(run).groupby(["workload", "arm"])[["agreed", "tokens"]].sum()
     rows = ablation.verdicts(run).join(
         ablation.metrics(run)["decode_tok_s"], on=["workload", "arm"]
     )
     rows = rows.join((sums["agreed"] / sums["tokens"]).rename("agreement"), on=["workload", "arm"])
+    return stacked(rows)
+
+
+def stacked(rows: pd.DataFrame) -> pd.DataFrame:
+    """With a height for each row, and room for a heading above each workload."""
     return rows.assign(y=np.arange(len(rows)) + 1.2 * pd.factorize(rows["workload"])[0])
 
 
@@ -33,7 +40,7 @@ def _note(axes: Axes, x: float, y: float, text: str, **style: Any) -> None:
     axes.text(x, y, text, transform=axes.get_yaxis_transform(), va="center", **style)
 
 
-def _draw_speed(axes: Axes, rows: pd.DataFrame, baseline: str) -> None:
+def draw_speed(axes: Axes, rows: pd.DataFrame, label: str) -> None:
     axes.axvline(1, color=GREY, linewidth=0.8)
     for row in rows.itertuples():
         colour = COLOURS.get(row.verdict, GREY)
@@ -41,7 +48,7 @@ def _draw_speed(axes: Axes, rows: pd.DataFrame, baseline: str) -> None:
         if pd.notna(row.ratio):
             axes.plot([row.low, row.high], [row.y] * 2, color=colour, linewidth=2)
             axes.plot(row.ratio, row.y, "o", color=colour)
-            words = f"{findings.interval(row)}, {row.verdict}"
+            words = f"{interval(row)}, {row.verdict}"
         elif row.verdict == ablation.BASELINE:
             axes.plot(1, row.y, "D", color=GREY, markersize=5)
         if pd.notna(row.decode_tok_s) and row.verdict != ablation.WRONG:
@@ -56,7 +63,7 @@ def _draw_speed(axes: Axes, rows: pd.DataFrame, baseline: str) -> None:
     axes.xaxis.set_major_locator(wide if high / low > 5 else MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda ratio, _: f"{ratio:g}x"))
-    axes.set_xlabel(f"Decode speed against {textwrap.shorten(baseline, 24)} (log scale)")
+    axes.set_xlabel(label)
 
 
 def _draw_agreement(axes: Axes, rows: pd.DataFrame, minimum: float) -> None:
@@ -77,17 +84,25 @@ def _draw_agreement(axes: Axes, rows: pd.DataFrame, minimum: float) -> None:
     axes.set_xlabel(f"Tokens the reference agrees with\n(dashed: the {minimum:.0%} needed)")
 
 
-def _footer(run: Run, rows: pd.DataFrame) -> str:
+def footer(run: Run, rows: pd.DataFrame) -> str:
     boots = sorted(set(ablation.outputs(run)["boots"]))
     count = f"{boots[0]} to {boots[-1]}" if len(boots) > 1 else str(boots[0])
     notes = [provenance(run), f"Boots an arm: {count}."]
     if rows["low"].notna().any():
-        notes.append(f"Lines are simultaneous {1 - ablation.ALPHA:.0%} intervals.")
-    if rests_on := caveats(run):
-        notes.append(f"Rests on {listed(rests_on)}.")
-    if rows["agreement"].isna().all():
+        notes.append(f"Lines are simultaneous {1 - ALPHA:.0%} intervals.")
+    if caveats := rests_on(run):
+        notes.append(caveats)
+    if ablation.outputs(run)["agreement"].isna().all():
         notes.append("Output not checked.")
     return " ".join(notes)
+
+
+def label_rows(axes: Axes, rows: pd.DataFrame) -> None:
+    axes.set_ylim(rows["y"].max() + 0.6, -1.4)
+    axes.set_yticks(rows["y"], [textwrap.fill(arm, 24) for arm in rows["arm"]])
+    axes.tick_params(axis="y", length=0)
+    for workload, top in rows.groupby("workload", sort=False)["y"].min().items():
+        _note(axes, 0, top - 0.85, workload, fontweight="bold", backgroundcolor="white")
 
 
 @styled
@@ -100,12 +115,8 @@ def draw(run: Run) -> Figure:
         _draw_agreement(first, rows, run.experiment.min_agreement)
     else:
         first = speed = figure.subplots()
-    _draw_speed(speed, rows, run.experiment.baseline_arm)
-
-    first.set_ylim(depth - 1.4, -1.4)
-    first.set_yticks(rows["y"], [textwrap.fill(arm, 24) for arm in rows["arm"]])
-    for axes in figure.axes:
-        axes.tick_params(axis="y", length=0)
-    for workload, top in rows.groupby("workload", sort=False)["y"].min().items():
-        _note(first, 0, top - 0.85, workload, fontweight="bold", backgroundcolor="white")
-    return caption(figure, findings.headline(run), _footer(run, rows))
+    baseline = textwrap.shorten(run.experiment.baseline_arm, 24)
+    draw_speed(speed, rows, f"Decode speed against {baseline} (log scale)")
+    speed.tick_params(axis="y", length=0)
+    label_rows(first, rows)
+    return caption(figure, findings.headline(run), footer(run, rows))

@@ -4,7 +4,7 @@ import shlex
 
 import pandas as pd
 
-from genesis_lab.analysis import ablation, tables
+from genesis_lab.analysis import ablation, factors, tables
 from genesis_lab.catalogue.registry import find
 from genesis_lab.report import blocks, findings
 from genesis_lab.report.blocks import Block, numbers, paragraph, table
@@ -15,7 +15,8 @@ from genesis_lab.server import options
 
 
 def _own_settings(arm: Arm) -> str:
-    return " ".join(f"{key}={value}" for key, value in (arm.engine | arm.env).items()) or "-"
+    places = arm.model_dump(include={"python", "container", "url"}, exclude_none=True)
+    return " ".join(f"{k}={value}" for k, value in (arm.engine | arm.env | places).items()) or "-"
 
 
 def setup(run: Run) -> Block:
@@ -25,10 +26,13 @@ def setup(run: Run) -> Block:
         {
             "arm": name + (" (baseline)" if name == experiment.baseline_arm else ""),
             "patches": ", ".join(tables.installed(run, name)) or "none",
-            "own settings": _own_settings(experiment.arms.get(name, Arm())),
+            "own settings": _own_settings(experiment.all_arms[name]),
         }
         for name in experiment.servers
     )
+    if experiment.design in ("screening", "blame"):
+        mixes = [" + ".join(mix) or "-" for mix in experiment.mixes.values()]
+        arms = arms[["arm"]].assign(factors=mixes)
     work = [f"{w.name} ({w.requests} x {w.output_tokens} tokens)" for w in experiment.workloads]
     block = paragraph(experiment.title or "Ablation", "h3") + paragraph(provenance(run))
     if rests_on := caveats(run):
@@ -58,6 +62,39 @@ def speed(run: Run) -> Block:
     return table(pd.DataFrame(frame))
 
 
+def more_speed(run: Run) -> Block:
+    """Without the columns that the run has nothing for."""
+    rows = ablation.metrics(run).reset_index()
+    columns = {
+        "prefill (tok/s)": ("prefill_tok_s", ",.0f"),
+        "all streams (tok/s)": ("total_tok_s", ".1f"),
+        "variation": ("variation", ".1%"),
+        "cache hits": ("cache_hit_rate", ".0%"),
+        "loops": ("loops", ".0%"),
+        "energy (J/token)": ("joules_a_token", ".2f"),
+        "power limit (W)": ("watts", ".0f"),
+    }
+    frame = rows[["workload", "arm"]].assign(
+        **{
+            name: numbers(rows[k], form)
+            for name, (k, form) in columns.items()
+            if rows[k].notna().any()
+        }
+    )
+    positions = [" ".join(f"{x:.2f}" for x in own if x == x) for own in rows["by_position"]]
+    if any(positions):
+        frame["accepted by draft position"] = [each or "-" for each in positions]
+    return table(frame, "No boot has finished.")
+
+
+def factor_effects(run: Run) -> Block:
+    rows = factors.effects(run)
+    names = [" + ".join(r.factors) if r.kind != "bundle" else "all" for r in rows.itertuples()]
+    ratios = {column: numbers(rows[column], ".3f") for column in ("ratio", "low", "high")}
+    frame = rows[["workload", "kind"]].assign(factors=names, **ratios, verdict=rows["verdict"])
+    return table(frame, "Only a factorial or a screening design splits a gain among its factors.")
+
+
 def output(run: Run) -> Block:
     rows = ablation.outputs(run).reset_index()
     frame = {
@@ -75,6 +112,10 @@ def receipts(run: Run) -> Block:
     counts = tables.engagement(run).groupby(["arm", "patch"], as_index=False)["count"].sum()
     meanings = counts["patch"].map(lambda patch: find(patch).counts)
     return table(counts.assign(of=meanings), "No patch was installed.")
+
+
+def flags(run: Run) -> Block:
+    return table(tables.flags(run), "No boot was flagged.")
 
 
 def failures(run: Run) -> Block:

@@ -13,20 +13,34 @@ def listed(items: list[str]) -> str:
 
 
 def hardware(run: Run[Any]) -> str:
-    used = max((trial.gpus for trial in run.trials), key=len, default=run.rig["gpus"])
-    if not used:
-        return f"a CPU ({run.rig['cpu']})"
-    return used[0] if len(used) == 1 else f"{len(used)} x {used[0]}"
+    """A trial that ran on a cluster has its node's rig."""
+    servers, places = run.experiment.servers, {}
+    for trial in sorted(run.trials, key=lambda trial: len(trial.gpus)):
+        is_running = trial.arm in servers and servers[trial.arm].url
+        cpu = trial.result.get("rig", run.rig)["cpu"]
+        name = "a server that was already running" if is_running else f"a CPU ({cpu})"
+        places[trial.gpus[0] if trial.gpus else name] = len(trial.gpus)
+    if not places:
+        places = {(run.rig["gpus"] or [f"a CPU ({run.rig['cpu']})"])[0]: len(run.rig["gpus"])}
+    return listed([name if count < 2 else f"{count} x {name}" for name, count in places.items()])
 
 
 def provenance(run: Run[Any]) -> str:
     days = sorted({trial.started[:10] for trial in run.trials} or {run.created[:10]})
     when = days[0] if len(days) == 1 else f"{days[0]} to {days[-1]}"
-    libraries = run.rig["libraries"]
+    libraries, servers = run.rig["libraries"], run.experiment.servers.values()
+    is_elsewhere = any(server.url or server.python or server.container for server in servers)
+    other = ", except where an arm brought its own" * is_elsewhere
     return (
         f"{run.experiment.model}, measured on {hardware(run)} on {when} "
-        f"with vLLM {libraries['vllm']} and torch {libraries['torch']}."
+        f"with vLLM {libraries['vllm']} and torch {libraries['torch']}{other}."
     )
+
+
+def rests_on(*runs: Run[Any]) -> str:
+    """A figure's sentence of caveats, if there are any."""
+    found = list(dict.fromkeys(caveat for run in runs for caveat in caveats(run)))
+    return f"Rests on {listed(found)}." if found else ""
 
 
 def caveats(run: Run[Any]) -> list[str]:

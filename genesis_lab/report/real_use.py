@@ -24,6 +24,10 @@ def _probe(probe: dict[str, Any], is_meaningless: bool) -> tuple[str, str]:
     return PASSED if probe["is_right"] else "wrong answer", size
 
 
+def _score(score: dict[str, Any]) -> tuple[str, str]:
+    return (FAILED, score["cause"]) if "cause" in score else (f"scored {score['value']:g}", "-")
+
+
 def _soak(result: dict[str, Any]) -> tuple[str, str]:
     cycles = [soak.Cycle(**cycle) for cycle in result["cycles"]]
     if faults := soak.faults(cycles, result["cause"]):
@@ -34,19 +38,30 @@ def _soak(result: dict[str, Any]) -> tuple[str, str]:
     )
 
 
+def _latest(run: Run[Any]) -> dict[str, Any]:
+    return {trial.arm: trial.result for trial in run.trials if trial.kind == KIND and trial.ok}
+
+
+def scores(run: Run[Any]) -> dict[str, float]:
+    """From the user's command, by arm."""
+    each = {arm: result.get("score", {}) for arm, result in _latest(run).items()}
+    return {arm: score["value"] for arm, score in each.items() if "value" in score}
+
+
 def results(run: Run[Any]) -> pd.DataFrame:
-    """Of each arm's latest trial."""
     is_meaningless = any(c.endswith("weights") or "acceptance" in c for c in caveats(run))
     rows = []
-    for arm, trial in {t.arm: t for t in run.trials if t.kind == KIND and t.ok}.items():
-        rows += [(arm, p["name"], *_probe(p, is_meaningless)) for p in trial.result["probes"]]
-        rows += [(arm, "soak", *_soak(trial.result["soak"]))] if "soak" in trial.result else []
+    for arm, result in _latest(run).items():
+        rows += [(arm, p["name"], *_probe(p, is_meaningless)) for p in result["probes"]]
+        if "score" in result:
+            rows.append((arm, "score", *_score(result["score"])))
+        if "soak" in result:
+            rows.append((arm, "soak", *_soak(result["soak"])))
     return pd.DataFrame(rows, columns=["arm", "probe", "result", "detail"])
 
 
 def section(run: Run[Any]) -> Block:
-    asked = run.experiment.probes or run.experiment.soak_minutes
-    why = "None has run." if asked else "The experiment has no `probes` and no `soak_minutes`."
+    why = "None has run." if run.experiment.has_real_use else "The experiment asks for none."
     return table(results(run), why)
 
 

@@ -93,6 +93,10 @@ class InContainer(Section):
     compose: str | None = None
     service: str | None = None
 
+    @property
+    def spec(self) -> Container:
+        return Container(self.image, self.compose, self.service)
+
     @model_validator(mode="after")
     def _says_what_to_start(self) -> Self:
         if not (self.image or self.compose) or bool(self.compose) != bool(self.service):
@@ -156,6 +160,9 @@ class Setup(Section):
 
     @cached_property
     def all_arms(self) -> dict[str, Arm]:
+        return self._named_arms()
+
+    def _named_arms(self) -> dict[str, Arm]:
         """`patches` stands for a stock arm and one arm for each entry."""
         arms = {STOCK: Arm()} if self.patches or not self.arms else {}
         return arms | {entry: Arm(patches=[entry]) for entry in self.patches} | self.arms
@@ -177,7 +184,7 @@ class Setup(Section):
             }
         patches = tuple(patch for entry in arm.patches for patch in entry.split("+"))
         inside = None if arm.python else arm.container or self.container
-        place = arm.python, inside and Container(**inside.model_dump())
+        place = arm.python, inside.spec if inside else None
         return ServerSpec(self.model, engine, self.env | arm.env, patches, self.card_gib, *place)
 
     def arm_named(self, name: str | None) -> str:

@@ -66,14 +66,11 @@ def run_together(jobs: Sequence[Job], run: Run[Any]) -> list[Trial]:
         # Entered first and so left last: its threads end once their servers have stopped.
         pool = stack.enter_context(ThreadPoolExecutor(len(jobs)))
         started, timeout = folders.now(), run.experiment.timeout_seconds
-        servers = [
-            stack.enter_context(
-                server_for(
-                    job.server, run.rig["device"], run.new_log(job.label), timeout, len(jobs) == 1
-                )
-            )
-            for job in jobs
-        ]
+        servers: list[Server] = []
+        for job in jobs:
+            log = run.new_log(job.label)
+            servers.append(server_for(job.server, run.rig["device"], log, timeout, len(jobs) == 1))
+            stack.enter_context(servers[-1])
         failures = list(pool.map(_boot, servers))
         for job, server, cause in zip(jobs, servers, failures, strict=True):
             outcome, result = "boot_failed", {}

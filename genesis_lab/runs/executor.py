@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -28,7 +28,11 @@ class Study(Protocol):
 
 
 def execute(
-    study: Study, experiment: Kind, folder: Path, budget_minutes: float | None = None
+    study: Study,
+    experiment: Kind,
+    folder: Path,
+    budget_minutes: float | None = None,
+    before_booting: Callable[[Run[Kind]], None] = lambda _: None,
 ) -> Run[Kind]:
     """Starts or resumes a run. Failed trials are kept too."""
     deadline = time.monotonic() + budget_minutes * 60 if budget_minutes else float("inf")
@@ -44,6 +48,7 @@ def execute(
         run.rig = here or run.rig
         run.save()
         if here:
+            before_booting(run)
             fill: Any = cluster.fill if _is_on_a_cluster(experiment) else _fill
             fill(study, run, deadline)
     return run
@@ -74,10 +79,12 @@ def _naming_a_full_disk(folder: Path) -> Iterator[None]:
 
 
 def _is_finished(study: Study, experiment: Setup, folder: Path) -> bool:
-    if not folders.exists(folder):
-        return False
-    trials = _reopen(folder, experiment).trials
-    return not study.next_jobs(experiment, list(filter(study.stands, trials)))
+    standing = list(filter(study.stands, trials_so_far(experiment, folder)))
+    return bool(standing) and not study.next_jobs(experiment, standing)
+
+
+def trials_so_far(experiment: Setup, folder: Path) -> list[Trial]:
+    return _reopen(folder, experiment).trials if folders.exists(folder) else []
 
 
 def _reopen(folder: Path, experiment: Kind) -> Run[Kind]:

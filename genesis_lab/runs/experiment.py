@@ -86,7 +86,7 @@ class Experiment(Setup):
         """The factors that each arm has on. Empty for named arms."""
         return {} if self.design == "arms" else designs.mixes(self.design, list(self.factors))
 
-    def mixing(self, mixes: designs.Mixes) -> Self:
+    def mixing(self, mixes: designs.Mixes) -> "Experiment":
         """A copy with these arms instead."""
         copy = self.model_construct(
             **{name: getattr(self, name) for name in type(self).model_fields}
@@ -98,7 +98,7 @@ class Experiment(Setup):
     def all_arms(self) -> dict[str, Arm]:
         base = Arm(patches=self.always)
         if not self.mixes:
-            named = Setup.all_arms.func(self)
+            named = self._named_arms()
             return {name: arm if arm.url else base.plus(arm) for name, arm in named.items()}
         each = {name: (self.factors[factor] for factor in mix) for name, mix in self.mixes.items()}
         return {name: functools.reduce(Arm.plus, changes, base) for name, changes in each.items()}

@@ -8,7 +8,7 @@ from genesis_lab.runs.boots import Job
 from genesis_lab.runs.experiment import Experiment
 from genesis_lab.runs.folder import Trial
 from genesis_lab.server import options
-from genesis_lab.server.spec import Container, ServerSpec
+from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies import real_use, samples
 from genesis_lab.studies.samples import SCORING, TIMING
 from genesis_lab.workloads.scoring import REFERENCE_ENGINE, Answer, Scoring
@@ -33,7 +33,7 @@ def reference_for(experiment: Experiment, arm: ServerSpec) -> ServerSpec:
         experiment.engine, plain | REFERENCE_ENGINE | experiment.reference.engine
     )
     env = {k: v for k, v in experiment.env.items() if not k.startswith(PREFIXES)}
-    inside = experiment.container and Container(**experiment.container.model_dump())
+    inside = experiment.container.spec if experiment.container else None
     return ServerSpec(experiment.reference.model or experiment.model, engine, env, container=inside)
 
 

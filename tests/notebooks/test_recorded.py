@@ -34,6 +34,11 @@ def test_a_recorded_cliff_is_that_of_the_shipped_experiment_and_replays(name, tm
     assert "No boot failed" in repr(shown.failures())
 
 
+def test_two_identical_arms_raise_no_alarm():
+    verdicts = ablation.verdicts(recorded.ablation("identical-arms"))["verdict"]
+    assert set(verdicts) <= {"baseline", "undecided", "equivalent"}
+
+
 def test_a_finished_cliff_boots_nothing_more(tmp_path):
     shown = notebook.cliff("cliff-27b", shutil.copytree(DATA / "cliff-27b", tmp_path / "run"))
     assert repr(shown.answer()).count("out of memory (attention)") == 3

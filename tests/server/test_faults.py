@@ -86,3 +86,11 @@ def test_receipts_must_show_our_plan_in_the_engine(process, cause):
     receipt = {"process": process, "plan": ServerSpec("m").plan.digest, "installed": {}}
     with pytest.raises(ServerError, match=cause):
         local.check_receipts([receipt], ServerSpec("m", patches=("P40",)))
+
+
+def test_every_rank_must_leave_a_receipt():
+    spec = ServerSpec("m", {"tensor_parallel_size": 2})
+    found = [{"process": n, "plan": spec.plan.digest} for n in ("Main", "EngineCore", "0", "1")]
+    local.check_receipts(found, spec)
+    with pytest.raises(ServerError, match="only 1 of 2 ranks"):
+        local.check_receipts(found[:-1], spec)

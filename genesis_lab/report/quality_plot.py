@@ -1,0 +1,49 @@
+"""Speed against quality, for patches that trade one for the other."""
+
+import textwrap
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from genesis_lab.analysis import ablation, tables
+from genesis_lab.catalogue.registry import find
+from genesis_lab.report import real_use
+from genesis_lab.report.provenance import provenance, rests_on
+from genesis_lab.report.style import BLUE, ORANGE, caption, sheet, styled
+from genesis_lab.runs.folder import Run
+
+
+def points(run: Run) -> pd.DataFrame:
+    """One row an arm. Empty unless an arm is lossy or the user's command gave a score."""
+    scores = pd.Series(real_use.scores(run), dtype=float)
+    arms = pd.DataFrame(
+        {
+            "speed": ablation.geometric_means(tables.requests(run), ["arm"])["decode_tok_s"],
+            "quality": scores if len(scores) else ablation.outputs(run)["agreement"],
+        }
+    ).dropna()
+    is_lossy = [any(not find(p).exact for p in tables.installed(run, arm)) for arm in arms.index]
+    return arms.assign(lossy=is_lossy) if any(is_lossy) or len(scores) else arms[:0]
+
+
+@styled
+def draw(run: Run) -> Figure:
+    arms, figure = points(run), sheet(5)
+    quality = "Your command's score" if real_use.scores(run) else "Tokens the reference agrees with"
+    axes = figure.add_subplot(xlabel="Decode speed (tok/s)", ylabel=quality)
+    for is_lossy, own in arms.groupby("lossy"):
+        label, marker, colour = ("lossy", "s", ORANGE) if is_lossy else ("exact", "o", BLUE)
+        axes.plot(own["speed"], own["quality"], marker, color=colour, label=label)
+    for arm in arms.itertuples():
+        place = arm.speed, arm.quality
+        axes.annotate(textwrap.shorten(arm.Index, 32), place, (5, 5), textcoords="offset points")
+    axes.margins(0.2)
+    axes.legend(frameon=False)
+    fastest, best = arms["speed"].idxmax(), arms["quality"].idxmax()
+    finding = (
+        f"{fastest} is the fastest, and no arm has better quality"
+        if arms.loc[fastest, "quality"] >= arms.loc[best, "quality"]
+        else f"{fastest} is the fastest, and {best} has the best quality"
+    )
+    method = "Speed is the geometric mean over all requests, and no verdict."
+    return caption(figure, finding, f"{provenance(run)} {rests_on(run)} {method}")

@@ -1,0 +1,47 @@
+"""Stands in for `vllm serve` where a test needs a fault at an exact moment.
+
+`FAULT` in its environment is `hang`, `cut` or `short`, and spoils every completion.
+"""
+
+import http.server
+import json
+import multiprocessing
+import os
+import sys
+import time
+from pathlib import Path
+
+from genesis_lab.catalogue.plan import resolve
+from genesis_lab.overlay import receipts
+
+FAULT = os.environ.get("FAULT")
+NAMES = sys.argv[sys.argv.index("--served-model-name") + 1 :]
+ANSWERS = {"/v1/models": {"data": [{"id": name} for name in NAMES]}, "/tokenize": {"tokens": [1]}}
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        self.send_response(200)
+        self.end_headers()
+        if self.path in ANSWERS:
+            self.wfile.write(json.dumps(ANSWERS[self.path]).encode())
+        elif self.path == "/v1/completions":
+            self.complete(body["max_tokens"])
+
+    do_POST = do_GET
+
+    def complete(self, wanted):
+        time.sleep(600 if FAULT == "hang" else 0)
+        count = wanted // 2 if FAULT else wanted
+        for done in range(1, count + 1):
+            end = {"cut": None, "short": "stop"}.get(FAULT, "length") if done == count else None
+            usage = {"prompt_tokens": 1, "completion_tokens": done}
+            chunk = {"choices": [{"token_ids": [done], "finish_reason": end}], "usage": usage}
+            self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+
+
+multiprocessing.current_process().name = "EngineCore"
+receipts.Writer(Path(os.environ[receipts.FOLDER_VARIABLE]), resolve(os.environ)).start()
+port = next(int(word[7:]) for word in sys.argv if word.startswith("--port="))
+http.server.ThreadingHTTPServer(("127.0.0.1", port), Handler).serve_forever()

@@ -1,0 +1,90 @@
+"""What we would launch, read back by Compose's own parser. No container is started."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+
+from genesis_lab.errors import InputError
+from genesis_lab.server import compose
+from genesis_lab.server.compose import ComposeServer
+from genesis_lab.server.gpus import Gpu
+from genesis_lab.server.spec import Container, ServerSpec
+
+PARSER = shutil.which("docker-compose", path=f"{sys.prefix}/compose/bin:{os.environ['PATH']}")
+THEIRS = """
+services:
+  llm:
+    image: their/image:${TAG:-7}
+    container_name: their-server
+    restart: always
+    command: [--model, theirs]
+    ports: ["8000:8000"]
+    environment: [NCCL_P2P_DISABLE=1]
+    volumes: ["./models:/models:ro"]
+"""
+
+
+@pytest.fixture
+def parsed(monkeypatch, tmp_path):
+    if not PARSER:
+        pytest.skip("needs docker-compose, which `make test` fetches with micromamba")
+    monkeypatch.setenv(compose.PROGRAM_VARIABLE, PARSER)
+    monkeypatch.setenv("HF_TOKEN", "hunter2-hunter2")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HOME", str(tmp_path / "hub"))
+
+    def service(spec, gpus=()):
+        server = ComposeServer(spec, "cpu", tmp_path / "log")
+        server._folder, server.gpus = tmp_path, list(gpus)
+        config = subprocess.check_output([*server.compose_command(), "config", "--format=json"])
+        assert "hunter2" not in (tmp_path / "compose.yaml").read_text()
+        (found,) = json.loads(config)["services"].values()
+        (port,) = found["ports"]
+        assert f"http://{port['host_ip']}:{port['published']}" == server.url
+        return found
+
+    return service
+
+
+def test_an_image_gets_the_arm_its_gpus_the_model_and_this_package(parsed, tmp_path):
+    engine = {"speculative_config": {"method": "ngram"}, "chat_template": "$HOME ${X} 'it'"}
+    spec = ServerSpec(
+        "synthetic:tiny-dense", engine, patches=("P77",), container=Container("an/image")
+    )
+    service = parsed(spec, [Gpu(1, "card", 1, "driver")])
+    assert (service["image"], service["entrypoint"]) == ("an/image", ["vllm", "serve"])
+    # Compose prints a literal dollar sign doubled.
+    assert "--chat-template=$$HOME $${X} 'it'" in service["command"]
+    assert service["environment"]["GENESIS_PATCHES"] == "P77"
+    assert service["environment"]["HF_TOKEN"] == "hunter2-hunter2"
+    assert service["deploy"]["resources"]["reservations"]["devices"][0]["device_ids"] == ["1"]
+    sources = {mount["target"]: Path(mount["source"]) for mount in service["volumes"]}
+    assert (sources[service["command"][0]] / "config.json").exists()
+    assert (sources[f"{compose.MOUNTED}/genesis_lab"] / "overlay" / "plugin.py").exists()
+    (installed,) = metadata.distributions(path=[str(tmp_path)])
+    assert [entry.load().__name__ for entry in installed.entry_points] == ["register"]
+
+
+def test_the_users_service_keeps_its_mounts_and_loses_its_port_name_and_command(parsed, tmp_path):
+    (tmp_path / "their stack.yml").write_text(THEIRS)
+    inside = Container(compose=str(tmp_path / "their stack.yml"), service="llm")
+    service = parsed(ServerSpec("/models/mine", container=inside))
+    assert (service["image"], service["restart"]) == ("their/image:7", "no")
+    assert service["command"][0] == "/models/mine" and "theirs" not in service["command"]
+    assert service["container_name"].startswith("genesis-lab-")
+    assert service["environment"]["NCCL_P2P_DISABLE"] == "1"
+    assert "/models" in [mount["target"] for mount in service["volumes"]]
+
+
+def test_what_is_missing_is_named(monkeypatch):
+    monkeypatch.setenv(compose.PROGRAM_VARIABLE, sys.executable)
+    with pytest.raises(InputError, match=r"'none\.yml' does not exist"):
+        compose.check(Container(compose="none.yml", service="a"))
+    monkeypatch.setenv(compose.PROGRAM_VARIABLE, "no-such-program")
+    with pytest.raises(InputError, match="needs Docker Compose"):
+        compose.check(Container("an/image"))

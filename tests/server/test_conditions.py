@@ -1,0 +1,32 @@
+"""A driver that is made to say each thing. No GPU is involved."""
+
+import pynvml
+import pytest
+
+from genesis_lab.server import conditions
+from genesis_lab.server.gpus import Gpu
+
+
+@pytest.mark.parametrize(
+    ("reasons", "users", "flags"),
+    [
+        (pynvml.nvmlClocksThrottleReasonSwPowerCap, 1, set()),
+        (pynvml.nvmlClocksThrottleReasonSwThermalSlowdown, 1, {conditions.THROTTLED}),
+        (0, 2, {conditions.SHARED}),
+    ],
+)
+def test_flags_energy_and_the_power_limit(monkeypatch, reasons, users, flags):
+    def unsupported(_):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    for name, value in {
+        "HandleByIndex": "handle",
+        "CurrentClocksThrottleReasons": reasons,
+        "ComputeRunningProcesses": ["process"] * users,
+        "TotalEnergyConsumption": 5000,
+    }.items():
+        monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", lambda _, value=value: value)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetEnforcedPowerLimit", unsupported)
+    with conditions.Conditions([Gpu(i, "card", 1, "driver") for i in range(2)], 1) as seen:
+        assert (seen.joules(), seen.power_limit_watts()) == (10, None)
+    assert seen.flags == flags
