@@ -46,7 +46,7 @@ def gdn() -> Iterator[dict[str, Any]]:
     (sizes,) = GdnPrefill.shapes(MODEL)
     for rows in (4096, 16384, 2048, 8192):
         work = GdnPrefill(sizes | {"rows": rows}, None, "cuda")
-        settings = work.default() | tuned.settings(work.name, **sizes, rows=4096)
+        settings = work.default() | tuned.settings(work.name, **sizes, rows=1)
         ours = functools.partial(work.run, settings=settings)
         calls: dict[str, Any] = {"stock": work.stock().run, "ours": ours}
         inputs = timing.rotation(work.draw, work.bytes_read())

@@ -58,7 +58,7 @@ def stop_early(seed: int, ratio: float) -> dict[str, float]:
     round_, arm = np.indices(logs.shape).reshape(2, -1)
     values = (np.exp(logs) * [1, ratio]).ravel()
     boots = pd.DataFrame({"arm": arm.astype(str), "boot": round_, "round": round_, "value": values})
-    outcomes = {}
+    outcomes: dict[str, float] = {}
     for name, alpha_at in ("early", power.alpha_at), ("peeking", lambda *_: 0.05):
         for done in range(power.FIRST_LOOK, MOST_ROUNDS + 1):
             (found,) = effects(

@@ -21,8 +21,8 @@ def _forward(stock: Callable[..., Any], **given: Any) -> Any:
     if not is_packed or key_size not in HEAD_SIZES or value_size not in HEAD_SIZES:
         return stock(**given)
     sizes = {"key_heads": key_heads, "heads": heads, "key_size": key_size, "value_size": value_size}
-    # One launch for steps of every length, or a new one would compile while a request waits.
-    settings: Any = tuned.settings("gdn-prefill", **sizes, rows=4096)
+    # Any entry suits steps of every length, and a second launch would compile while requests wait.
+    settings: Any = tuned.settings("gdn-prefill", **sizes, rows=1)
     checkpoint = given["checkpoint_state"], given["checkpoint_offsets"]
     query, key, value, log_decay, beta = (given[name][0] for name in ("q", "k", "v", "g", "beta"))
     out, final_state = prefill(

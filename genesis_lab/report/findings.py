@@ -172,7 +172,8 @@ def sentences(run: Run) -> list[str]:
         if checks.loc[experiment.baseline_arm, "output"] == ablation.FAILED:
             lines.append(_wrong_baseline(run, checks))
     lines += _doubts(run)
-    for (arm, cause), count in tables.failures(run).groupby(["arm", "cause"]).size().items():
+    failures = tables.failures(run, choice.of(experiment).stands)
+    for (arm, cause), count in failures.groupby(["arm", "cause"]).size().items():
         lines.append(f"{arm} failed in {count} of its boots: {cause}")
     lines += real_use.sentences(run)
     if left := choice.of(experiment).boots_left(experiment, run.trials):

@@ -102,8 +102,9 @@ def sentences(experiment: Experiment, trials: Sequence[Trial]) -> list[str]:
     if not (boots := study.boots_left(experiment, list(filter(study.stands, trials)))):
         return ["Nothing is left to boot."]
     seconds, basis = _seconds_a_boot(experiment, trials)
-    count = {"blame": "About "}.get(experiment.design, "At most " * experiment.stop_early)
-    lines = [f"{count}{boots} boots: roughly {math.ceil(boots * seconds / 60):,} minutes, {basis}."]
+    count = {"blame": "about "}.get(experiment.design, "at most " * experiment.stop_early)
+    minutes = math.ceil(boots * seconds / 60)
+    lines = [f"Boots: {count}{boots}. Time: roughly {minutes:,} min, {basis}."]
     if experiment.design != "blame" and len(experiment.servers) > 1:
         effect = smallest_effect(experiment)
         lines.append(

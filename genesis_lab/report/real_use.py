@@ -32,9 +32,10 @@ def _soak(result: dict[str, Any]) -> tuple[str, str]:
     cycles = [soak.Cycle(**cycle) for cycle in result["cycles"]]
     if faults := soak.faults(cycles, result["cause"]):
         return FAILED, "; ".join(faults)
+    grew = f"grew by {soak.growth_mib(cycles):.0f} MiB" if cycles[0].memory_mib else "is not known"
     return PASSED, (
-        f"{len(cycles)} cycles in {cycles[-1].seconds / 60:.1f} min: memory grew by "
-        f"{soak.growth_mib(cycles):.0f} MiB, and speed ended at {soak.speed_share(cycles):.0%}"
+        f"{len(cycles)} cycles in {cycles[-1].seconds / 60:.1f} min: memory {grew}, and speed "
+        f"ended at {soak.speed_share(cycles):.0%}"
     )
 
 

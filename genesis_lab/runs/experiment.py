@@ -87,11 +87,11 @@ class Experiment(Setup):
         return {} if self.design == "arms" else designs.mixes(self.design, list(self.factors))
 
     def mixing(self, mixes: designs.Mixes) -> "Experiment":
-        """A copy with these arms instead."""
+        """A copy that has these arms too."""
         copy = self.model_construct(
             **{name: getattr(self, name) for name in type(self).model_fields}
         )
-        vars(copy)["mixes"] = mixes
+        vars(copy)["mixes"] = self.mixes | mixes
         return copy
 
     @cached_property

@@ -1,15 +1,14 @@
 """What the GPUs went through while something was timed: energy, throttling and other users."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import pynvml
 
 from genesis_lab.server.gpus import Gpu
+from genesis_lab.server.sampler import Sampler
 
-SAMPLE_SECONDS = 0.25
 THROTTLED, SHARED = "throttled", "shared its GPU"
 # Reaching the power limit is not among them: many cards are run that way on purpose.
 _SLOWDOWNS = (
@@ -20,12 +19,12 @@ _SLOWDOWNS = (
 )
 
 
-class Conditions:
+class Conditions(Sampler):
     """`own_users` is how many processes of ours are on each GPU, if that is known."""
 
     def __init__(self, gpus: Sequence[Gpu], own_users: int | None) -> None:
         self._handles = [pynvml.nvmlDeviceGetHandleByIndex(gpu.index) for gpu in gpus]
-        self._own_users, self._done = own_users, threading.Event()
+        self._own_users = own_users
         self.flags: set[str] = set()
 
     def _each(self, read: Callable[[Any], Any]) -> list[Any]:
@@ -41,24 +40,11 @@ class Conditions:
     def power_limit_watts(self) -> float | None:
         return max(self._each(pynvml.nvmlDeviceGetEnforcedPowerLimit), default=0) / 1000 or None
 
-    def _watch(self) -> None:
-        while self._handles:
-            if any(
-                r & _SLOWDOWNS for r in self._each(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
-            ):
-                self.flags.add(THROTTLED)
-            # By number: in a container, the driver's process ids are the host's.
-            users = map(len, self._each(pynvml.nvmlDeviceGetComputeRunningProcesses))
-            if self._own_users and max(users, default=0) > self._own_users:
-                self.flags.add(SHARED)
-            if self._done.wait(SAMPLE_SECONDS):
-                return
-
-    def __enter__(self) -> "Conditions":
-        self._thread = threading.Thread(target=self._watch, daemon=True)
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._done.set()
-        self._thread.join()
+    def _take_sample(self) -> None:
+        reasons = self._each(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+        if any(reason & _SLOWDOWNS for reason in reasons):
+            self.flags.add(THROTTLED)
+        # By number: in a container, the driver's process ids are the host's.
+        users = map(len, self._each(pynvml.nvmlDeviceGetComputeRunningProcesses))
+        if self._own_users and max(users, default=0) > self._own_users:
+            self.flags.add(SHARED)

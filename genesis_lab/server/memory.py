@@ -1,17 +1,16 @@
 """Samples a server's memory in the background and keeps the peak."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Sequence
+from typing import Self
 
 import psutil
 
 from genesis_lab.server.gpus import Gpu
+from genesis_lab.server.sampler import Sampler
 
-SAMPLE_SECONDS = 0.25
 
-
-class PeakMemory:
+class PeakMemory(Sampler):
     """Bytes on the fullest GPU or, on a CPU, the resident bytes of all the server's processes."""
 
     def __init__(
@@ -22,22 +21,12 @@ class PeakMemory:
         self._alone = alone
         self.bytes: int | None = None
 
-    def __enter__(self) -> "PeakMemory":
+    def __enter__(self) -> Self:
         self._tree = self._processes()
-        self._done = threading.Event()
-        self._thread = threading.Thread(target=self._watch, daemon=True)
-        self._thread.start()
-        return self
+        return super().__enter__()
 
-    def __exit__(self, *_: object) -> None:
-        self._done.set()
-        self._thread.join()
-
-    def _watch(self) -> None:
-        while True:
-            self.bytes = max(self.bytes or 0, self._sample()) or None
-            if self._done.wait(SAMPLE_SECONDS):
-                return
+    def _take_sample(self) -> None:
+        self.bytes = max(self.bytes or 0, self._sample()) or None
 
     def now(self) -> int:
         self._tree = self._processes()

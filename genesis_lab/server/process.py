@@ -31,9 +31,9 @@ class Process:
 
     @property
     def exit_status(self) -> int | None:
-        """None while it runs. A signal gives 128 plus its number, as in a shell."""
+        """None while it runs."""
         status = self._supervisor.poll()
-        return status if status is None or status >= 0 else 128 - status
+        return None if status is None else supervisor.as_in_a_shell(status)
 
     def tree(self) -> list[psutil.Process]:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -46,6 +46,6 @@ class Process:
         if self._supervisor.stdin.closed:
             return
         self._supervisor.stdin.close()
-        if self._supervisor.wait() < 0:
-            # The supervisor was killed before it could clean up.
+        if self._supervisor.wait() in (-signal.SIGKILL, 128 + signal.SIGKILL):
+            # The supervisor may have been killed before it could clean up.
             supervisor.signal_group(self.pid, signal.SIGKILL)

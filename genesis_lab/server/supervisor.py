@@ -27,6 +27,11 @@ def signal_group(group: int, number: int) -> None:
         os.killpg(group, number)
 
 
+def as_in_a_shell(status: int) -> int:
+    """A signal gives 128 plus its number."""
+    return status if status >= 0 else 128 - status
+
+
 def _keep_log(output: IO[bytes], log: IO[bytes]) -> None:
     scrub = scrubber(os.environ)
     for line in output:
@@ -65,9 +70,11 @@ def supervise(log_path: Path, command: list[str]) -> int:
     logger.join(GRACE_SECONDS)
     signal_group(child.pid, signal.SIGKILL)
     logger.join(GRACE_SECONDS)
-    status = child.wait()
-    return status if status >= 0 else 128 - status
+    return as_in_a_shell(child.wait())
 
 
 if __name__ == "__main__":
+    # A dying Ray worker kills its direct children, so the work is done one generation down.
+    if worker := os.fork():
+        os._exit(as_in_a_shell(os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])))
     os._exit(supervise(Path(sys.argv[1]), sys.argv[2:]))

@@ -101,8 +101,8 @@ def test_the_cpu_server_agrees_with_transformers(run):
     request = prose(run, "stock")["requests"][0]
     model = AutoModelForCausalLM.from_pretrained(models.DEFAULT, dtype=torch.float32)
     with torch.no_grad():
-        logits = model(torch.tensor([prompt + request["token_ids"]])).logits[0]
-    assert logits[len(prompt) - 1 : -1].argmax(-1).tolist() == request["token_ids"]
+        logits = model(torch.tensor([[*prompt, *request["token_ids"]]])).logits[0]
+    assert logits[len(prompt) - 1 : -1].argmax(-1).tolist() == list(request["token_ids"])
     assert (request["prompt_tokens"], request["output_tokens"]) == (len(prompt), OUTPUT_TOKENS)
 
 

@@ -1,5 +1,6 @@
 """Each kind of workload and check, on a real server that is already running."""
 
+import json
 import shlex
 import sys
 
@@ -32,7 +33,7 @@ def server(tmp_path_factory):
 
 
 def measure(home, **keys):
-    (home / "experiment.yaml").write_text(repr({"rounds": 1} | keys))
+    (home / "experiment.yaml").write_text(json.dumps({"rounds": 1} | keys))
     return notebook.measure(home / "experiment.yaml", home / "run")
 
 

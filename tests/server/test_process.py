@@ -27,7 +27,7 @@ def test_nothing_outlives_the_owner(tmp_path, number):
     owner = subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.DEVNULL)
     started(tmp_path / "log")
     family = psutil.Process(owner.pid).children(recursive=True)
-    assert len(family) == 4
+    assert len(family) == 5
     owner.send_signal(number)
     owner.wait()
     assert_all_end(family)
