@@ -11,10 +11,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Generic
 
+from pydantic_core import from_json
 from typing_extensions import TypeVar
 
 from genesis_lab.errors import InputError
-from genesis_lab.files import write_atomically
+from genesis_lab.files import decoded, write_atomically
 from genesis_lab.runs.arms import Setup
 from genesis_lab.runs.experiment import Experiment
 from genesis_lab.runs.loader import require_study, with_arms
@@ -89,17 +90,18 @@ class Run(Generic[Kind]):
         self.trials.append(trial)
 
 
-def _compact(record: dict[str, Any]) -> dict[str, Any]:
+def _compacted(trial: Trial) -> Trial:
     """As lists, a large run's tokens would take nine times the memory."""
-    if "token_ids" in record:
-        record["token_ids"] = array("I", record["token_ids"])
-    return record
+    for workload in trial.result.get("workloads", ()):
+        for request in workload["requests"]:
+            request["token_ids"] = array("I", request["token_ids"])
+    return trial
 
 
 def _read(path: Path, keys: set[str]) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_bytes(), object_hook=_compact)
-    except (OSError, ValueError, TypeError, OverflowError) as error:
+        content = from_json(decoded(path.read_bytes()))
+    except (OSError, ValueError) as error:
         raise InputError(f"{path} is damaged or unreadable: {error}") from None
     if not isinstance(content, dict) or not keys <= content.keys():
         raise InputError(f"{path} is not a file of a genesis-lab run.")
@@ -139,7 +141,7 @@ def open_as(schema: type[Kind], folder: Path, **overrides: Any) -> Run[Kind]:
     header = read_header(folder, schema.model_fields["study"].default, set())
     keys = {trial_field.name for trial_field in fields(Trial)}
     records = (_read(path, keys) for path in sorted(folder.glob("trials/[0-9]*.json"), key=_number))
-    trials = [Trial(**{key: record[key] for key in keys}) for record in records]
+    trials = [_compacted(Trial(**{key: record[key] for key in keys})) for record in records]
     experiment = with_arms(schema, header["experiment"], overrides)
     return Run(folder, experiment, header["rig"], header["commit"], header["created"], trials)
 

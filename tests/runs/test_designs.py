@@ -90,7 +90,9 @@ def test_the_communitys_protocol():
 def test_a_dry_run_shows_cost_power_and_idle_patches_and_writes_nothing(tmp_path):
     (tmp_path / "e.yaml").write_text(repr(TINY | {"design": "add-one", "factors": "P40,PN12"}))
     done = cli("run", tmp_path / "e.yaml", "--out", tmp_path / "run", "--dry-run")
-    assert done.stdout.startswith("Boots: 10. Time: roughly") and "four times in five" in done.stdout
+    assert (
+        done.stdout.startswith("Boots: 10. Time: roughly") and "four times in five" in done.stdout
+    )
     assert "P40 cannot engage" in done.stdout and "PN12" not in done.stdout
     assert not (tmp_path / "run").exists()
 
