@@ -14,6 +14,8 @@ if not HAS_GPU:
     os.environ.update(TRITON_INTERPRET="1", VLLM_TARGET_DEVICE="cpu", CUDA_VISIBLE_DEVICES="")
 for name in [name for name in os.environ if name.startswith(PREFIXES)]:
     del os.environ[name]
+# Whatever its name says, this keeps Ray on loopback. It is read on import, and vLLM imports Ray.
+os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
 # No test may read or write the tuning table of whoever runs it.
 CONFIG_HOME = tempfile.TemporaryDirectory()
 os.environ["XDG_CONFIG_HOME"] = CONFIG_HOME.name

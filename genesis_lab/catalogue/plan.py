@@ -115,6 +115,8 @@ def resolve(environ: Mapping[str, str]) -> Plan:
                 continue
             if rival := _rival(patch, chosen):
                 off[patch.id] = f"recommended, but conflicts with {rival}"
+            elif lacking := next((id_ for id_ in patch.requires if id_ in off), None):
+                off[patch.id] = f"recommended, but needs {lacking}"
             else:
                 _choose(patch, RECOMMENDED, chosen, off)
 

@@ -45,7 +45,8 @@ def predicted(spec: ServerSpec, card: float | None, log: Path | None, bits: floa
     fit = on_a_card(spec, card, bits)
     try:
         _ = fit.layout, fit.counted_weights, fit.sizing_peak, fit.deployment.full_context
-    except InputError as error:
+    except (ValueError, TypeError) as error:
+        # An InputError, or a setting in its config that is of another type than usual.
         raise InputError(f"{spec.model} cannot be sized: {error}") from None
     if log:
         try:

@@ -38,12 +38,18 @@ def draw(run: Run) -> Figure:
         place = arm.speed, arm.quality
         axes.annotate(textwrap.shorten(arm.Index, 32), place, (5, 5), textcoords="offset points")
     axes.margins(0.2)
+    axes.set_xlim(0, 1.2 * arms["speed"].max())
     axes.legend(frameon=False)
-    fastest, best = arms["speed"].idxmax(), arms["quality"].idxmax()
+    if not real_use.scores(run):
+        axes.set_ylim(top=1.005)
+    worst, best = arms["quality"].idxmin(), arms["quality"].idxmax()
+    low, high = arms.loc[[worst, best], "quality"]
     finding = (
-        f"{fastest} is the fastest, and no arm has better quality"
-        if arms.loc[fastest, "quality"] >= arms.loc[best, "quality"]
-        else f"{fastest} is the fastest, and {best} has the best quality"
+        f"Quality runs from {low:.4g} with {worst} to {high:.4g} with {best}"
+        if low < high
+        else f"Every arm has the same quality, {high:.4g}"
     )
-    method = "Speed is the geometric mean over all requests, and no verdict."
-    return caption(figure, finding, f"{provenance(run)} {rests_on(run)} {method}")
+    method = "Speed is the geometric mean over all requests; the verdicts say which differ."
+    return caption(
+        figure, finding, " ".join(filter(None, [provenance(run), rests_on(run), method]))
+    )

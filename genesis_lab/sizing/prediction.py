@@ -38,6 +38,8 @@ def _notes(fit: Fit) -> list[str]:
         notes = [f"Taken from the log: {', '.join(measured)}."]
     if fit.deployment.has_unknown_drafter:
         notes.append("The drafter's size is a guess: name its `model` in the speculative config.")
+    if fit.deployment.max_model_len > (full := fit.deployment.full_context):
+        notes.append(f"The model's own limit is {full:,} tokens, which vLLM enforces by default.")
     if fit.deployment.has_vision:
         notes.append("The vision tower is counted. --language-model-only leaves it out.")
     return notes

@@ -1,7 +1,6 @@
 """Requests of an exact length, and what each did to the server."""
 
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from time import monotonic
@@ -10,6 +9,7 @@ from genesis_lab.server import deaths, log
 from genesis_lab.server.client import Refused, ServerError, Silent
 from genesis_lab.server.local import LocalServer
 from genesis_lab.workloads.prompts import filler
+from genesis_lab.workloads.streams import in_streams
 
 BOOT, PROMPT, CHAT, CONCURRENT = CEILINGS = "boot", "prompt", "chat", "concurrent"
 SERVED, REJECTED, HUNG, TIMED_OUT = "served", "rejected", "hung", "timed_out"
@@ -95,12 +95,7 @@ class Prober:
         if ceiling == CHAT:
             return self._chat(tokens, timeout)
         prompts = [self._filler[:tokens]] * (self.streams if ceiling == CONCURRENT else 1)
-        pool = ThreadPoolExecutor(len(prompts))
-        try:
-            return max(pool.map(lambda prompt: self._send(prompt, timeout), prompts))
-        finally:
-            # Ctrl-C must not wait for the requests in flight.
-            pool.shutdown(wait=False)
+        return max(in_streams(lambda prompt: self._send(prompt, timeout), prompts, len(prompts)))
 
     def __call__(self, ceiling: str, tokens: int, patience: float = 1) -> Probe:
         work = tokens * (self.streams if ceiling == CONCURRENT else 1)

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from genesis_lab.server.client import Client, ServerError
 from genesis_lab.server.launch import Server
 from genesis_lab.workloads.prompts import Workload, digest
+from genesis_lab.workloads.streams import in_streams
 
 # What `Client.regrets` needs of the reference.
 REFERENCE_ENGINE = {"enable_trace_replay": True, "enable_scale_out": True}
@@ -46,15 +46,9 @@ class Scoring:
     def __call__(self, server: Server) -> dict[str, Any]:
         client = server.client
         prompts = {text: a.prompt(client) for text, a in {a.text: a for a in self.answers}.items()}
-        pool = ThreadPoolExecutor(
-            8 if max(map(len, prompts.values())) <= BATCHED_PROMPT_TOKENS else 1
-        )
-        try:
-            scored = pool.map(lambda text: client.regrets(prompts[text], text[1]), prompts)
-            regrets = dict(zip(prompts, scored, strict=True))
-        finally:
-            # Ctrl-C must not wait for the requests in flight.
-            pool.shutdown(wait=False, cancel_futures=True)
+        streams = 8 if max(map(len, prompts.values())) <= BATCHED_PROMPT_TOKENS else 1
+        scored = in_streams(lambda text: client.regrets(prompts[text], text[1]), prompts, streams)
+        regrets = dict(zip(prompts, scored, strict=True))
 
         scores = defaultdict(list)
         for answer in self.answers:

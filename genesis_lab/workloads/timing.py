@@ -3,7 +3,6 @@
 import time
 import uuid
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ from genesis_lab.server.conditions import Conditions
 from genesis_lab.server.launch import Server
 from genesis_lab.workloads import loops, needles
 from genesis_lab.workloads.prompts import Workload, digest
+from genesis_lab.workloads.streams import in_streams
 
 WARM_UP_OUTPUT_TOKENS = 8
 # Long enough to span two steps, which compiles continued prefill too.
@@ -77,12 +77,7 @@ class Timing:
             sampling = workload.sampling(self.round, number)
             return client.generate(prompts[number], workload.output_tokens, salt=salt, **sampling)
 
-        pool = ThreadPoolExecutor(workload.streams)
-        try:
-            return list(pool.map(answer, range(len(prompts))))
-        finally:
-            # Ctrl-C must not wait for the requests in flight.
-            pool.shutdown(wait=False, cancel_futures=True)
+        return in_streams(answer, range(len(prompts)), workload.streams)
 
     def _time(self, workload: Workload, client: Client, conditions: Conditions) -> dict[str, Any]:
         salt = uuid.uuid4().hex if workload.shared_tokens else None

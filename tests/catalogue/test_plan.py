@@ -8,6 +8,10 @@ from genesis_lab.catalogue import registry
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.errors import InputError
 
+# What `recommended` has beside P40 and P67, with aliases. The first four need P40.
+WINDOWS = ["P26", "P38", "P101", "PN31"]
+OTHERS = ["GL1", "GL2", "P39a", "P103", "PN12", "PN26", "PN29", "PN32", "PN57", "PN59"]
+
 
 def enabled(**environ):
     plan = resolve(environ)
@@ -25,16 +29,16 @@ def enabled(**environ):
         ({"GENESIS_ENABLE_P65_TURBOQUANT_SPEC_CG_DOWNGRADE": "1"}, ["P65"]),
         ({"GENESIS_ENABLE_P67_TQ_MULTI_QUERY_KERNEL": "1"}, ["P67", "P67b"]),
         ({"GENESIS_ENABLE_P67B": "1"}, ["P67", "P67b"]),
-        ({"GENESIS_PATCHES": "recommended"}, ["GL2", "P40", "P67", "P67b", "PN26", "PN57"]),
-        ({"GENESIS_PATCHES": "Recommended,P65"}, ["GL2", "P40", "P65", "PN26", "PN57"]),
+        ({"GENESIS_PATCHES": "recommended"}, ["P40", "P67", "P67b", *WINDOWS, *OTHERS]),
+        ({"GENESIS_PATCHES": "Recommended,P65"}, ["P40", "P65", *WINDOWS, *OTHERS]),
         (
             {"GENESIS_PATCHES": "recommended", "GENESIS_ENABLE_P40": "off"},
-            ["GL2", "P67", "P67b", "PN26", "PN57"],
+            ["P67", "P67b", *OTHERS],
         ),
     ],
 )
 def test_flags(environ, expected):
-    assert enabled(**environ) == expected
+    assert sorted(enabled(**environ)) == sorted(expected)
 
 
 @pytest.mark.parametrize(

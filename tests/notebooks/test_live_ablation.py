@@ -114,7 +114,9 @@ def test_the_notebook_shows_the_finding_and_saves_its_figures(run):
         "ablation.png",
         "ablation.svg",
     }
-    assert ablation.metrics(run).loc[("prose", "stock")].notna().all()
+    metrics = ablation.metrics(run).loc[("prose", "stock")]
+    # One request has no variation, and a CPU no energy counter.
+    assert set(metrics.index[metrics.isna()]) == {"variation", "joules_a_token", "watts"}
 
 
 def test_a_killed_kernel_leaves_no_server_behind(tmp_path):

@@ -24,9 +24,6 @@ KEYS = {
 
 @pytest.fixture
 def nodes(monkeypatch):
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    # Whatever its name says, this keeps Ray on loopback.
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     import ray
     from ray.cluster_utils import Cluster
 
@@ -44,13 +41,17 @@ def nodes(monkeypatch):
 def test_a_sweep_finishes_after_a_node_is_killed_in_the_middle_of_its_round(nodes, tmp_path):
     cluster, second = nodes
     raylet = second.all_processes["raylet"][0].process.pid
-    with ThreadPoolExecutor(1) as pool:
-        sweep = pool.submit(executor.execute, ablation, loader.validated(KEYS), tmp_path)
-        wait_for(lambda: sweep.done() or engine_started(raylet), seconds=300)
+
+    def kill_it():
+        wait_for(lambda: engine_started(raylet), seconds=300)
         family = psutil.Process(raylet).children(recursive=True)
         cluster.remove_node(second, allow_graceful=False)
-        run = sweep.result()
-    assert_all_end(family)
+        return family
+
+    with ThreadPoolExecutor(1) as pool:
+        killed = pool.submit(kill_it)
+        run = executor.execute(ablation, loader.validated(KEYS), tmp_path)
+    assert_all_end(killed.result())
     assert sorted((t.round, t.arm, t.ok) for t in run.trials) == [
         (round_, arm, True) for round_ in (1, 2) for arm in ("PN26", "stock")
     ]
