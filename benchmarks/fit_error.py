@@ -17,8 +17,8 @@ from typing import Any
 from record import write_record
 
 from genesis_lab.errors import InputError
+from genesis_lab.server.command import GIB
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.sizing.deployment import GIB
 from genesis_lab.sizing.fit import LIKELY, Fit, on_a_card, span
 
 # Qwen3.5 has the shapes of Qwen3.6 and 3.8.

@@ -7,8 +7,9 @@ from matplotlib.figure import Figure
 from genesis_lab.report import cliff_map, style
 from genesis_lab.report.cliff_findings import CliffRun
 from genesis_lab.report.provenance import provenance, rests_on
+from genesis_lab.server.command import GIB
 from genesis_lab.sizing import cache
-from genesis_lab.sizing.deployment import GIB, Deployment
+from genesis_lab.sizing.deployment import Deployment
 from genesis_lab.studies import ledge
 from scripts import recorded
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from genesis_lab.sizing.deployment import GIB
+from genesis_lab.server.command import GIB
 
 
 class Span(NamedTuple):

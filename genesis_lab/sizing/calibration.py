@@ -6,9 +6,10 @@ from typing import Any
 from genesis_lab.catalogue.registry import all_patches
 from genesis_lab.errors import InputError
 from genesis_lab.server import log_figures, options
+from genesis_lab.server.command import GIB
 from genesis_lab.sizing import scratch
 from genesis_lab.sizing.allowances import Span
-from genesis_lab.sizing.deployment import GIB, Deployment
+from genesis_lab.sizing.deployment import Deployment
 from genesis_lab.sizing.fit import Fit
 
 # The log rounds to hundredths of a GiB, and boots differ by about as much.

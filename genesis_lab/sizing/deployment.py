@@ -11,7 +11,6 @@ from genesis_lab.server import models
 from genesis_lab.server.options import whole_number
 from genesis_lab.server.spec import ServerSpec
 
-GIB = 2**30
 _WITHOUT_A_MODEL = ("ngram", "ngram_gpu", "suffix")
 
 
@@ -53,11 +52,8 @@ class Deployment:
     def mtp_layers(self) -> int:
         """Of a drafter that is part of the model's own checkpoint."""
         is_own = "mtp" in (self.spec.facts.speculative_method or "") and not self.drafter
-        return self.model.size("mtp_num_hidden_layers") if is_own and self._has_mtp else 0
-
-    @property
-    def _has_mtp(self) -> bool:
-        return self.model.has("mtp_num_hidden_layers")
+        key = "mtp_num_hidden_layers"
+        return self.model.size(key) if is_own and self.model.has(key) else 0
 
     @property
     def has_unknown_drafter(self) -> bool:

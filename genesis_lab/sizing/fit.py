@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from genesis_lab.server import gpus
+from genesis_lab.server.command import GIB
 from genesis_lab.server.options import whole_number
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.sizing import cache, scratch, weights
 from genesis_lab.sizing.allowances import Allowances, Span, on_an_emulated_card, with_assumed_bits
-from genesis_lab.sizing.deployment import GIB, Deployment
+from genesis_lab.sizing.deployment import Deployment
 
 LIGHT, LIKELY, HEAVY = range(3)
 # An extensible cache leaves this free, and keeps torch out of half of it.

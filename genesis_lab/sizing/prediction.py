@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from genesis_lab.server.command import GIB
 from genesis_lab.server.options import whole_number
 from genesis_lab.sizing import scratch
-from genesis_lab.sizing.deployment import GIB
 from genesis_lab.sizing.fit import HEAVY, LIGHT, LIKELY, Fit, span
 
 SITES = {"attention": "attention", "gdn": "GDN", "ffn": "the feed-forward layers"}

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from genesis_lab.errors import InputError
 from genesis_lab.server import command
+from genesis_lab.server.command import GIB
 from genesis_lab.server.local import choose_device
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.sizing.deployment import GIB, Deployment
+from genesis_lab.sizing.deployment import Deployment
 from genesis_lab.sizing.fit import LIGHT, LIKELY, Fit, on_a_card
 
 CPU_BLOCK_TOKENS = 128
