@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from genesis_lab.cli import advice_commands, recipe_commands
 from genesis_lab.errors import InputError
 
 app = typer.Typer(
@@ -17,6 +18,8 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+app.add_typer(recipe_commands.commands)
+app.add_typer(advice_commands.commands)
 Source = Annotated[
     str, typer.Argument(metavar="FILE-OR-NAME", help="An experiment file, or a shipped name.")
 ]

@@ -1,0 +1,1 @@
+"""Users' own files: what they say, experiments made from them, and settings to take away."""
