@@ -94,6 +94,7 @@ def verdicts(run: Run) -> pd.DataFrame:
     # However often it is timed, a server that was already running is one boot.
     running = [arm for arm, server in experiment.servers.items() if server.url]
     in_baseline = set(tables.installed(run, baseline))
+    retired_in_baseline = set(experiment.servers[baseline].plan.retired)
 
     rows = []
     for workload in (workload.name for workload in experiment.workloads):
@@ -106,7 +107,8 @@ def verdicts(run: Run) -> pd.DataFrame:
         for arm in experiment.servers:
             added = set(tables.installed(run, arm)) - in_baseline
             row = {"verdict": withheld[arm] or "undecided"}
-            if withheld[arm] is None and added and added <= set(idle.get((arm, workload), ())):
+            asked = added or set(experiment.servers[arm].plan.retired) - retired_in_baseline
+            if withheld[arm] is None and asked and added <= set(idle.get((arm, workload), ())):
                 row = {"verdict": IDLE}
             elif arm in found:
                 row = found[arm] | {"verdict": SPEED_WORDS.get(v := found[arm]["verdict"], v)}

@@ -27,6 +27,7 @@ class Engine:
     has_gdn: bool = False
     has_untied_table_on_gpu: bool = False
     compiled: bool = False
+    reasoning_parser: str | None = None
 
     @property
     def turboquant(self) -> bool:
@@ -41,13 +42,18 @@ class Tunable:
     parse: Callable[[str], Any]
     # Whether setting it is enough to switch its patch on.
     enables: bool = False
+    # Kept out of receipts and messages.
+    secret: bool = False
+    # What to tell the user about a value that is valid but will not be used.
+    remark: Callable[[Any], str] = lambda _: ""
 
     def read(self, environ: Mapping[str, str]) -> Any:
         text = text_of(environ, self.variable) or self.default
         try:
             return self.parse(text)
         except ValueError as error:
-            raise InputError(f"{self.variable}={text!r}: {error}") from None
+            shown = self.variable if self.secret else f"{self.variable}={text!r}"
+            raise InputError(f"{shown}: {error}") from None
 
 
 def number(kind: type[int | float], low: float, high: float) -> Callable[[str], float]:
@@ -107,6 +113,14 @@ class Patch:
     requires: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
     tunables: tuple[Tunable, ...] = ()
+    # Of the code in `depends_on`, for a patch of another package. Ours are in fingerprints.json.
+    fingerprint: str = ""
+    # Shows its fault or cost without a server. Called in a fresh process, with and without it.
+    demo: Callable[[], str] | None = None
+    # It has nothing to install: `basis` says how we know, and `instead` what to do.
+    retired: bool = False
+    basis: str = ""
+    instead: str = ""
 
     def alias(self, id_: str, name: str, flag: str, purpose: str, credit: str = "") -> "Patch":
         """Another id for the same switch."""
@@ -116,3 +130,10 @@ class Patch:
     @property
     def flags(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([f"GENESIS_ENABLE_{self.id.upper()}", self.flag]))
+
+    @property
+    def off_flags(self) -> tuple[str, ...]:
+        """These win over anything that switches it on."""
+        return tuple(
+            flag.replace("_ENABLE_", "_DISABLE_") for flag in self.flags if "_ENABLE_" in flag
+        )

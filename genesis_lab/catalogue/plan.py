@@ -4,15 +4,15 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from genesis_lab.catalogue import retired, variables
 from genesis_lab.catalogue.declaration import OFF, ON, Patch, text_of
 from genesis_lab.catalogue.registry import all_patches, find
-from genesis_lab.catalogue.tuning_table import CARD_VARIABLE, PATH_VARIABLE
+from genesis_lab.catalogue.variables import LIST_VARIABLE as LIST_VARIABLE
 from genesis_lab.errors import InputError, nearest
 
-LIST_VARIABLE = "GENESIS_PATCHES"
 RECOMMENDED = "recommended"
 
 
@@ -22,7 +22,25 @@ class Plan:
     settings: dict[str, dict[str, Any]]
     # Why each id of the catalogue is on or off.
     reasons: dict[str, str]
-    warnings: tuple[str, ...] = ()
+    # Variables that are misspelt or from a later Genesis, and what to say of each.
+    strays: dict[str, str] = field(default_factory=dict)
+    # The retired ids that were asked for.
+    retired: tuple[str, ...] = ()
+    # Why those, and other variables that are spelt right, change nothing.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(self.strays.values())
+
+    @property
+    def shown_settings(self) -> dict[str, dict[str, Any]]:
+        """Without secrets."""
+        hidden = {t.variable for patch in self.patches for t in patch.tunables if t.secret}
+        return {
+            patch_id: {name: value for name, value in values.items() if name not in hidden}
+            for patch_id, values in self.settings.items()
+        }
 
     @property
     def patches(self) -> list[Patch]:
@@ -30,7 +48,8 @@ class Plan:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()[:12]
+        text = json.dumps(self.shown_settings, sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def enables(self, patch: Patch) -> bool:
         return (patch.alias_of or patch.id) in self.settings
@@ -61,11 +80,21 @@ def _requests(environ: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str
         on.setdefault(patch.alias_of or patch.id, f"{LIST_VARIABLE} lists {patch.id}")
     for patch in all_patches().values():
         for flag in patch.flags:
-            if (state := _switch(environ, flag)) is not None:
+            if patch.retired:
+                # It may hold a number, as P73's does.
+                if text_of(environ, flag).lower() not in ("", *OFF):
+                    on.setdefault(patch.id, f"{flag} is set")
+            elif (state := _switch(environ, flag)) is not None:
                 (on if state else off).setdefault(patch.alias_of or patch.id, f"{flag}={state:d}")
         for tunable in patch.tunables:
             if tunable.enables and text_of(environ, tunable.variable):
                 on.setdefault(patch.id, f"{tunable.variable} is set")
+    for patch in all_patches().values():
+        target = patch.alias_of or patch.id
+        for flag in patch.off_flags:
+            if _switch(environ, flag):
+                on.pop(target, None)
+                off[target] = f"{flag}=1"
     return on, off
 
 
@@ -90,25 +119,14 @@ def _choose(patch: Patch, reason: str, chosen: dict[str, str], off: Mapping[str,
     chosen[patch.id] = reason
 
 
-def _stray_flags(environ: Mapping[str, str]) -> tuple[str, ...]:
-    flags = [flag for patch in all_patches().values() for flag in patch.flags]
-    tunables = [tunable.variable for patch in all_patches().values() for tunable in patch.tunables]
-    known = [LIST_VARIABLE, PATH_VARIABLE, CARD_VARIABLE, *flags, *tunables]
-    return tuple(
-        f"{name} does nothing in this release. The nearest match is {nearest(name, known)}."
-        for name in sorted(environ)
-        if name.upper().startswith(("GENESIS_", "VLLM_TQ_DECODE_"))
-        and not name.startswith("GENESIS_LAB_")
-        and name not in known
-    )
-
-
 def resolve(environ: Mapping[str, str]) -> Plan:
     """Requirements are switched on too. A conflict between requested patches is an error."""
     on, off = _requests(environ)
     chosen: dict[str, str] = {}
+    idle = tuple(patch_id for patch_id in on if find(patch_id).retired)
     for patch_id, reason in on.items():
-        _choose(find(patch_id), reason, chosen, off)
+        if patch_id not in idle:
+            _choose(find(patch_id), reason, chosen, off)
     if RECOMMENDED in split_list(environ.get(LIST_VARIABLE, "").lower()):
         for patch in all_patches().values():
             if not patch.recommended or patch.alias_of or patch.id in off:
@@ -121,6 +139,7 @@ def resolve(environ: Mapping[str, str]) -> Plan:
                 _choose(patch, RECOMMENDED, chosen, off)
 
     why = off | chosen
+    why |= {p.id: retired.explanation(p, environ) for p in all_patches().values() if p.retired}
     reasons = {
         patch.id: f"alias of {patch.alias_of}" if patch.alias_of else why.get(patch.id, "no flag")
         for patch in all_patches().values()
@@ -129,4 +148,8 @@ def resolve(environ: Mapping[str, str]) -> Plan:
         patch_id: {tunable.variable: tunable.read(environ) for tunable in find(patch_id).tunables}
         for patch_id in chosen
     }
-    return Plan(settings, reasons, _stray_flags(environ))
+    strays = variables.strays(environ)
+    if _switch(environ, variables.STRICT_VARIABLE) and strays:
+        raise InputError(f"{variables.STRICT_VARIABLE} is on. {' '.join(strays.values())}")
+    notes = (*(reasons[patch_id] for patch_id in idle), *variables.notes(environ, chosen))
+    return Plan(settings, reasons, strays, idle, notes)

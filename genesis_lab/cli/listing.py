@@ -15,7 +15,7 @@ from genesis_lab.catalogue.registry import all_patches, find
 
 def show_patches(environ: Mapping[str, str], as_json: bool) -> None:
     plan = resolve(environ)
-    for warning in plan.warnings:
+    for warning in (*plan.warnings, *plan.notes):
         print(f"genesis-lab: {warning}", file=sys.stderr)
     rows = [
         {

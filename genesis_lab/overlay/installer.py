@@ -35,7 +35,7 @@ def install_from_environment() -> None:
         os.environ.setdefault(receipts.FOLDER_VARIABLE, str(fresh))
     if folder := os.environ.get(receipts.FOLDER_VARIABLE):
         receipts.Writer(Path(folder), plan).start()
-    if plan.settings or plan.warnings:
+    if plan.settings or plan.warnings or plan.notes:
         _announce_at_boot(plan)
 
 
@@ -69,6 +69,8 @@ def _announce_at_boot(plan: Plan) -> None:
     def announce(stock: Callable[..., Any], arguments: Any, *args: Any, **kwargs: Any) -> Any:
         for warning in (*plan.warnings, *tuned.tables.problems):
             logger.warning("genesis-lab: %s", warning)
+        for note in plan.notes:
+            logger.info("genesis-lab: %s", note)
         if not plan.settings:
             return stock(arguments, *args, **kwargs)
         # The compile cache ignores our flags, and would hand one plan another's graph.
@@ -95,6 +97,7 @@ def _facts(config: Any) -> Engine:
         has_gdn=hasattr(sizes, "linear_num_value_heads"),
         has_untied_table_on_gpu=current_platform.is_cuda() and not is_tied(config.model_config),
         compiled=bool(config.compilation_config.mode),
+        reasoning_parser=config.structured_outputs_config.reasoning_parser or None,
     )
 
 

@@ -64,7 +64,7 @@ class Writer:
             "pid": os.getpid(),
             "process": multiprocessing.current_process().name,
             "plan": self._plan.digest,
-            "installed": self._plan.settings,
+            "installed": self._plan.shown_settings,
             "engaged": {patch_id: counts.get(patch_id, 0) for patch_id in self._plan.settings},
             "counters": {name: n for name, n in counts.items() if name not in self._plan.settings},
             "tuned": tuned.used(),

@@ -38,7 +38,7 @@ def read_tables(environ: Mapping[str, str]) -> Tables:
 
 
 tables = Tables()
-# By kernel, the settings that a patch's variables force.
+# By kernel, or by a kind of step in one, the settings that a patch's variables force.
 overrides: dict[str, Settings] = {}
 _used: dict[str, dict[str, Any]] = {}
 os.register_at_fork(after_in_child=_used.clear)

@@ -34,7 +34,9 @@ def enable(patch_id: str) -> None:
     stock._use_fp8_e4b15 = lambda device: 0
 
 
-def _attend(query: torch.Tensor, *batch: torch.Tensor, layout: SlotLayout, **rest: Any) -> Any:
+def _attend(
+    query: torch.Tensor, *batch: torch.Tensor, layout: SlotLayout, step: str = "", **rest: Any
+) -> Any:
     settings: Any = tuned.settings(
         "tq-attention",
         format=_PRESET_OF_BITS[layout.key_bits, layout.value_bits],
@@ -45,7 +47,9 @@ def _attend(query: torch.Tensor, *batch: torch.Tensor, layout: SlotLayout, **res
     )
     if tuned.overrides.get("tq-attention"):
         engagement.count("P18b")
-    return attend(query, *batch, layout=layout, launch=Launch(**settings), **rest)
+    settings = settings | tuned.overrides.get(step, {})
+    splits = settings.pop("splits", 0)
+    return attend(query, *batch, layout=layout, launch=Launch(**settings), splits=splits, **rest)
 
 
 def _short_continuation(query: torch.Tensor, kv_cache: torch.Tensor, **given: Any) -> Any:
@@ -165,6 +169,7 @@ class Attention(stock.TurboQuantAttentionImpl):
             batch.query_start_loc[: requests + 1],
             batch.seq_lens[:requests],
             layout=self.layout,
+            step="tq-verify" if batch.max_decode_rows > 1 else "tq-decode",
             centroids=layer._tq_centroids,
             scale=self.scale,
             max_query_length=batch.max_decode_rows,

@@ -1,9 +1,13 @@
 """P40, P67 and P67b: decode and verification over a TurboQuant cache in our Triton kernel."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
-from genesis_lab.catalogue.declaration import Patch
+from genesis_lab.catalogue.declaration import Patch, Tunable, number, optional
+from genesis_lab.overlay import tuned
 
+SPLITS = "GENESIS_P67_NUM_KV_SPLITS"
 BACKEND = "vllm.v1.attention.backends.turboquant_attn"
 
 
@@ -11,6 +15,12 @@ def _route(patch_id: str) -> None:
     from genesis_lab.patches import _turboquant_backend
 
     _turboquant_backend.enable(patch_id)
+
+
+def _install_p67(tunables: Mapping[str, Any]) -> None:
+    if tunables.get(SPLITS):
+        tuned.overrides["tq-verify"] = {"splits": tunables[SPLITS]}
+    _route("P67")
 
 
 P40 = Patch(
@@ -52,10 +62,18 @@ P67 = replace(
     ),
     applies_when="the cache is TurboQuant and speculation is on",
     applies=lambda engine: engine.turboquant and engine.speculative_method is not None,
-    install=lambda _: _route("P67"),
+    install=_install_p67,
     counts="attention calls with several rows a request; without P40, with one too",
     credit="Genesis; vllm#40880, vllm#40914, vllm#53410",
     conflicts=("P65",),
+    tunables=(
+        Tunable(
+            SPLITS,
+            "",
+            "spans that verification cuts a context into; by default, enough to fill the card",
+            optional(number(int, 1, 512)),
+        ),
+    ),
 )
 
 P67B = replace(

@@ -1,6 +1,7 @@
 """P38, P26, P101 and PN31: continued prefill whose scratch does not grow with the context."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch, Tunable, number
@@ -69,6 +70,15 @@ PATCHES = (
         "tq-prefill-output-reuse",
         "GENESIS_ENABLE_P26",
         "In Genesis this kept one buffer for prefill's output. P38 writes into the layer's own.",
+    ),
+    replace(
+        P38.alias(
+            "P38B",
+            "tq-continuation-compile-hook",
+            "GENESIS_ENABLE_P38B_COMPILE_SAFE",
+            "In Genesis this made P38 take effect under compilation. Here it needs no help.",
+        ),
+        status="gone",
     ),
     P38.alias(
         "P101",

@@ -3,8 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
-from genesis_lab.catalogue.declaration import Patch, Tunable, number
-from genesis_lab.overlay import engagement
+from genesis_lab.catalogue.declaration import Patch, Tunable, number, one_of, optional
+from genesis_lab.overlay import engagement, tuned
+from genesis_lab.patches.turboquant_launch import OUR_SMALLEST_TILE
+
+TILE = Tunable(
+    "GENESIS_PN26_SPARSE_V_BLOCK_KV",
+    "",
+    f"tokens a tile, in steps of one row; under {OUR_SMALLEST_TILE} it is not used",
+    optional(one_of(*(2**power for power in range(9)))),
+    remark=lambda tokens: (
+        f"not used, since a tile has at least {OUR_SMALLEST_TILE} tokens"
+        * (tokens < OUR_SMALLEST_TILE)
+    ),
+)
+WARPS = Tunable(
+    "GENESIS_PN26_SPARSE_V_NUM_WARPS",
+    "",
+    "warps a program, in steps of one row",
+    optional(one_of(1, 2, 4, 8, 16)),
+)
 
 _rules: dict[str, dict[str, Any]] = {}
 _ready: dict[str, Any] = {}
@@ -26,7 +44,7 @@ def sparsity(rows: int) -> Any:
     return _ready.get("PN26b" if rows <= 1 else "P67c")
 
 
-def _declare(patch_id: str, prefix: str, **rest: Any) -> Patch:
+def _declare(patch_id: str, prefix: str, *launch: Tunable, **rest: Any) -> Patch:
     threshold, factor, start = (
         f"{prefix}_{end}" for end in ("THRESHOLD", "SCALE_FACTOR", "MIN_CTX")
     )
@@ -37,6 +55,10 @@ def _declare(patch_id: str, prefix: str, **rest: Any) -> Patch:
             rule["threshold"] = tunables[threshold]
         if any(rule.values()):
             _rules[patch_id] = rule | {"from_length": tunables[start]}
+        if (tunables.get(TILE.variable) or 0) >= OUR_SMALLEST_TILE:
+            tuned.overrides.setdefault("tq-decode", {})["tile_tokens"] = tunables[TILE.variable]
+        if tunables.get(WARPS.variable):
+            tuned.overrides.setdefault("tq-decode", {})["warps"] = tunables[WARPS.variable]
 
     return Patch(
         id=patch_id,
@@ -58,6 +80,7 @@ def _declare(patch_id: str, prefix: str, **rest: Any) -> Patch:
                 number(float, 0, 1e6),
             ),
             Tunable(start, "8192", "the shortest context", number(int, 0, 2**30)),
+            *launch,
         ),
         **rest,
     )
@@ -67,6 +90,8 @@ PATCHES = (
     _declare(
         "PN26b",
         "GENESIS_PN26_SPARSE_V",
+        TILE,
+        WARPS,
         name="tq-sparse-values",
         flag="GENESIS_ENABLE_PN26_SPARSE_V",
         purpose=(

@@ -90,12 +90,17 @@ def _idle(run: Run, arm: str, idle: dict[tuple[str, str], list[str]]) -> list[st
         for patch in patches if idle_arm == arm else ():
             where.setdefault(patch, []).append(workload)
     facts, reasons = run.experiment.servers[arm].facts, run.experiment.servers[arm].plan.reasons
+    retired = {name: server.plan.retired for name, server in run.experiment.servers.items()}
     return [
         f"{patch} was installed but never engaged on {listed(workloads)}"
         + ("." if find(patch).applies(facts) else f": it applies when {find(patch).applies_when}.")
         for patch, workloads in where.items()
         # `recommended` means those that apply.
         if reasons[patch] != RECOMMENDED or find(patch).applies(facts)
+    ] + [
+        reasons[patch]
+        for patch in retired[arm]
+        if patch not in retired[run.experiment.baseline_arm]
     ]
 
 

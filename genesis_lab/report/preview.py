@@ -94,7 +94,7 @@ def cannot_engage(experiment: Experiment) -> list[str]:
         f"it applies when {when}."
         for (patch, when), arms in idle.items()
         if not (experiment.mixes and patch in engages)
-    ]
+    ] + list(dict.fromkeys(n for server in experiment.servers.values() for n in server.plan.notes))
 
 
 def sentences(experiment: Experiment, trials: Sequence[Trial]) -> list[str]:

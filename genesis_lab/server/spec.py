@@ -49,7 +49,8 @@ class ServerSpec:
     @property
     def facts(self) -> Engine:
         method = self.speculation.get("method", "draft_model") if self.speculation else None
-        return Engine(self.engine.get("kv_cache_dtype") or "auto", method)
+        cache, parser = self.engine.get("kv_cache_dtype"), self.engine.get("reasoning_parser")
+        return Engine(cache or "auto", method, reasoning_parser=parser)
 
     @property
     def dummy_weights(self) -> bool:

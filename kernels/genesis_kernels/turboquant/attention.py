@@ -108,6 +108,7 @@ def attend(
     out: torch.Tensor | None = None,
     launch: Launch = Launch(),
     sparsity: Sparsity | None = None,
+    splits: int = 0,
 ) -> torch.Tensor:
     """Causal attention of each request's newest tokens, which are in the cache already.
 
@@ -121,6 +122,7 @@ def attend(
     lengths: [requests], cached tokens, counting the query's own
     centroids: the codebook of coded keys
     max_query_length: an upper bound on any request's rows
+    splits: the spans that a context is cut into; if 0, enough to fill the card
     """
     out = query.new_empty(query.shape) if out is None else out
     tokens, heads, size = query.shape
@@ -138,7 +140,8 @@ def attend(
     group, width = heads // kv_heads, triton.next_power_of_2(size)
     rows = min(max(triton.next_power_of_2(group * max_query_length), 8), launch.max_rows)
     row_programs = kv_heads * triton.cdiv(group * max_query_length, rows)
-    splits = _split_count(row_programs * requests, query.device, launch)
+    assert splits <= MAX_SPLITS
+    splits = splits or _split_count(row_programs * requests, query.device, launch)
     partial = query.new_empty((kv_heads, splits, tokens, group, width), dtype=torch.float16)
     log_weight = query.new_empty((kv_heads, splits, tokens, group), dtype=torch.float32)
     counts = (sparsity.counts.on_device, sparsity.counts.on_host) if sparsity else (None, None)
