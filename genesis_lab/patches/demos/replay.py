@@ -1,0 +1,73 @@
+"""Feeds a given output to the parser that a Qwen3 server would use."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.entrypoints.openai.chat_completion.stream_processor import ChatStreamProcessor
+from vllm.exceptions import GenerationError
+from vllm.parser.parser_manager import ParserManager
+
+from genesis_lab.patches.qwen3 import markup
+
+OPENED = "<|im_start|>assistant\n<think>\n"
+
+
+def character_tokenizer() -> Any:
+    """A token for each character below U+0800, and for each of Qwen's tags."""
+    characters = Tokenizer(models.WordLevel({chr(code): code for code in range(0x800)}, "\0"))
+    characters.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
+    characters.decoder = decoders.Fuse()
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=characters, bos_token="<|im_start|>", eos_token="<|im_end|>"
+    )
+    tokenizer.add_tokens([markup.THINK, markup.THINK_END, markup.CALL, markup.CALL_END])
+    return tokenizer
+
+
+class Replay:
+    def __init__(self, tools: str | None = "qwen3_coder", reasoning: str | None = "qwen3") -> None:
+        self.tokenizer = character_tokenizer()
+        self.parser_class = ParserManager.get_parser(tools, reasoning, enable_auto_tools=True)
+
+    def start(self, **fields: Any) -> Any:
+        request = ChatCompletionRequest(messages=[{"role": "user", "content": "Go."}], **fields)
+        parser = self.parser_class(
+            self.tokenizer, request.tools, chat_template_kwargs=request.chat_template_kwargs
+        )
+        return ChatStreamProcessor(
+            request, parser, enable_auto_tools=True, parser_cls=self.parser_class
+        )
+
+    def deltas(self, choice: Any, output: str, prompt: str = OPENED) -> Iterator[Any]:
+        """One for each token, or None where the parser had nothing to send."""
+        prompt_ids = self.tokenizer.encode(prompt)
+        for token in self.tokenizer.encode(output):
+            yield choice.step(self.tokenizer.decode(token), [token], None, prompt_ids).delta
+        yield choice.step("", [self.tokenizer.eos_token_id], "stop", prompt_ids).delta
+
+    def reply(self, output: str, prompt: str = OPENED, **fields: Any) -> dict[str, Any]:
+        """What a streaming client has at the end."""
+        try:
+            deltas = list(filter(None, self.deltas(self.start(**fields), output, prompt)))
+        except GenerationError as error:
+            return {"error": int(error.status_code)}
+        calls: dict[int, list[str]] = {}
+        for piece in (piece for delta in deltas for piece in delta.tool_calls):
+            call = calls.setdefault(piece.index, [piece.function.name, ""])
+            call[1] += piece.function.arguments or ""
+        return {
+            "reasoning": "".join(delta.reasoning or "" for delta in deltas),
+            "content": "".join(delta.content or "" for delta in deltas),
+            "calls": [[name, _parsed(arguments)] for name, arguments in calls.values()],
+        }
+
+
+def _parsed(arguments: str) -> Any:
+    try:
+        return json.loads(arguments)
+    except ValueError:
+        return f"not JSON: {arguments}"
