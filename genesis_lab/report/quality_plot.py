@@ -5,9 +5,8 @@ import textwrap
 import pandas as pd
 from matplotlib.figure import Figure
 
-from genesis_lab.analysis import ablation, tables
+from genesis_lab.analysis import ablation, real_use, tables
 from genesis_lab.catalogue.registry import find
-from genesis_lab.report import real_use
 from genesis_lab.report.provenance import provenance, rests_on
 from genesis_lab.report.style import BLUE, ORANGE, caption, sheet, styled
 from genesis_lab.runs.folder import Run

@@ -1,5 +1,6 @@
 """Each kind of workload and check, on a real server that is already running."""
 
+import contextlib
 import json
 import shlex
 import sys
@@ -8,6 +9,8 @@ import pytest
 
 from genesis_lab import notebook
 from genesis_lab.analysis import ablation
+from genesis_lab.cli import verifying
+from genesis_lab.recipes.verify_checks import RereadingClient
 from genesis_lab.report import real_use
 from genesis_lab.server import models
 from genesis_lab.server.local import LocalServer
@@ -79,3 +82,12 @@ def test_timing_it_again_is_not_another_boot(server, tmp_path):
 def test_the_wrong_server_is_not_measured(server, tmp_path):
     (trial,) = measure(tmp_path, model="another/model", arms={"a": {"url": server.url}}).trials
     assert f"serves {models.DEFAULT}" in trial.cause
+
+
+def test_verify_passes_a_sound_server_and_its_output_check_tells_other_tokens(server, capsys):
+    assert verifying.verify(server.url, models.DEFAULT, "none", 120, as_json=True) == 0
+    checks = {c["name"]: c["result"] for c in json.loads(capsys.readouterr().out)["checks"]}
+    assert checks == dict.fromkeys(("model", "stream", "output", "speculation", "health"), "passed")
+    prompt = server.client.tokenize("Once upon a time")
+    with contextlib.closing(RereadingClient(server.url)) as client:
+        assert client.first_choices(prompt, range(1000, 1016)) <= 2

@@ -1,0 +1,109 @@
+"""Two ablations, arm by arm: boots, output, recall, engagement and speed."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from genesis_lab.analysis import ablation, tables
+from genesis_lab.analysis.changes import change, of_real_use
+from genesis_lab.analysis.changes.change import NOT_MEASURED, REGRESSION, UNDECIDED, Change, Timed
+from genesis_lab.errors import InputError
+from genesis_lab.runs.folder import Run
+
+_SPEEDS = (("decode", "decode_tok_s", "tok/s", False), ("first token", "ttft_s", "s", True))
+
+
+def changes(before: Run, after: Run, margin: float) -> Iterator[Change]:
+    pairs = change.paired_arms(before, after)
+    for run in (before, after):
+        if not run.trials:
+            raise InputError(f"{run.folder} has no finished trial.")
+    old, new = ([w.name for w in run.experiment.workloads] for run in (before, after))
+    if not (workloads := [name for name in old if name in new]):
+        raise change.nothing_shared("workload", old, new)
+    timed = []
+    for pair in pairs:
+        for compare in (_boots, _output, _recall, _engagement, of_real_use.changes):
+            yield from compare(before, after, *pair)
+        timed += _timed(before, after, *pair, workloads)
+    yield from change.of_speeds(timed, margin)
+    yield from _of_lone_arms(before, after, dict(pairs))
+
+
+def _of_lone_arms(before: Run, after: Run, paired: dict[str, str]) -> Iterator[Change]:
+    for arm, check in ablation.outputs(before).drop(list(paired)).iterrows():
+        yield Change(arm, "output", _agreement(check), NOT_MEASURED, UNDECIDED)
+    for arm, check in ablation.outputs(after).drop(list(paired.values())).iterrows():
+        verdict = REGRESSION if check["output"] == ablation.FAILED else UNDECIDED
+        yield Change(arm, "output", NOT_MEASURED, _agreement(check), verdict)
+
+
+def _boots(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Change]:
+    old, new = (
+        [trial.ok for trial in run.trials if trial.arm == name]
+        for run, name in ((before, old_arm), (after, arm))
+    )
+    if not (old and new and all(old + new)):
+        shown = (f"{s.count(False)} of {len(s)}" if s else NOT_MEASURED for s in (old, new))
+        # An arm that failed at times, and now always does, is worse too.
+        was, now = ((not all(side)) + (not any(side)) for side in (old, new))
+        verdict = change.of_a_fault(was > now, now > was) if old and new else UNDECIDED
+        if not old and not all(new):
+            verdict = REGRESSION
+        yield Change(arm, "failed boots", next(shown), next(shown), verdict)
+
+
+def _agreement(check: pd.Series) -> str:
+    if check["output"] == ablation.UNCHECKED:
+        return f"{ablation.UNCHECKED}: {check['why']}"
+    word = "WRONG" if check["output"] == ablation.FAILED else "right"
+    return f"{word}, {check['agreement']:.1%}"
+
+
+def _output(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Change]:
+    old, new = ablation.outputs(before).loc[old_arm], ablation.outputs(after).loc[arm]
+    verdict = change.of_a_fault(old["output"] == ablation.FAILED, new["output"] == ablation.FAILED)
+    if ablation.UNCHECKED in (old["output"], new["output"]) and verdict != REGRESSION:
+        verdict = UNDECIDED
+    yield Change(arm, "output", _agreement(old), _agreement(new), verdict)
+
+
+def _recall(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Change]:
+    old, new = tables.needles(before), tables.needles(after)
+    same = ["round", "workload", "request"]
+    both = old[old["arm"] == old_arm].merge(new[new["arm"] == arm], on=same)
+    if len(both):
+        was, now = both["recalled_x"].sum(), both["recalled_y"].sum()
+        verdict = change.of_a_fault(was < now, now < was)
+        yield Change(arm, "needles", f"{was} of {len(both)}", f"{now} of {len(both)}", verdict)
+
+
+def _engagement(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Change]:
+    counts = tables.engagement(before).merge(
+        tables.engagement(after).query("arm == @arm"), on=["workload", "patch"]
+    )
+    ran = counts[counts["arm_x"] == old_arm].groupby("patch")[["count_x", "count_y"]].any()
+    for patch, (was, now) in ran[ran["count_x"] != ran["count_y"]].iterrows():
+        old, new = ("engaged" if side else ablation.IDLE for side in (was, now))
+        yield Change(arm, patch, old, new, change.of_a_fault(not was, not now))
+
+
+def _samples(run: Run, arm: str, workload: str, column: str) -> pd.DataFrame:
+    rows = tables.requests(run).rename(columns={column: "value"}).dropna(subset="value")
+    rows = rows[(rows["arm"] == arm) & (rows["workload"] == workload)]
+    # However often it is timed, a server that was already running is one boot.
+    return rows.assign(boot="running") if run.experiment.servers[arm].url else rows
+
+
+def _timed(
+    before: Run, after: Run, old_arm: str, arm: str, workloads: list[str]
+) -> Iterator[Timed]:
+    sides = (before, old_arm), (after, arm)
+    # The speed of wrong output means nothing.
+    if any(ablation.outputs(run).loc[name, "output"] == ablation.FAILED for run, name in sides):
+        return
+    for workload in workloads:
+        for measure, column, unit, is_a_time in _SPEEDS:
+            old, new = (_samples(*side, workload, column) for side in sides)
+            if len(old) and len(new):
+                yield Timed(arm, f"{measure}, {workload}", unit, old, new, is_a_time)

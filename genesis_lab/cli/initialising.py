@@ -1,0 +1,22 @@
+"""`genesis-lab init`."""
+
+import shlex
+from collections import Counter
+from importlib.util import find_spec
+from pathlib import Path
+
+from genesis_lab.cli import terminal
+from genesis_lab.shipped import copies
+
+
+def init(folder: Path) -> None:
+    outcomes = copies.copy_into(folder.expanduser())
+    counts = Counter(outcomes.values())
+    print(f"Files: {', '.join(f'{count} {outcome}' for outcome, count in counts.items())}.")
+    if counts[copies.KEPT]:
+        print("These differ from this release's. To get ours, move yours away and run this again:")
+        terminal.columns(["", str(file)] for file in outcomes if outcomes[file] == copies.KEPT)
+    if not find_spec("jupyterlab"):
+        print("JupyterLab is not installed: pip install jupyterlab ipywidgets")
+    command = ["jupyter", "lab", "--ip", "127.0.0.1", str(folder.expanduser().absolute())]
+    print(f"Open them with: {shlex.join(command)}")
