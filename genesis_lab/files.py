@@ -26,11 +26,27 @@ def decoded(raw: bytes) -> str:
     return raw.decode(json.detect_encoding(raw), errors="replace")
 
 
-def read_json(path: Path, max_bytes: int) -> Any:
-    """In UTF-8, 16 or 32, with a BOM or without. A pipe is refused: it could hang a boot."""
+def require_plain(path: Path) -> None:
+    """Reading a pipe or a device could hang."""
     # Unlike Path's, these do not raise in a folder that may not be read.
     if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113
         raise InputError("it is not a plain file.")
+
+
+def plain(text: str) -> str:
+    """Without what Windows and web pages add: other line ends, no-break spaces and Ctrl-Z."""
+    lines = text.replace("\r\n", "\n").replace("\r", "\n")
+    return lines.replace("\N{NO-BREAK SPACE}", " ").replace("\ufeff", "").removesuffix("\x1a")
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    require_plain(path)
+    return plain(decoded(read_limited(path, max_bytes)))
+
+
+def read_json(path: Path, max_bytes: int) -> Any:
+    """In UTF-8, 16 or 32, with a BOM or without."""
+    require_plain(path)
     raw = read_limited(path, max_bytes)
     try:
         return json.loads(raw)
@@ -41,6 +57,22 @@ def read_json(path: Path, max_bytes: int) -> Any:
 def digest_of(file: str) -> str:
     with Path(file).expanduser().open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()[:12]
+
+
+def write_new(path: Path, text: str, mode: int = 0o666) -> None:
+    """Never over a file that exists."""
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    except FileExistsError:
+        raise InputError(f"{path} exists. Name another file, or remove it first.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(text)
+    except OSError as error:
+        path.unlink()
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
 
 
 def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:

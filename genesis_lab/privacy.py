@@ -5,12 +5,21 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-_SECRET_NAME = re.compile(r"SECRET|PASSW|CREDENTIAL|(TOKEN|_KEY|APIKEY)$", re.IGNORECASE)
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+(?=@)")
+HIDDEN = "<secret>"
+
+_SECRET_NAME = re.compile(r"SECRET|PASSW|CREDENTIAL|(TOKEN|_KEYS?|APIKEY)$", re.IGNORECASE)
+# The login of a URL, or a token whose shape gives it away.
+_SECRET_VALUE = re.compile(
+    r"(?<=://)[^/\s@]+(?=@)|\bhf_[A-Za-z0-9]{30,}|\bsk-[\w-]{20,}|(?<=Bearer )[\w.~+/=-]{8,}"
+)
 
 
 def is_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name) or _URL_LOGIN.search(value))
+    return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
+
+
+def masked(name: str, value: str) -> str:
+    return HIDDEN if value and _SECRET_NAME.search(name) else _SECRET_VALUE.sub(HIDDEN, value)
 
 
 def scrubber(environ: Mapping[str, str]) -> Callable[[str], str]:
@@ -29,7 +38,7 @@ def scrubber(environ: Mapping[str, str]) -> Callable[[str], str]:
 
     def scrub(text: str) -> str:
         for secret in secrets:
-            text = text.replace(secret, "<secret>")
-        return place.sub(lambda match: places[match[1]], _URL_LOGIN.sub("<secret>", text))
+            text = text.replace(secret, HIDDEN)
+        return place.sub(lambda match: places[match[1]], _SECRET_VALUE.sub(HIDDEN, text))
 
     return scrub

@@ -2,15 +2,17 @@
 
 import codecs
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 import yaml
 
 from genesis_lab.errors import InputError
-from genesis_lab.files import read_limited
+from genesis_lab.files import read_limited, require_plain
 
 MAX_BYTES = 64 * 1024
+MAX_COMPOSE_BYTES = 256 * 1024
 MAX_VALUES = 20_000
 MAX_DEPTH = 30
 
@@ -31,7 +33,35 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver(_TAG + "bool", re.compile("^(true|false)$", re.I), list("tTfF"))
 
 
-def _check(root: yaml.Node) -> None:
+@dataclass(frozen=True)
+class Tagged:
+    """A value under Compose's tag `!override` or `!reset`."""
+
+    tag: str
+    value: Any
+
+
+class _ComposeLoader(_Loader):
+    """Also leaves a port such as 22:22 as text, which YAML 1.1 takes for a number in base 60."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        if kind is yaml.ScalarNode and (":" in value or value == "="):
+            return _TAG + "str"
+        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+
+    def construct_tagged(self, node: yaml.Node) -> Tagged:
+        if isinstance(node, yaml.MappingNode):
+            return Tagged(node.tag, self.construct_mapping(node, deep=True))
+        if isinstance(node, yaml.SequenceNode):
+            return Tagged(node.tag, self.construct_sequence(node, deep=True))
+        return Tagged(node.tag, node.value)
+
+
+for _tag in ("!override", "!reset"):
+    _ComposeLoader.add_constructor(_tag, _ComposeLoader.construct_tagged)
+
+
+def _check(root: yaml.Node, repeats: list[str] | None) -> None:
     """Walks the document with its aliases expanded, so a bomb or a loop is cut short."""
     pending, seen = [(root, 0)], 0
     while pending:
@@ -50,7 +80,10 @@ def _check(root: yaml.Node) -> None:
                 if not isinstance(key, yaml.ScalarNode):
                     raise InputError(f"line {line}: a key must be plain text")
                 if key.value in keys:
-                    raise InputError(f"line {line}: the key {key.value!r} is given twice")
+                    repeat = f"line {line}: the key {key.value!r} is given twice"
+                    if repeats is None:
+                        raise InputError(repeat)
+                    repeats.append(repeat)
                 keys.add(key.value)
                 if key.tag != _TAG + "merge":
                     key.tag = _TAG + "str"
@@ -75,12 +108,23 @@ def _decode(raw: bytes) -> str:
 
 
 def read(path: Path) -> Any:
-    raw = read_limited(path, MAX_BYTES)
+    return _document(read_limited(path, MAX_BYTES), _Loader, None)
+
+
+def read_compose(path: Path) -> tuple[Any, list[str]]:
+    """Of a key that is given twice the last counts. The list says where that happened."""
+    require_plain(path)
+    repeats: list[str] = []
+    document = _document(read_limited(path, MAX_COMPOSE_BYTES), _ComposeLoader, repeats)
+    return document, sorted(set(repeats))
+
+
+def _document(raw: bytes, kind: type[_Loader], repeats: list[str] | None) -> Any:
     try:
-        loader = _Loader(_decode(raw))
+        loader = kind(_decode(raw))
         if (root := loader.get_single_node()) is None:
             raise InputError("it is empty")
-        _check(root)
+        _check(root, repeats)
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
@@ -90,5 +134,9 @@ def read(path: Path) -> Any:
         raise InputError(f"line {line}: {problem}") from None
     except yaml.YAMLError as error:
         raise InputError(f"it is not YAML text: {str(error).splitlines()[0]}") from None
+    except InputError:
+        raise
+    except (ValueError, KeyError, IndexError):
+        raise InputError("a value does not fit its tag, or a number is too long") from None
     except RecursionError:
         raise InputError(f"it is nested over {MAX_DEPTH} levels deep") from None

@@ -13,7 +13,12 @@ _REFUSAL = re.compile(
     r"|is less than desired|exceeds available Mamba cache blocks"
 )
 _OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemory|ALLOC_FAILED|can't allocate memory", re.I)
-_FRAME = re.compile(r'File "[^"]*?((?:[^/"]+/){0,3}[^/"]+)",\s+line \d+,\s+in (\S+)')
+_FRAME = re.compile(r'File\s+"([^"]{1,400})",\s+line\s+\d+,\s+in\s+(\S+)')
+# A message may name its place itself, as the workspace's does.
+_NAMED_PLACE = re.compile(r"\b\w{1,80}\.py:\d+:\w+")
+# Inductor's code names no layer, but a buffer's width tells: these are the feed-forward widths of
+# Qwen3.6-27B and Gemma 4 31B, for both projections or one, on one, two or four cards.
+_FFN_WIDTHS = "|".join(str(2 * size // part) for size in (17408, 21504) for part in (1, 2, 4, 8))
 # Whatever runs inside one of these is charged to it.
 _OUTER_SITES = {
     "draft": re.compile(r"spec_decode/|speculator|[/_]mtp\.py|eagle|dflash"),
@@ -29,7 +34,9 @@ _INNER_SITES = {
 _INNER_CALLS = {
     "gdn": re.compile(r"self\.linear_attn"),
     "attention": re.compile(r"self\.self_attn"),
-    "ffn": re.compile(r"self\.mlp|gate_up_proj|down_proj"),
+    "ffn": re.compile(
+        rf"self\.mlp|gate_up_proj|down_proj|empty_strided_cuda\(\(\w+, ({_FFN_WIDTHS})\)"
+    ),
 }
 
 
@@ -42,11 +49,17 @@ class Death:
     failed_by: int | None = None
 
 
+def _frame(path: str, function: str) -> str:
+    """Folders further up are the user's, and may have any name."""
+    return "/".join(re.split(r"[/\\]", path)[-4:]) + f" {function}"
+
+
 def _site(lines: list[str]) -> str | None:
     """Of the traceback that these lines end with."""
     start = max((i for i, line in enumerate(lines) if "Traceback (most" in line), default=0)
     text = "\n".join(lines[start:-1])
-    frames = [(match.start(), " ".join(match.groups())) for match in _FRAME.finditer(text)]
+    frames = [(match.start(), _frame(*match.groups())) for match in _FRAME.finditer(text)]
+    frames += [(len(text), place) for place in _NAMED_PLACE.findall("".join(lines[-1:]))]
     for site, pattern in _OUTER_SITES.items():
         if any(pattern.search(frame) for _, frame in frames):
             return site
@@ -72,8 +85,13 @@ def diagnose(text: str, booted: bool) -> Death:
     if not booted and _REFUSAL.search(message):
         return Death(REFUSED)
     if not _OUT_OF_MEMORY.search(message):
-        return Death(OTHER_CRASH, _site(lines), *step)
+        # A broken install has nothing to do with the layer that first imports from it.
+        is_import = message.startswith(("ImportError", "ModuleNotFoundError"))
+        return Death(OTHER_CRASH, None if is_import else _site(lines), *step)
     # The engine repeats a worker's error, under frames of its own.
     ends = [i + 1 for i, line in enumerate(lines) if _OUT_OF_MEMORY.search(line)]
     site = next(filter(None, (_site(lines[:end]) for end in reversed(ends[-8:]))), None)
+    if not site and "Traceback (most" not in text:
+        # An excerpt may put the frames below the error.
+        site = _site([*text.splitlines(), ""])
     return Death(OOM_AT_RUNTIME if booted else OOM_AT_BOOT, site, *step)

@@ -6,8 +6,14 @@ from pathlib import Path
 
 TAIL_BYTES = 2**20
 
-_PREFIX = re.compile(r"^(\(\S+ pid=\d+\) )*((?P<level>[A-Z]+) \d\d-\d\d [\d:]+ \[\S+\] )?")
-_CAUSE = re.compile(r"[\w.]*(Error|Exception)(: .+)?$|.*\berror: .+|genesis-lab stopped .+")
+# People trim any of its parts.
+PREFIX = re.compile(
+    r"^(\(\S+ pid=\d+\) |\[rank\d+\]: )*((?P<level>DEBUG|INFO|WARNING|ERROR|CRITICAL) )?"
+    r"(\d\d-\d\d [\d:.]+ )?(\[\S+:\d+\] )?"
+)
+_CAUSE = re.compile(
+    r"[\w.]*(Error|Exception)(: .+)?$|.*\berror: .+|genesis-lab stopped .+|CUDA out of memory\. "
+)
 # What the outer processes report when an inner one has died of something else.
 _ECHO = re.compile(
     r"EngineDeadError|initialization failed|See root cause|See stack trace|CancelledError"
@@ -35,7 +41,7 @@ def tail(log: Path) -> str:
 def fatal_error(text: str) -> tuple[str, list[str]] | None:
     """Its message, and the lines that lead up to it. A warning is never one."""
     lines = _OPTIONAL_IMPORT.sub("", text).splitlines()
-    prefixes = [match for line in lines if (match := _PREFIX.match(line))]
+    prefixes = [match for line in lines if (match := PREFIX.match(line))]
     # What vLLM logged as an error comes first: a failing shutdown prints tracebacks after it.
     for level in ("ERROR", None):
         lines = [p.string[p.end() :].rstrip() for p in prefixes if p["level"] == level]

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# Copied from a terminal, a code may have lost its escape character, or show it as ^[.
+COLOUR = re.compile(r"(?:\x1b|\^\[|\ufffd)\[[0-9;?]*[A-Za-z]|\[\d\d?(?:;\d+)*m")
 _GIB = r"(-?\d{1,6}(?:\.\d+)?)"
 _COUNT = r"(\d[\d,]{0,15})"
 # Of a figure's patterns the first that matches counts, and of its matches the last.
@@ -54,7 +55,7 @@ class Figures:
 
 def last_boot(text: str) -> str:
     """On one line. A log with restarts holds several boots."""
-    flat = " ".join(_COLOUR.sub("", text).split())
+    flat = " ".join(COLOUR.sub("", text).split())
     return flat[max(flat.rfind("non-default args:"), 0) :]
 
 
