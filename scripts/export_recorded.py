@@ -1,12 +1,13 @@
-"""Writes `figures/`, the packaged tuning table, and the evidence of `genesis-lab explain`."""
+"""Writes all that is derived from `data/`, but for the notebooks' outputs."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from genesis_lab.analysis import tuning
 from genesis_lab.catalogue import tuning_table
 from genesis_lab.report import curves, factor_forest, forest, heat_maps, style
-from scripts import evidence, memory_figures, recorded, sparse_figure
+from scripts import doc_numbers, evidence, memory_figures, recorded, sparse_figure, starting_points
 
 EVIDENCE = tuning_table.PACKAGED.with_name("evidence.json")
 TABLE_RUNS = ("tune-table-27b", "tune-table-35b")
@@ -32,7 +33,14 @@ def figures() -> dict[str, Any]:
     }
 
 
+def texts() -> dict[Path, str]:
+    return doc_numbers.pages() | starting_points.files()
+
+
 def main() -> None:
+    for file, text in texts().items():
+        if not file.exists() or file.read_text(encoding="utf-8") != text:
+            file.write_text(text, encoding="utf-8")
     EVIDENCE.write_text(json.dumps(evidence.by_patch(), indent=1) + "\n")
     tuning_table.write(tuning_table.PACKAGED, table())
     for name, figure in figures().items():

@@ -39,7 +39,7 @@ def benchmark(name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
     record = json.loads((DATA / f"{name}.json").read_text())
     rig = record["rig"]
     record["where"] = (
-        f"measured on {rig['gpus'][0]} on {record['created'][:10]} with Triton "
+        f"measured on {(rig['gpus'] or [rig['cpu']])[0]} on {record['created'][:10]} with Triton "
         f"{rig['libraries']['triton']} and torch {rig['libraries']['torch']}."
     )
     return pd.DataFrame(record.pop("results")), record

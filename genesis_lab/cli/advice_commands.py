@@ -10,6 +10,27 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
 
 
 @commands.command()
+def recommend(
+    model: Annotated[str, typer.Argument(help="A Hugging Face name, a folder or a config.json.")],
+    card: Annotated[
+        str | None, typer.Option(help="GB as sold, as in 24 or 2x24; by default this machine's.")
+    ] = None,
+    purpose: Annotated[
+        str, typer.Option(help="long-context, agent, chat or throughput.")
+    ] = "long-context",
+    weight_bits: Annotated[
+        float | None, typer.Option(min=1, max=16, help="If the config is not the quantised one.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Also write it as a new experiment.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give settings and patches for a model, a card and a purpose, each with its evidence."""
+    from genesis_lab.cli import recommending
+
+    recommending.recommend(model, card, purpose, weight_bits, out, as_json)
+
+
+@commands.command()
 def verify(
     url: Annotated[str, typer.Argument(help="As in http://127.0.0.1:8000.")],
     model: Annotated[str | None, typer.Option(help="The model that it must serve.")] = None,

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab import shipped
-from genesis_lab.analysis import factors
 from genesis_lab.notebook._parameters import as_path, check_budget
-from genesis_lab.report import factor_forest, forest, page, preview, quality_plot, real_use
+from genesis_lab.report import factor_forest, page, preview, quality_plot, real_use
 from genesis_lab.report.blocks import Block, paragraph
 from genesis_lab.report.style import Picture, picture
 from genesis_lab.runs import executor, folder, loader
@@ -29,9 +28,9 @@ class Ablation:
 
     def figure(self) -> Picture:
         """The forest plot. It is also saved in the run's `figures/`, as PNG and SVG."""
-        is_a_screen = self._run.experiment.design == "screening" and len(factors.effects(self._run))
-        drawn = (factor_forest if is_a_screen else forest).draw(self._run)
-        return picture(drawn, self._figures and self._figures / "ablation")
+        return picture(
+            factor_forest.or_by_arm(self._run), self._figures and self._figures / "ablation"
+        )
 
     def answer(self) -> Block:
         return page.answer(self._run)

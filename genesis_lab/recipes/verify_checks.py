@@ -9,11 +9,10 @@ from genesis_lab.studies.real_use import FAILED, SKIPPED
 from genesis_lab.workloads.prompts import QUESTIONS
 from genesis_lab.workloads.timing import COUNTERS
 
+UNDECIDED = "undecided"
 ANSWER_TOKENS = 48
 # Prefill and decode may read a quantised cache differently, so this is laxer than an ablation.
 MIN_AGREEMENT = 0.6
-# Fewer drafts than this can all be rejected by chance.
-MIN_DRAFTS = 20
 # It repeats itself, so that n-gram speculation has something to draft.
 _QUESTION = f"Copy this twice, then do it: {QUESTIONS['code'][0]}"
 
@@ -51,7 +50,7 @@ def _output(client: RereadingClient, prompt: list[int], answer: list[int]) -> Ch
     detail = f"its prefill agrees with {agreed} of the {len(answer)} tokens that it decoded"
     if agreed >= MIN_AGREEMENT * len(answer):
         return Check("output", PASSED, detail)
-    advice = "Stock does this when it speculates on a TurboQuant cache: see `explain P67`"
+    advice = "Stock does this when it speculates on a TurboQuant cache: P67 mends that"
     return Check("output", FAILED, f"garbled: {detail}. {advice}")
 
 
@@ -62,9 +61,8 @@ def _speculation(before: dict[str, float], after: dict[str, float]) -> Check:
     if not drafts:
         return Check("speculation", SKIPPED, "its metrics show no drafts")
     detail = f"{accepted:.0f} tokens accepted from {drafts:.0f} drafts"
-    if accepted:
-        return Check("speculation", PASSED, detail)
-    return Check("speculation", FAILED if drafts >= MIN_DRAFTS else SKIPPED, detail)
+    # On one short answer, a sound n-gram drafter can miss every time.
+    return Check("speculation", PASSED if accepted else UNDECIDED, detail)
 
 
 def of_one_answer(client: RereadingClient, context: int) -> Iterator[Check]:

@@ -29,3 +29,9 @@ def draw(run: Run) -> Figure:
     forest.label_rows(axes, rows)
     how = "A factor's ratio is its share: its gain averaged over the orders of adding them all."
     return caption(figure, findings.headline(run), f"{forest.footer(run, rows)} {how}")
+
+
+def or_by_arm(run: Run) -> Figure:
+    """Only a screen that has estimates is drawn by factor."""
+    is_a_screen = run.experiment.design == "screening" and len(factors.effects(run))
+    return draw(run) if is_a_screen else forest.draw(run)

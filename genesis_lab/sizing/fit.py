@@ -2,9 +2,10 @@
 
 import bisect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from genesis_lab.server import gpus
 from genesis_lab.server.command import GIB
@@ -147,14 +148,20 @@ class Fit:
         return max_model_len
 
 
-def on_a_card(spec: ServerSpec, nominal_gb: float | None = None, bits: float | None = None) -> Fit:
+def on_a_card(
+    spec: ServerSpec,
+    nominal_gb: float | None = None,
+    bits: float | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> Fit:
     """One that is sold as that size; or else the emulated one, this machine's, or a 24 GB one."""
     allowances = with_assumed_bits(Allowances()) if bits else Allowances()
+    deployment = Deployment.of(spec) if config is None else Deployment(spec, config)
     if spec.card_gib and not nominal_gb:
-        return Fit(Deployment.of(spec), spec.card_gib * GIB, on_an_emulated_card(allowances), bits)
+        return Fit(deployment, spec.card_gib * GIB, on_an_emulated_card(allowances), bits)
     here = [] if nominal_gb else gpus.visible({**os.environ, **spec.env})[: spec.gpu_count]
     size = min((gpu.total_bytes for gpu in here), default=(nominal_gb or 24) * GIB)
-    return Fit(Deployment.of(spec), size - DRIVER_BYTES, allowances, bits)
+    return Fit(deployment, size - DRIVER_BYTES, allowances, bits)
 
 
 def span(quantity: Callable[[int], float]) -> Span:

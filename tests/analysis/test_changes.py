@@ -158,7 +158,7 @@ def test_the_command_exits_1_on_a_regression(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("other", "cause"),
     [
-        ("cliff-27b", "is ablation, and that of .* is cliff"),
+        ("cliff-27b", "is ablation, and the second's is cliff"),
         ("turboquant-vs-bf16", "share no arm"),
         ("turboquant-output", "share no workload"),
         ("missing", "holds no run"),

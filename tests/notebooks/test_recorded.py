@@ -1,6 +1,8 @@
 """Replaying `data/`. These runs also guard format 1 of the run folder."""
 
+import io
 import json
+import re
 import shutil
 
 import papermill
@@ -9,12 +11,15 @@ import pytest
 from genesis_lab import notebook, shipped
 from genesis_lab.analysis import ablation, tables
 from genesis_lab.catalogue import tuning_table
+from genesis_lab.report import style
 from genesis_lab.runs import cliff_experiment, loader
 from genesis_lab.tuning import experiment, runner
 from scripts import evidence, export_recorded, recorded
+from scripts.doc_numbers.passages import Sentence, Table, refreshed
 from scripts.recorded import DATA
 
 NOTEBOOK = str(shipped.NOTEBOOKS / "ablation.ipynb")
+TEXTS = re.compile(r"<!-- (.*?) -->")
 
 
 @pytest.mark.parametrize("name", recorded.names("ablation"))
@@ -70,7 +75,27 @@ def test_the_packaged_evidence_table_and_figures_are_those_of_the_data():
     assert {file.stem for file in (DATA.parent / "figures").iterdir()} == set(figures), stale
     for name, figure in figures.items():
         saved = (DATA.parent / "figures" / f"{name}.svg").read_text()
-        assert figure.get_suptitle()[:60] in saved, stale
+        drawn = io.StringIO()
+        style.styled(figure.savefig)(drawn, format="svg")
+        # Every label and number. Coordinates can differ in their last digit between machines.
+        assert TEXTS.findall(drawn.getvalue()) == TEXTS.findall(saved), stale
+
+
+def test_the_numbers_in_the_docs_and_the_recommended_experiments_are_those_of_the_data():
+    for file, text in export_recorded.texts().items():
+        assert file.read_text(encoding="utf-8") == text, "run `make figures`"
+
+
+def test_stale_numbers_are_replaced_in_place_and_a_reworded_sentence_is_an_error():
+    page = "P38 took\n1,200.5 s, or 3.1e-3.\n\n| Arm | s |\n|---|---|\n| old | 1 |\n\nAfter 7.\n"
+    page = refreshed(page, Sentence("P38 took 9 s, or 0.25."))
+    page = refreshed(page, Table("| Arm |", [("a", 2), ("b", 3)]))
+    assert (
+        page
+        == "P38 took\n9 s, or 0.25.\n\n| Arm | s |\n|---|---|\n| a | 2 |\n| b | 3 |\n\nAfter 7.\n"
+    )
+    with pytest.raises(LookupError, match="0 times"):
+        refreshed(page, Sentence("P40 took 9 s"))
 
 
 def test_the_real_wrong_baseline_is_reported_and_p65_takes_its_place(tmp_path):

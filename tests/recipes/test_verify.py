@@ -78,7 +78,6 @@ def verify(server, model=None, probes="chat", as_json=False):
         (None, []),
         ("short", ["stream"]),
         ("garbled", ["output"]),
-        ("rejects", ["speculation"]),
         *((fault, ["chat"]) for fault in ("empty", "forgets", "misshapen")),
     ],
 )
@@ -87,6 +86,12 @@ def test_each_fault_fails_its_own_check(server, capsys, fault, failed):
     assert verify(server, "a/b", as_json=True) == bool(failed)
     checks = json.loads(capsys.readouterr().out)["checks"]
     assert [check["name"] for check in checks if check["result"] != "passed"] == failed
+
+
+def test_drafts_that_all_miss_are_shown_and_fail_nothing(server, capsys):
+    server.fault = "rejects"
+    assert verify(server) == 0
+    assert "undecided     0 tokens accepted from 30 drafts" in capsys.readouterr().out
 
 
 def test_a_death_is_placed_and_neither_the_key_nor_an_escape_is_printed(server, capsys):

@@ -5,8 +5,7 @@ from typing import Any
 from genesis_lab.analysis import any_run
 from genesis_lab.analysis.any_run import AnyRun
 from genesis_lab.analysis.changes import of_ablations, of_cliffs, of_tunings
-from genesis_lab.analysis.changes.change import Change
-from genesis_lab.errors import InputError
+from genesis_lab.analysis.changes.change import Change, Incomparable
 from genesis_lab.inference.regression import MARGIN
 
 _STUDIES: dict[str, Any] = {"ablation": of_ablations, "cliff": of_cliffs, "tuning": of_tunings}
@@ -15,8 +14,6 @@ _STUDIES: dict[str, Any] = {"ablation": of_ablations, "cliff": of_cliffs, "tunin
 def between(before: AnyRun, after: AnyRun, margin: float = MARGIN) -> list[Change]:
     study, other = map(any_run.study_of, (before, after))
     if study != other:
-        raise InputError(
-            f"the study of {before.folder} is {study}, and that of {after.folder} is {other}."
-        )
+        raise Incomparable(f"the first run's study is {study}, and the second's is {other}.")
     with any_run.blamed_on(before.folder, after.folder):
         return list(_STUDIES[study].changes(before, after, margin))

@@ -16,6 +16,10 @@ NOT_MEASURED = "not measured"
 _OF_A_SPEED = {"lower": REGRESSION, "higher": IMPROVEMENT, "equivalent": SAME}
 
 
+class Incomparable(InputError):
+    """Both runs are sound, and have nothing in common."""
+
+
 @dataclass(frozen=True)
 class Change:
     # An arm, or a kernel's shape.
@@ -88,6 +92,8 @@ def paired_arms(before: Run[Any], after: Run[Any]) -> list[tuple[str, str]]:
     return [(arm, arm) for arm in old if arm in new]
 
 
-def nothing_shared(noun: str, old: Iterable[object], new: Iterable[object]) -> InputError:
+def nothing_shared(noun: str, old: Iterable[object], new: Iterable[object]) -> Incomparable:
     first, second = ("; ".join(map(str, side))[:200] or "none" for side in (old, new))
-    return InputError(f"the runs share no {noun}. The first has {first}. The second has {second}.")
+    return Incomparable(
+        f"the runs share no {noun}. The first has {first}. The second has {second}."
+    )

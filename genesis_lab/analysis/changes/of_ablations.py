@@ -7,7 +7,6 @@ import pandas as pd
 from genesis_lab.analysis import ablation, tables
 from genesis_lab.analysis.changes import change, of_real_use
 from genesis_lab.analysis.changes.change import NOT_MEASURED, REGRESSION, UNDECIDED, Change, Timed
-from genesis_lab.errors import InputError
 from genesis_lab.runs.folder import Run
 
 _SPEEDS = (("decode", "decode_tok_s", "tok/s", False), ("first token", "ttft_s", "s", True))
@@ -15,13 +14,13 @@ _SPEEDS = (("decode", "decode_tok_s", "tok/s", False), ("first token", "ttft_s",
 
 def changes(before: Run, after: Run, margin: float) -> Iterator[Change]:
     pairs = change.paired_arms(before, after)
-    for run in (before, after):
-        if not run.trials:
-            raise InputError(f"{run.folder} has no finished trial.")
+    if not (before.trials and after.trials):
+        which = "second" if before.trials else "first"
+        raise change.Incomparable(f"the {which} run has no finished trial.")
     old, new = ([w.name for w in run.experiment.workloads] for run in (before, after))
     if not (workloads := [name for name in old if name in new]):
         raise change.nothing_shared("workload", old, new)
-    timed = []
+    timed: list[Timed] = []
     for pair in pairs:
         for compare in (_boots, _output, _recall, _engagement, of_real_use.changes):
             yield from compare(before, after, *pair)

@@ -14,7 +14,7 @@ def _broken(run: Run, shape: int) -> dict[str, bool]:
     return {c.key[1]: c.outcome in (WRONG, HUNG, FAULTED) for c in run.tried(shape)}
 
 
-def _rounds(run: Run, winner: Entrant, context: int) -> pd.DataFrame:
+def _rounds(run: Run, winner: Entrant, context: int | None) -> pd.DataFrame:
     times = winner.microseconds[run.plan.contexts.index(context)]
     return pd.DataFrame({"boot": range(len(times)), "value": times})
 

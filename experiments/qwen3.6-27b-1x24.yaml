@@ -1,0 +1,25 @@
+# Measured: It fits on 1 x 24 GB, with up to 262,144 tokens a request. These settings served a
+# 262,000-token prompt in the recorded run cliff-27b-recommended: this model's shape with dummy
+# 4-bit weights and no parsers, on NVIDIA H100 80GB HBM3 with 23.3 GiB left free. This checkpoint
+# was neither loaded nor read: `genesis-lab recommend` sizes it from its own config. `make figures`
+# writes this file.
+study: cliff
+title: Do the measured long-context settings hold on 1 x 24 GB?
+model: Lorbus/Qwen3.6-27B-int4-AutoRound
+device: cuda
+engine:
+  max_model_len: 262144
+  kv_cache_dtype: turboquant_3bit_nc
+  speculative_config: {method: mtp, num_speculative_tokens: 3}
+  max_num_seqs: 1
+  max_num_batched_tokens: 4128
+  gdn_prefill_backend: triton
+  enable_prefix_caching: false
+  language_model_only: true
+  reasoning_parser: qwen3
+  tool_call_parser: qwen3_coder
+  enable_auto_tool_choice: true
+arms:
+  recommended:
+    patches: [recommended]
+probes: [all]

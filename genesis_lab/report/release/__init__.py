@@ -1,0 +1,1 @@
+"""Several runs as release notes: their findings, figures and numbers."""
