@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +35,10 @@ def require_plain(path: Path) -> None:
 
 
 def plain(text: str) -> str:
-    """Without what Windows and web pages add: other line ends, no-break spaces and Ctrl-Z."""
-    lines = text.replace("\r\n", "\n").replace("\r", "\n")
-    return lines.replace("\N{NO-BREAK SPACE}", " ").replace("\ufeff", "").removesuffix("\x1a")
+    """Without what Windows and web pages add: other line ends, odd spaces, and a code fence."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    text = text.replace("\N{NO-BREAK SPACE}", " ").replace("\ufeff", "")
+    return re.sub(r"(?m)^```\w*$", "", text) if text.lstrip().startswith("```") else text
 
 
 def read_text(path: Path, max_bytes: int) -> str:

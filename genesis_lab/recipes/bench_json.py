@@ -35,7 +35,7 @@ def _findings(run: dict[str, Any], errors: Any, place: str) -> Iterator[Finding]
     if failed > 0:
         first = next(filter(None, errors), "") if isinstance(errors, list) else ""
         last_line = masked("", str(first).strip().rpartition("\n")[2])[:200]
-        message = f"{place}{failed:g} requests failed, and its speeds leave them out. {last_line}"
+        message = f"{place}{failed:g} of its requests failed, which its speeds hide. {last_line}"
         yield Finding("error", message.strip(), "Inspect the server's log.")
     if done is not None and done < FEW_REQUESTS:
         message = f"{place}{done:g} requests are too few for its percentiles."

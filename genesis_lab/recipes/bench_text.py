@@ -87,7 +87,7 @@ def _findings(runs: list[dict[str, Any]]) -> Iterator[Finding]:
         for workload in run["workloads"]:
             place = f"Run {number}, {workload['name']}"
             if workload["failed"]:
-                message = f"{place}: {workload['failed']} requests failed."
+                message = f"{place}: {workload['failed']} of its requests failed."
                 yield Finding("error", message, "Inspect the server's log.")
             if (workload["variation"] or 0) > NOISY:
                 message = f"{place}: the speed varies by {workload['variation']:.0%}."

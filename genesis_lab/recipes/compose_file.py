@@ -121,10 +121,12 @@ class ComposeFile:
         service, variables = self.service(name), self.variables()
         launch = Launch(name, self.path.parent)
         self._env_files(service, variables, launch)
+        launch.from_env_files = list(launch.environment)
         for key, value in as_variables(service.get("environment")).items():
             key = variables.expand(key)
             text = variables.get(key) if value is None else variables.expand(_text(value))
-            launch.add_variables({} if text is None else {key: text})
+            launch.add_variables({key: text})
+        launch.declared = dict(launch.environment)
         if image := service.get("image"):
             launch.image = variables.expand(_text(image))
         launch.mounts = [mount_of(entry, variables) for entry in as_list(service.get("volumes"))]

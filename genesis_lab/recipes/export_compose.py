@@ -32,7 +32,7 @@ def _bind(mount: Mount) -> dict[str, Any]:
 def _new_service(launch: Launch | None) -> Service:
     """For a `docker run` line, with its mounts and ports. Otherwise on loopback."""
     inner = launch.engine.get("port", 8000) if launch else 8000
-    is_docker = bool(launch and launch.image)
+    is_docker = bool(launch and launch.in_container)
     ports = launch.ports if launch and is_docker else []
     return {
         "image": None,
@@ -92,8 +92,8 @@ class _Export:
         return {
             name: own
             for name, own in found.items()
-            if flags.engine_of([variables.expand(word) for word in own])[0].get(name)
-            == self.launch.engine.get(name)
+            if flags.engine_of([variables.expand(word) for word in own])
+            == ({name: self.launch.engine.get(name)}, [])
         }
 
     def _command(self) -> list[str]:
@@ -102,45 +102,47 @@ class _Export:
         hidden, words = shared.secret_options(self.settings.engine), []
         for name, value in ({"model": self.settings.model} | self.settings.engine).items():
             is_same = name in theirs and theirs[name] == value
-            if name == "host" and not self.launch.image:
+            if name == "host" and not self.launch.in_container:
                 continue  # On a container's own loopback, nothing could reach it.
             if is_same and name in spellings:
                 words += spellings[name]
             elif name not in hidden:
-                inner = self.launch.engine[name] if is_same and self.launch.image else None
-                own = shared.flag_words(name, self._inside(value) if inner is None else inner)
-                words += map(escaped, own)
+                is_inner = is_same and self.launch.in_container
+                inner = self.launch.engine[name] if is_inner else self._inside(value)
+                words += map(escaped, shared.flag_words(name, inner))
             elif name != "api_key":
                 self._tell(f"--{name.replace('_', '-')} is left out, since it holds a secret.")
         return words
 
-    def _environment(self, command: list[str]) -> dict[str, Any]:
-        given = as_variables(self.service.get("environment"))
-        own = {name: value for name, value in given.items() if not switches.is_ours(name)}
-        if self.origin and not self.file:
-            kept = self.launch.environment if self.launch.image else self.origin.variables
-            own |= {name: escaped(text) for name, text in kept.items()}
-            own |= dict.fromkeys(self.origin.secrets)
-            own = {name: value for name, value in own.items() if not switches.is_ours(name)}
-        theirs = self.origin.variables if self.origin else {}
+    def _their_variables(self) -> dict[str, Any]:
+        """As they are written, with those that a script set, and without any patch's."""
+        launch, own = self.launch, as_variables(self.service.get("environment"))
+        if self.origin:
+            kept = launch.environment if launch.in_container else self.origin.variables
+            secrets = self.origin.secrets
+            own |= {n: escaped(text) for n, text in kept.items() if launch.declared.get(n) != text}
+            own |= dict.fromkeys(name for name in secrets if name not in launch.declared)
+        own = {name: value for name, value in own.items() if not switches.is_ours(name)}
         # An env file's flags stay in force unless they are emptied here.
-        inherited = [n for n in self.launch.environment if self.file and n not in given]
-        own |= {name: "" for name in inherited if switches.is_ours(name) and self._has_env_file}
+        return own | dict.fromkeys(filter(switches.is_ours, launch.from_env_files), "")
+
+    def _environment(self, command: list[str]) -> dict[str, Any]:
+        own, theirs = self._their_variables(), self.origin.variables if self.origin else {}
         for name, text in self.settings.variables.items():
-            if theirs.get(name) != text or (name not in own and not self._has_env_file):
+            if theirs.get(name) != text:
                 own[name] = escaped(self._inside(text))
         has_flag = any(name == "api_key" for name, _ in flags.groups(command))
-        lost_flag = "api_key" in self.settings.engine and not has_flag
-        lost_variable = KEY_VARIABLE in self.launch.environment and KEY_VARIABLE not in given
-        if lost_flag or (lost_variable and not self._has_env_file):
+        has_key = "api_key" in self.settings.engine or KEY_VARIABLE in self.launch.environment
+        if has_key and not has_flag and not self._declares_the_key:
             # A server that had a key must not come up without one.
             own[KEY_VARIABLE] = f"${{{KEY_VARIABLE}:?}}"
             self._tell(f"Its API key now comes from {KEY_VARIABLE}.", "Export that.")
         return own
 
     @property
-    def _has_env_file(self) -> bool:
-        return bool(self.service.get("env_file"))
+    def _declares_the_key(self) -> bool:
+        value = self.launch.declared.get(KEY_VARIABLE)
+        return bool(value) or (value is not None and "api_key" not in self.settings.engine)
 
     def _volumes(self) -> list[Any]:
         entries = as_list(self.service.get("volumes"))
@@ -163,6 +165,8 @@ class _Export:
         }
         if steps := [words[0] for words in self.launch.steps if words and words[0] != "set"]:
             self._tell(f"These other commands of its script are left out: {some(steps)}.")
+        if "build" in self.service:
+            self._tell("Its `build` is left out, and it takes an image instead.")
         if changes["image"] == OUR_IMAGE:
             changes["pull_policy"] = "never"
             advice = f"In a checkout of genesis-lab: docker build -t {OUR_IMAGE} ."

@@ -33,7 +33,7 @@ def _serve_groups(settings: Settings, origin: Origin | None) -> list[str]:
     engine = settings.engine | (_address(origin) if origin else {})
     hidden = shared.secret_options(engine)
     model = os.path.expanduser(settings.model)  # noqa: PTH111
-    first = ["vllm", "serve", f"--model={model}" if model.startswith("-") else model]
+    first = ["vllm", "serve", *shared.flag_words("model", model)]
     flags = (shared.flag_words(name, value) for name, value in engine.items() if name not in hidden)
     return [shlex.join(words) for words in (first, *flags) if words]
 

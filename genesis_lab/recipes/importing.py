@@ -76,11 +76,10 @@ def experiment(origin: Origin, study: str) -> tuple[str, list[Finding]]:
     model = origin.engine.get("model")
     if not model or not isinstance(model, str) or HIDDEN in model:
         raise InputError(f"{origin.path}: it names no model. Is a variable not set?")
-    is_original = switches.ran_original(launch)
-    own = switches.of(launch, with_defaults=is_original)
+    own = switches.of(launch, with_defaults=switches.ran_original(launch))
     arms: dict[str, Any] = {STOCK: {}}
     if own.plan.settings:
-        arms[IMPORTED] = {"patches": list(own.plan.settings)}
+        arms[IMPORTED] = {"patches": list(dict.fromkeys([*own.plan.settings, *own.defaults]))}
         arms[IMPORTED] |= {"env": own.tunables} if own.tunables else {}
     keys = {
         "study": study,
@@ -98,9 +97,10 @@ def experiment(origin: Origin, study: str) -> tuple[str, list[Finding]]:
 
     findings = [*(origin.compose.findings if origin.compose else ()), *launch.findings]
     findings += [*own.findings, *_left_out(origin, engine)]
-    if is_original:
-        on = [patch for patch in switches.ON_BY_DEFAULT if patch in own.plan.settings]
-        message = f"It ran the original Genesis, which had these on by default: {some(on)}."
+    if own.defaults:
+        message = (
+            f"It ran the original Genesis, which had these on by default: {some(own.defaults)}."
+        )
         findings.append(Finding("note", f"{message} The arm `{IMPORTED}` has them too."))
     header = yaml_text.comment([f"Imported from {origin.path.name} ({launch.name})."])
     return header + yaml_text.dumped(keys), findings

@@ -11,7 +11,7 @@ from genesis_lab.errors import InputError
 from genesis_lab.files import read_text
 from genesis_lab.privacy import masked
 
-MAX_CHARS, MAX_NESTING, MAX_ENV_BYTES = 2**16, 20, 2**18
+MAX_CHARS, MAX_TOTAL_CHARS, MAX_NESTING, MAX_ENV_BYTES = 2**16, 2**20, 20, 2**18
 _DOLLAR = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(:?[-+?]|(?=\}))|\{)", re.ASCII)
 _BRACES = re.compile(r"[{}]")
 
@@ -39,9 +39,17 @@ class Variables:
         self.values = dict(values)
         # The names that had no value and no default, and whether each was required.
         self.missing: dict[str, bool] = {}
+        self._total = 0
+
+    def counted(self, value: str) -> str:
+        """One long value that is used many times would fill the memory too."""
+        self._total += len(value)
+        if self._total > MAX_TOTAL_CHARS:
+            raise InputError(f"its variables expand to over {MAX_TOTAL_CHARS:,} characters.")
+        return value
 
     def get(self, name: str) -> str | None:
-        return masked(name, self.values[name]) if name in self.values else None
+        return masked(name, self.counted(self.values[name])) if name in self.values else None
 
     def choose(self, name: str, operator: str) -> str | None:
         """The value of `${name<operator>word}`, or None where that is the word."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from genesis_lab.privacy import masked
+from genesis_lab.privacy import is_secret, masked
 from genesis_lab.recipes import flags, shell
 from genesis_lab.recipes.findings import Finding, some
 
@@ -17,6 +17,7 @@ _MODULES = re.compile(r"vllm\.entrypoints\.(openai\.api_server|cli\.main)")
 # What may stand before a command and only run it.
 _WRAPPERS = {"exec", "env", "nohup", "sudo", "time", "nice", "setsid", "stdbuf", "taskset"}
 _WRAPPERS |= {"numactl", "uv", "uvx", "conda", "micromamba", "poetry", "pixi", "tini", "timeout"}
+_IMAGES = r"vllm-openai|(vllm|genesis|genesis-lab)(:|@|$)"
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 
@@ -51,10 +52,14 @@ class Launch:
     # Relative paths start here.
     folder: Path
     environment: dict[str, str] = field(default_factory=dict)
+    # Of a compose service: what it has before any script runs, and the names in its env files.
+    declared: dict[str, str] = field(default_factory=dict)
+    from_env_files: list[str] = field(default_factory=list)
     image: str | None = None
     mounts: list[Mount] = field(default_factory=list)
     ports: list[str] = field(default_factory=list)
     is_vllm: bool = False
+    in_container: bool = False
     # With `model`. A secret is hidden, here and in the environment.
     engine: dict[str, Any] = field(default_factory=dict)
     # The other commands of its script.
@@ -66,8 +71,10 @@ class Launch:
         self.engine, findings = flags.engine_of(words)
         self.findings += findings
 
-    def add_variables(self, variables: Mapping[str, str]) -> None:
-        self.environment |= {name: masked(name, value) for name, value in variables.items()}
+    def add_variables(self, variables: Mapping[str, str | None]) -> None:
+        """None is a name that is passed on, and not set here. A secret may well be set there."""
+        given = ((n, v) for n, v in variables.items() if v is not None or is_secret(n, ""))
+        self.environment |= {name: masked(name, value or "") for name, value in given}
 
     def on_the_host(self, path: str) -> str:
         """Where a path inside the container lies outside it, if a mount says."""
@@ -141,6 +148,7 @@ def follow(
 
 def in_a_container(launch: Launch, entrypoint: list[str] | None, command: list[str]) -> None:
     """The official image's own entrypoint is `vllm serve`."""
+    launch.in_container = True
     if follow(launch, [*(entrypoint or []), *command], launch.environment):
         if entrypoint is None and "vllm/vllm-openai" in (launch.image or ""):
             message = "The image's entrypoint is `vllm serve`, and the command is added to that."
@@ -150,7 +158,7 @@ def in_a_container(launch: Launch, entrypoint: list[str] | None, command: list[s
     # A script that is not here most likely passes its arguments on.
     named = {name for name, _ in flags.groups(command)}
     is_telling = named & {"max_model_len", "gpu_memory_utilization", "tensor_parallel_size"}
-    if re.search(r"vllm|genesis", launch.image or "") or is_telling:
+    if is_telling or re.search(_IMAGES, launch.image or ""):
         launch.serve(command)
         if entrypoint:
             launch.steps.append(entrypoint)

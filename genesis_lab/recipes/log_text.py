@@ -26,10 +26,19 @@ _JOURNAL = re.compile(r"^[A-Z][a-z]{2} [ \d]\d [\d:]{8} \S+ [\w.-]+\[\d+\]: ")
 _QUOTE = re.compile(r"^>(?: |$)", re.MULTILINE)
 _ERROR = r"[\w.]*(?:Error|Exception): "
 _INDENT_OF_ERROR = re.compile(rf"^\s+(?={_ERROR})")
-_STARTS_A_RECORD = re.compile(
-    rf"\(\S+ pid=|\[[A-Za-z]+[\d:]|(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)\b|Traceback |\s*File\b"
-    rf"|{_ERROR}|Module \S+ was found|\S+ exited with code|\s*\.\.\.\s*$|.*?\berror: "
+_HAS_A_PREFIX = re.compile(
+    r"\(\S+ pid=|\[[A-Za-z]+[\d:]|(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)\b|Traceback |\s*File\b"
 )
+_STARTS_A_RECORD = re.compile(
+    rf"{_HAS_A_PREFIX.pattern}|{_ERROR}|Module \S+ was found|\S+ exited with code"
+    r"|\s*\.\.\.\s*$|.*?\berror: "
+)
+
+
+def _starts_a_line(line: str) -> bool:
+    line = COLOUR.sub("", line[:200])
+    docker = _DOCKER.match(line)
+    return bool((docker and docker.end()) or _JOURNAL.match(line) or _HAS_A_PREFIX.match(line))
 
 
 def _unfolded(lines: list[str]) -> list[str]:
@@ -40,7 +49,7 @@ def _unfolded(lines: list[str]) -> list[str]:
     if not 40 <= width <= 400 or lengths[width] < 3 + 2 * nearly:
         return lines
     return "".join(
-        line if len(line) == width and not _STARTS_A_RECORD.match(after) else line + "\n"
+        line if len(line) == width and not _starts_a_line(after) else line + "\n"
         for line, after in zip(lines, [*lines[1:], ""], strict=True)
     ).splitlines()
 

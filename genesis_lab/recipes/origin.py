@@ -15,7 +15,6 @@ from genesis_lab.recipes.launch import Launch
 # These mean something only to Docker, or inside the container.
 _OF_THE_CONTAINER = ("NVIDIA_", "PATH", "PYTHONPATH", "LD_", "HOME", "VLLM_PLUGINS", "VLLM_HOST_IP")
 _PATH_OPTIONS = ("model", "tokenizer", "chat_template", "download_dir", "generation_config")
-_PATH_OPTIONS += ("tool_parser_plugin", "reasoning_parser_plugin", "hf_config_path")
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Origin:
             # A container's caches are root's, and of another vLLM.
             is_inner = name.startswith(_OF_THE_CONTAINER) or name.endswith("CACHE_DIR")
             is_inner = is_inner or (value.startswith("/") and outside == value)
-            is_portable = name.isidentifier() and not (self.launch.image and is_inner)
+            is_portable = name.isidentifier() and not (self.launch.in_container and is_inner)
             if is_portable and name not in secrets and not switches.is_ours(name):
                 found[name] = outside
         return found

@@ -15,7 +15,7 @@ _LACKING = re.compile(rf"({_ID}) requires '({_ID})'")
 
 def summary(text: str) -> dict[str, Any] | None:
     """Every process and every restart prints it again. The last word on each patch counts."""
-    totals, states = _TOTALS.findall(text), {}
+    totals, states = _TOTALS.findall(text), dict[str, str]()
     for state, ids, reason in _STATE.findall(text):
         # After a restart it finds its own edits, and calls those patches skipped.
         is_in_place = state == "skipped" and "already applied" in reason

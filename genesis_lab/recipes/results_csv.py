@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import statistics
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,7 @@ from genesis_lab.recipes.findings import Finding, listed, some
 
 MAX_BYTES, MAX_COLUMNS, MAX_TITLE_ROWS = 4 * 2**20, 200, 20
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+_TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
 # A row's line in the file, and its cells.
 Row = tuple[int, list[str]]
 
@@ -84,6 +86,15 @@ def _findings(columns: dict[str, list[Any]], lines: list[int]) -> Iterator[Findi
                 f"The column {name} has text among its numbers, on line {some(map(str, texts))}."
             )
             yield Finding("warning", message, "Mend or empty those cells.")
+        spellings: dict[str, set[str]] = {}
+        for text in {value for value in values if isinstance(value, str)}:
+            folded = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+            spellings.setdefault(folded, set()).add(text)
+        if alike := sorted(sorted(own) for own in spellings.values() if len(own) > 1):
+            message = (
+                f"The column {name} has {' and '.join(map(ascii, alike[0]))}, read as different."
+            )
+            yield Finding("warning", message, "Spell them alike, if they are the same.")
     if {"arm", "boot"} <= columns.keys():
         boots = Counter(arm for arm, _ in {*zip(columns["arm"], columns["boot"], strict=True)})
         if lone := sorted(str(arm) for arm, count in boots.items() if count == 1):
@@ -97,6 +108,11 @@ def inspect(text: str) -> dict[str, Any]:
     separator, (header, *rest) = _table(text)
     # A table that was pasted together repeats its header.
     body = [row for row in rest if row[1] != header[1]]
+    findings = []
+    while len(body) > 1 and _TOTAL.fullmatch(next(filter(None, body[-1][1]))):
+        findings.append(
+            Finding("note", f"Line {body.pop()[0]} sums up the others, and is left out.")
+        )
     places, lines = _columns(header, body), [line for line, _ in body]
     cells = {name: ["".join(row[at : at + 1]) for _, row in body] for name, at in places.items()}
     columns = csv_numbers.typed(cells, lines, separator)
@@ -106,5 +122,5 @@ def inspect(text: str) -> dict[str, Any]:
         "rows": [
             dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
         ],
-        "findings": listed(_findings(columns, lines)),
+        "findings": listed([*findings, *_findings(columns, lines)]),
     }

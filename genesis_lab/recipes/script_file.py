@@ -10,6 +10,7 @@ from genesis_lab.recipes import launch as launches
 from genesis_lab.recipes.findings import Finding
 from genesis_lab.recipes.launch import Launch, Mount
 
+MAX_SERVERS = 100
 # Every other option of `docker run` takes a value.
 _SWITCHES = {"--rm", "--detach", "--interactive", "--tty", "--privileged", "--init", "--read-only"}
 _SWITCHES |= {"--publish-all", "--no-healthcheck", "--oom-kill-disable", "--quiet", "--replace"}
@@ -41,8 +42,8 @@ def _docker_run(launch: Launch, words: Sequence[str], known: Mapping[str, str]) 
     entrypoint = None
     for flag, value in sorted(given, key=lambda option: option[0] != "--env-file"):
         name, is_set, text = value.partition("=")
-        if flag == "--env" and (is_set or name in known):
-            launch.add_variables({name: text if is_set else known[name]})
+        if flag == "--env":
+            launch.add_variables({name: text if is_set else known.get(name)})
         elif flag == "--env-file" and (launch.folder / value).is_file():
             launch.add_variables(interpolation.env_file(launch.folder / value, {}))
         elif flag == "--env-file":
@@ -63,7 +64,7 @@ def _docker_run(launch: Launch, words: Sequence[str], known: Mapping[str, str]) 
 def read(path: Path, environ: Mapping[str, str]) -> list[Launch]:
     text = read_text(path, shell.MAX_BYTES)
     script = shell.Script(text, environ)
-    found = []
+    found: list[Launch] = []
     for command in script.commands:
         launch = Launch(f"vllm-{len(found) + 1}" if found else "vllm", path.parent)
         words, variables = launches.unwrapped(command.words, ("docker", "podman"))
@@ -77,6 +78,8 @@ def read(path: Path, environ: Mapping[str, str]) -> list[Launch]:
             launch.steps += [step.words for step in script.commands if step is not command]
             launch.findings += launches.script_findings(script, launch)
             found.append(launch)
+        if len(found) > MAX_SERVERS:
+            raise InputError(f"it starts over {MAX_SERVERS} servers.")
     if not found:
         raise InputError("it has no `vllm serve` command, and no `docker run` of a vLLM image.")
     return found

@@ -30,6 +30,8 @@ class Settings:
 
 
 def flag_words(name: str, value: Any) -> list[str]:
+    if name == "model" and not value.startswith("-"):
+        return [value]
     if options.known_options()[name].get("kind") == "list" and not isinstance(value, list):
         value = [value]
     return options.arguments({name: value})
@@ -48,7 +50,9 @@ def of(winner: Winner, origin: Origin | None) -> Settings:
             )
         return Settings(spec.model, dict(spec.engine), spec.variables, findings)
     theirs, measurable = origin.engine, importing.measurable(origin)
-    model = str(theirs.pop("model", spec.model))
+    model = str(theirs.pop("model", None) or spec.model)
+    if HIDDEN in model:
+        raise InputError(f"{origin.path}: the model's name holds a secret.")
     if model != spec.model:
         message = f"The arm was measured on {spec.model}. Your model, {model}, is kept."
         findings.append(Finding("warning", message))

@@ -30,6 +30,14 @@ def _text(node: Node | None) -> str:
     return (node.text or b"").decode(errors="replace") if node else ""
 
 
+def _after_redirections(node: Node) -> list[Node]:
+    """The parser takes such words for more destinations, of a whole `a && b` or `a | b`."""
+    while node.parent and node.parent.type in ("list", "pipeline") and not node.next_sibling:
+        node = node.parent
+    redirections = node.parent.children_by_field_name("redirect") if node.parent else []
+    return [word for r in redirections for word in r.children_by_field_name("destination")[1:]]
+
+
 class Script:
     def __init__(self, text: str, known: Mapping[str, str], arguments: Sequence[str] = ()) -> None:
         self.variables = Variables({**known, **{str(n): a for n, a in enumerate(arguments, 1)}})
@@ -50,7 +58,8 @@ class Script:
 
     def _lookup(self, name: str, operator: str, quoted: bool) -> str | None:
         if name in self._lists:
-            return _BREAK.join(self._lists[name]) or (None if "-" in operator else _BREAK)
+            items = self.variables.counted(_BREAK.join(self._lists[name]))
+            return items or (None if "-" in operator else _BREAK)
         value = self.variables.choose(name, operator)
         return value if quoted or value is None else re.sub(r"\s+", _BREAK, value)
 
@@ -68,7 +77,7 @@ class Script:
             value = self._joined(parts[3:-1], quoted)
             if operator.endswith("="):
                 self.variables.values[name] = value.replace(_BREAK, " ")
-        return value if value or quoted else ""
+        return value
 
     def _as_text(self, node: Node) -> str:
         self.unevaluated[_text(node)] = None
@@ -136,20 +145,17 @@ class Script:
             before = self.variables.values.get(name, "") * appends
             self.variables.values[name] = limited(before + self._assigned(node)[1])
 
-    def _command(self, node: Node, late: Sequence[Node]) -> None:
+    def _command(self, node: Node) -> None:
         own = dict(self._assigned(n) for n in node.children if n.type == "variable_assignment")
         parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
-        words = list(self._words([*parts, *late]))
+        words = list(self._words([*parts, *_after_redirections(node)]))
         if len(words) > MAX_WORDS or len(self.commands) >= MAX_WORDS:
             raise InputError(f"it has over {MAX_WORDS:,} commands, or that many words in one.")
         self.commands.append(Command(words, self.environment() | own))
 
     def _run(self, node: Node, in_branch: bool) -> None:
         if node.type == "command":
-            # Words after a redirection are parsed as more of its destinations.
-            around = node.parent.children_by_field_name("redirect") if node.parent else []
-            late = [n for r in around for n in r.children_by_field_name("destination")[1:]]
-            self._command(node, late)
+            self._command(node)
         elif node.type == "variable_assignment":
             self._assign(node, in_branch)
         elif node.type not in _UNREAD:

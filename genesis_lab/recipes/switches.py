@@ -21,6 +21,8 @@ MAX_FLAGS = 400
 @dataclass(frozen=True)
 class Switches:
     plan: Plan
+    # Those of the original's defaults that it has on. Some are other names for one of its patches.
+    defaults: list[str]
     # The settings of the plan's patches, as they were given.
     tunables: dict[str, str]
     findings: list[Finding]
@@ -107,4 +109,5 @@ def of(launch: Launch, with_defaults: bool = False) -> Switches:
     told = tuple(plan.reasons[patch.id] for patch in idle)
     findings += [Finding("note", note) for note in plan.notes if not note.endswith(told)]
     names = {t.variable for patch in plan.patches for t in patch.tunables if not t.secret}
-    return Switches(plan, {name: kept[name] for name in kept if name in names}, findings)
+    on = [id_ for id_ in ON_BY_DEFAULT if find(id_).flags[0] in defaults.keys() & kept]
+    return Switches(plan, on, {name: kept[name] for name in kept if name in names}, findings)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import yaml
 
 from genesis_lab.errors import InputError
-from genesis_lab.files import read_limited, require_plain
+from genesis_lab.files import plain, read_limited, require_plain
 
 MAX_BYTES = 64 * 1024
 MAX_COMPOSE_BYTES = 256 * 1024
@@ -66,7 +66,8 @@ def _check(root: yaml.Node, repeats: list[str] | None) -> None:
     pending, seen = [(root, 0)], 0
     while pending:
         node, depth = pending.pop()
-        seen += 1
+        # A long text counts as several values, or its aliases would be a bomb of another kind.
+        seen += 1 + (len(node.value) // 100 if isinstance(node, yaml.ScalarNode) else 0)
         if seen > MAX_VALUES or depth > MAX_DEPTH:
             raise InputError(f"it expands to over {MAX_VALUES:,} values or {MAX_DEPTH} levels")
         if node.tag in (_TAG + "binary", _TAG + "set", _TAG + "timestamp"):
@@ -103,8 +104,7 @@ def _decode(raw: bytes) -> str:
         text = raw.decode(encoding)
     except UnicodeDecodeError:
         raise InputError("it is not UTF-8 or UTF-16 text; save it as UTF-8") from None
-    # Text copied from a web page is often indented with no-break spaces.
-    return text.replace("\N{NO-BREAK SPACE}", " ").removesuffix("\x1a")
+    return plain(text)
 
 
 def read(path: Path) -> Any:
