@@ -33,11 +33,7 @@ def blamed_on(*folders: Path) -> Iterator[None]:
         raise InputError(f"a record in {places} is damaged ({error!r:.80}).") from None
 
 
-def opened(folder: Path) -> AnyRun:
-    if not server_folder.exists(folder):
-        inner = sorted(folder.glob("*/run.json"))
-        hint = f" A run lies inside it: {inner[0].parent}." if inner else ""
-        raise InputError(f"{folder} holds no run: it has no run.json.{hint}")
+def _opened(folder: Path) -> AnyRun:
     try:
         header = read_json(folder / "run.json", MAX_HEADER_BYTES)
     except InputError as error:
@@ -45,9 +41,21 @@ def opened(folder: Path) -> AnyRun:
     keys = header.get("experiment") if isinstance(header, dict) else None
     # The study's own reader says what is wrong with any other header.
     study = loader.study_of(keys if isinstance(keys, dict) else {})
-    with blamed_on(folder):
-        if study == "tuning":
-            return tuning_folder.open_run(folder)
-        if study == "cliff":
-            return server_folder.open_as(CliffExperiment, folder)
-        return blame.with_its_arms(server_folder.open_run(folder))
+    if study == "tuning":
+        return tuning_folder.open_run(folder)
+    if study == "cliff":
+        return server_folder.open_as(CliffExperiment, folder)
+    return blame.with_its_arms(server_folder.open_run(folder))
+
+
+def opened(folder: Path) -> AnyRun:
+    """Its errors name the folder, since a caller opens several."""
+    if not server_folder.exists(folder):
+        inner = sorted(folder.glob("*/run.json"))
+        hint = f" A run lies inside it: {inner[0].parent}." if inner else ""
+        raise InputError(f"{folder} holds no run: it has no run.json.{hint}")
+    try:
+        with blamed_on(folder):
+            return _opened(folder)
+    except InputError as error:
+        raise InputError(error if str(folder) in str(error) else f"{folder}: {error}") from None

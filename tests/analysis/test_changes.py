@@ -174,3 +174,7 @@ def test_damage_is_bad_input_and_no_regression(tmp_path):
     damaged = edited(tmp_path / "run", "P77", lambda result: result.pop("receipts"))
     with pytest.raises(InputError, match=r"is damaged .*receipts"):
         comparing.compare(DATA / "quickstart", damaged, 0.02, False)
+    header = damaged / "run.json"
+    header.write_text(header.read_text().replace('"rounds"', '"round"'))
+    with pytest.raises(InputError, match="run: unknown key 'round'"):
+        any_run.opened(damaged)

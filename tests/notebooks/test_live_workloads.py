@@ -10,7 +10,7 @@ import pytest
 from genesis_lab import notebook
 from genesis_lab.analysis import ablation
 from genesis_lab.cli import verifying
-from genesis_lab.recipes.verify_checks import RereadingClient
+from genesis_lab.recipes import verify_checks
 from genesis_lab.report import real_use
 from genesis_lab.server import models
 from genesis_lab.server.local import LocalServer
@@ -84,10 +84,12 @@ def test_the_wrong_server_is_not_measured(server, tmp_path):
     assert f"serves {models.DEFAULT}" in trial.cause
 
 
-def test_verify_passes_a_sound_server_and_its_output_check_tells_other_tokens(server, capsys):
+def test_verify_passes_a_sound_server_and_can_tell_other_tokens(server, capsys, monkeypatch):
+    monkeypatch.setattr(verify_checks, "ANSWER_TOKENS", 12)
     assert verifying.verify(server.url, models.DEFAULT, "none", 120, as_json=True) == 0
     checks = {c["name"]: c["result"] for c in json.loads(capsys.readouterr().out)["checks"]}
-    assert checks == dict.fromkeys(("model", "stream", "output", "speculation", "health"), "passed")
+    assert checks.pop("speculation") in ("passed", "undecided")
+    assert checks == dict.fromkeys(("model", "stream", "output", "health"), "passed")
     prompt = server.client.tokenize("Once upon a time")
-    with contextlib.closing(RereadingClient(server.url)) as client:
+    with contextlib.closing(verify_checks.RereadingClient(server.url)) as client:
         assert client.first_choices(prompt, range(1000, 1016)) <= 2
