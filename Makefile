@@ -2,11 +2,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
-COMPOSE := .venv/compose/bin/docker-compose
+PROGRAMS := .venv/compose/bin/redis-server
 # Without bytecode, every process would compile vLLM's imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lab test lint figures engine-options constraints
+.PHONY: install demo lab test lint figures vllm engine-options constraints
 
 install: $(READY)
 
@@ -18,9 +18,11 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt -e '.[lab,dev]'
 	touch $@
 
-# Its parser checks the files that we generate. Without micromamba the tests look for Docker's own.
-$(COMPOSE): | $(READY)
-	-micromamba create --yes --quiet --prefix $(CURDIR)/.venv/compose --channel conda-forge docker-compose
+# Compose's parser checks the files that we generate, and P41 is tested on a real Redis.
+# Without micromamba the tests look for both on the PATH.
+$(PROGRAMS): | $(READY)
+	-micromamba create --yes --quiet --prefix $(CURDIR)/.venv/compose --channel conda-forge \
+		docker-compose redis-server
 
 demo: $(READY)
 	$(BIN)/genesis-lab run quickstart
@@ -28,7 +30,7 @@ demo: $(READY)
 lab: $(READY)
 	$(BIN)/jupyter lab --ip 127.0.0.1 notebooks
 
-test: lint $(COMPOSE)
+test: lint $(PROGRAMS)
 	$(BIN)/pytest -n 2 --dist loadfile --nbval --nbval-current-env --durations=10 notebooks tests
 
 lint: $(READY)
@@ -40,8 +42,23 @@ lint: $(READY)
 # Everything that is derived from data/.
 figures: $(READY)
 	$(BIN)/python -m scripts.export_recorded
+	$(BIN)/python -m scripts.patch_reference
 	$(BIN)/jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False \
-		notebooks/*.ipynb
+		--ExecutePreprocessor.store_widget_state=False notebooks/*.ipynb
+	$(BIN)/jupyter nbconvert --to notebook --inplace \
+		--TagRemovePreprocessor.remove_all_outputs_tags=not-stored notebooks/explore_patch.ipynb
+
+# Moves to another release of vLLM. Then read vllm-review.diff, mend the patches, and test.
+vllm: $(READY)
+	@test -n "$(VERSION)" || { echo "Name the release: make vllm VERSION=0.36.0"; exit 2; }
+	$(BIN)/python -m scripts.fingerprints $(VERSION) > vllm-review.diff
+	@head -n 1 vllm-review.diff
+	sed -i 's/"vllm==[^"]*"/"vllm==$(VERSION)"/' pyproject.toml
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -e '.[lab,dev]'
+	$(MAKE) constraints
+	touch $(READY)
+	$(MAKE) engine-options
+	$(BIN)/python -m scripts.fingerprints
 
 engine-options: $(READY)
 	VLLM_TARGET_DEVICE=cpu VLLM_LOGGING_LEVEL=ERROR TRITON_INTERPRET=1 CUDA_VISIBLE_DEVICES= \

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from rich.console import Console
 from rich.table import Column, Table
 
-from genesis_lab.catalogue import evidence
-from genesis_lab.catalogue.plan import LIST_VARIABLE, resolve
+from genesis_lab.catalogue import facts
+from genesis_lab.catalogue.plan import resolve
 from genesis_lab.catalogue.registry import all_patches, find
 
 
@@ -41,27 +41,11 @@ def show_patches(environ: Mapping[str, str], as_json: bool) -> None:
 
 def explanation(word: str) -> str:
     patch = find(word)
-    kind = "exact" if patch.exact else "lossy"
-    facts = {
-        "Status": [f"{patch.status}, {kind}" + (", recommended" if patch.recommended else "")],
-        "Alias of": [patch.alias_of] if patch.alias_of else [],
-        "Switch on": [f"{LIST_VARIABLE}={patch.id}", *(f"{flag}=1" for flag in patch.flags)],
-        "Applies when": [patch.applies_when],
-        "Requires": list(patch.requires),
-        "Conflicts": list(patch.conflicts),
-        "Tunables": [
-            f"{t.variable}{t.default and '='}{t.default}: {t.meaning}" for t in patch.tunables
-        ],
-        "Receipts count": [patch.counts],
-        "Relies on": list(patch.depends_on),
-        "Measured": [
-            f"{entry['finding']} [{entry['setting']}]" for entry in evidence.measured(patch)
-        ]
-        or ["no recorded run"],
-        "Credit": [patch.credit],
-    }
+    said = facts.declared(patch) | (
+        {} if patch.retired else {"Measured": facts.measurements(patch)}
+    )
     lines = [f"{patch.id} {patch.name}", "", textwrap.fill(patch.purpose, 100), ""]
-    for label, entries in facts.items():
+    for label, entries in said.items():
         for number, entry in enumerate(entries):
             indent = f"{'' if number else label:16}"
             lines += textwrap.wrap(

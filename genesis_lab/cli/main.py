@@ -119,6 +119,20 @@ def explain(patch: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     print(listing.explanation(patch))
 
 
+@app.command()
+def doctor(
+    report: Annotated[
+        bool, typer.Option("--report", help="As Markdown, to paste into a thread.")
+    ] = False,
+) -> None:
+    """Show this machine, the plan, and the patches that have drifted. Exits 1 on a problem."""
+    from genesis_lab.cli.doctor import examine
+
+    text, is_well = examine(os.environ, report)
+    print(text)
+    raise typer.Exit(0 if is_well or report else 1)
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # An arm's name must not end a finished run on a terminal that cannot show it.

@@ -11,6 +11,8 @@ _SHARED = ("experiment", "out", "model", "budget_minutes")
 PARAMETERS = {
     "ablation": (*_SHARED, "patches", "rounds", "baseline"),
     "cliff": (*_SHARED, "patches", "utilisation", "cache_gib", "target"),
+    "explore": ("patch", "settings"),
+    "release": ("runs", "out", "previous", "title"),
     "tuning": (*_SHARED, "kernel", "tensor_parallel", "formats", "rows", "architecture", "install"),
 }
 

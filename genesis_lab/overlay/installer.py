@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from genesis_lab.catalogue import drift
 from genesis_lab.catalogue.declaration import Engine
 from genesis_lab.catalogue.plan import Plan, resolve
 from genesis_lab.errors import InputError
@@ -69,6 +70,9 @@ def _announce_at_boot(plan: Plan) -> None:
     def announce(stock: Callable[..., Any], arguments: Any, *args: Any, **kwargs: Any) -> Any:
         for warning in (*plan.warnings, *tuned.tables.problems):
             logger.warning("genesis-lab: %s", warning)
+        for patch in plan.patches:
+            if moved := drift.check(patch):
+                logger.warning("genesis-lab: %s was written for other code: %s.", patch.id, moved)
         for note in plan.notes:
             logger.info("genesis-lab: %s", note)
         if not plan.settings:
@@ -98,6 +102,11 @@ def _facts(config: Any) -> Engine:
         has_untied_table_on_gpu=current_platform.is_cuda() and not is_tied(config.model_config),
         compiled=bool(config.compilation_config.mode),
         reasoning_parser=config.structured_outputs_config.reasoning_parser or None,
+        sharded=config.parallel_config.tensor_parallel_size > 1,
+        has_expert_groups=bool(getattr(sizes, "n_group", None))
+        and getattr(sizes, "scoring_func", "softmax") == "softmax",
+        has_interleaved_gates=sizes.model_type == "qwen3_next"
+        and sizes.linear_num_key_heads == sizes.linear_num_value_heads,
     )
 
 

@@ -39,7 +39,7 @@ class RedisStore:
     ) -> None:
         import redis.asyncio
 
-        self._redis = redis.asyncio.from_url(url)
+        self._redis: Any = redis.asyncio.from_url(url)
         self._entries, self._seconds, self._clock = entries, seconds, clock
         self._down_until: float | None = None
 

@@ -19,9 +19,9 @@ def install_reader(_: Mapping[str, Any]) -> None:
         parser = stock(**options)
         if parser is None or options["is_harmony"]:
             return parser
-        ours = (not parser.reasoning_parser_cls or options["reasoning_parser_name"] == "qwen3") and (
-            not parser.tool_parser_cls or options["tool_parser_name"] in TOOL_PARSERS
-        )
+        ours = (
+            not parser.reasoning_parser_cls or options["reasoning_parser_name"] == "qwen3"
+        ) and (not parser.tool_parser_cls or options["tool_parser_name"] in TOOL_PARSERS)
         if not ours:
             return parser
         from genesis_lab.patches.qwen3.adapter import CarefulParser

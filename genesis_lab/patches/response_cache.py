@@ -54,7 +54,7 @@ async def _key(serving: Any, request: Any, http: Any, sampled: bool) -> str | No
     if not sampled and (usual if request.temperature is None else request.temperature) > 0:
         return None
     # Only the top level is sorted: the order of a schema's keys changes the prompt.
-    body = {name: value for name, value in sorted((await http.json()).items())}
+    body = dict(sorted((await http.json()).items()))
     body.pop("request_id", None)
     if _LINKED_MEDIA.search(json.dumps(body.get("messages"))):
         return None
@@ -160,7 +160,11 @@ PATCHES = (
             Tunable(PREFIX + "TTL_SECONDS", "3600", "how long each is kept", _POSITIVE),
             Tunable(PREFIX + "SAMPLED", "0", "also keep replies at a temperature above 0", switch),
             Tunable(
-                PREFIX + "REDIS_URL", "redis://127.0.0.1:6379/0", "its address", _address, secret=True
+                PREFIX + "REDIS_URL",
+                "redis://127.0.0.1:6379/0",
+                "its address",
+                _address,
+                secret=True,
             ),
         ),
     ),

@@ -48,7 +48,7 @@ def tuning_tables(environ: Mapping[str, str]) -> str:
     return hashlib.sha256(repr(entries).encode()).hexdigest()[:12]
 
 
-def _processor() -> str:
+def processor() -> str:
     with contextlib.suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):
@@ -62,7 +62,7 @@ def describe(device: Device, gpus: Sequence[Gpu]) -> dict[str, Any]:
         "device": device,
         "gpus": [gpu.name for gpu in gpus],
         "driver": gpus[0].driver if gpus else None,
-        "cpu": f"{_processor()}, {len(os.sched_getaffinity(0))} cores",
+        "cpu": f"{processor()}, {len(os.sched_getaffinity(0))} cores",
         "python": platform.python_version(),
         "libraries": {name: metadata.version(name) for name in LIBRARIES},
         "code": code_digest(),

@@ -134,6 +134,14 @@ class Client:
             answer["usage"]["prompt_tokens"],
         )
 
+    def timed_text(self, prompt: str, max_tokens: int) -> tuple[str, float]:
+        """A greedy completion that is not streamed, and its seconds."""
+        start = time.perf_counter()
+        answer = self._json(
+            "/v1/completions", {"prompt": prompt, "max_tokens": max_tokens} | _GREEDY
+        )
+        return answer["choices"][0]["text"], time.perf_counter() - start
+
     def generate(
         self,
         prompt: Sequence[int],

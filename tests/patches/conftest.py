@@ -3,7 +3,7 @@ import torch
 
 from genesis_lab.catalogue import tuning_table
 from genesis_lab.catalogue.plan import resolve
-from genesis_lab.overlay import engagement, tuned
+from genesis_lab.overlay import engagement, hooks, tuned
 from genesis_lab.patches import turboquant_sparse
 from genesis_lab.server import synthetic
 from tests.patches.one_layer import DEVICE, PRESET
@@ -11,7 +11,8 @@ from tests.patches.one_layer import DEVICE, PRESET
 
 @pytest.fixture
 def switch_on(monkeypatch, tmp_path):
-    """Installs patches with a table of (kernel, shape, settings). The test undoes their hooks."""
+    """Installs patches with a table of (kernel, shape, settings), for one test."""
+    monkeypatch.setattr(hooks, "setattr", monkeypatch.setattr, raising=False)
     monkeypatch.setattr(tuned, "overrides", {})
     monkeypatch.setattr(engagement, "_watched", {})
     monkeypatch.setattr(turboquant_sparse, "_rules", {})

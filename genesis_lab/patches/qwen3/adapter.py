@@ -38,7 +38,9 @@ def _delta(call: Call) -> DeltaToolCall:
     if call.name is None:
         return DeltaToolCall(index=call.index, function=DeltaFunctionCall(arguments=arguments))
     function = DeltaFunctionCall(name=call.name, arguments=arguments)
-    return DeltaToolCall(index=call.index, id=make_tool_call_id(), type="function", function=function)
+    return DeltaToolCall(
+        index=call.index, id=make_tool_call_id(), type="function", function=function
+    )
 
 
 def _position(ids: Sequence[int], token: int | None, start: int, skipping: int = 0) -> int:
@@ -103,7 +105,9 @@ class CarefulParser(DelegatingParser):
             part.calls.clear()
         elif request.tools and reader.thinking is not Thinking.OPEN:
             called = bool(part.calls)
-            record_tool_parser_invocation(is_tool_called=called, is_streaming=stream, request=request)
+            record_tool_parser_invocation(
+                is_tool_called=called, is_streaming=stream, request=request
+            )
         return part
 
     def parse(self, model_output: str, request: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Writes a call's JSON as its parameters are read. Strings stream; other values wait to be typed."""
+"""Writes a call's JSON as it is read. Strings stream; other values wait to be typed."""
 
 import json
 from collections.abc import Callable

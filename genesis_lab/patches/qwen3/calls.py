@@ -93,7 +93,9 @@ class CallReader:
             in_place = bool(tag["line"]) or value.empty or not on_own_lines
             if tag["name"]:
                 name, declared = name_of(tag), arguments.declared
-                ends = firmly = in_place and name not in given and (name in declared or not declared)
+                ends = firmly = (
+                    in_place and name not in given and (name in declared or not declared)
+                )
                 examples += 1
             else:
                 firmly = bool((yield from cursor.sees(markup.MORE_MARKUP)))

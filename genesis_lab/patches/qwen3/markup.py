@@ -36,7 +36,7 @@ MORE_MARKUP = pattern(f"{_GAP}(?:{_BODY}|<function=|{CALL}|{_CUT_OFF})")
 PLAIN_VALUE = pattern(f"[^<\n{END}]*")
 
 THINK_TAG = pattern("</?think>")
-FIRST_THINK_TAG = pattern(f"(?s).{{0,{PREAMBLE_CHARACTERS}}}?(?<!`)(?P<tag></?think>)")
+FIRST_THINK_TAG = pattern(rf"(?:[^`]|`{{1,8}}+[^`]){{0,{PREAMBLE_CHARACTERS}}}?(?P<tag></?think>)")
 BACKTICK = pattern("`")
 LINE_END = pattern(f"[\n{END}]")
 TICKS = pattern("(?P<take>`{1,32}+)[^`]")

@@ -122,14 +122,18 @@ class ReplyReader:
 
     def _read_code_mark(self) -> Waiting[bool]:
         cursor = self._cursor
-        if self._line_is_blank and self._heeds_fences:
-            if mark := (yield from cursor.takes(markup.FENCE_END if self._fence else markup.FENCE)):
-                self._say(mark["take"])
-                if not self._fence:
-                    self._fence = mark["take"]
-                elif mark["take"].startswith(self._fence):
-                    self._leave_code()
-                return True
+        fence = markup.FENCE_END if self._fence else markup.FENCE
+        if (
+            self._line_is_blank
+            and self._heeds_fences
+            and (mark := (yield from cursor.takes(fence)))
+        ):
+            self._say(mark["take"])
+            if not self._fence:
+                self._fence = mark["take"]
+            elif mark["take"].startswith(self._fence):
+                self._leave_code()
+            return True
         if mark := (yield from cursor.takes(markup.TICKS)):
             self._say(mark["take"])
             if self._ticks in ("", mark["take"]):
@@ -138,11 +142,11 @@ class ReplyReader:
 
     def _read_tag(self) -> Waiting[bool]:
         cursor = self._cursor
-        if self.thinking is not Thinking.UNPARSED:
-            if tag := (yield from cursor.takes(markup.THINK_TAG)):
-                if not (yield from self._is_think_markup(tag[0])):
-                    self._say(tag[0])
-                return True
+        thinks = self.thinking is not Thinking.UNPARSED
+        if thinks and (tag := (yield from cursor.takes(markup.THINK_TAG))):
+            if not (yield from self._is_think_markup(tag[0])):
+                self._say(tag[0])
+            return True
         if self._ticks or self._example is not None:
             return False
         if not self._fence and (yield from cursor.takes(self._unspoken)):

@@ -16,6 +16,7 @@ NULL_CHARACTERS = 8
 # Python's own parser can run out of memory or stack on a huge literal.
 LITERAL_CHARACTERS = 1 << 20
 _COMBINERS = ("anyOf", "oneOf", "allOf")
+_CONTAINERS: dict[type, str] = {list: "array", dict: "object"}
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -80,7 +81,8 @@ class PythonValues(StockValues):
 
     def _is_a_choice(self, name: str, text: str) -> bool:
         return any(
-            text == part.get("const") or (isinstance(part.get("enum"), list) and text in part["enum"])
+            text == part.get("const")
+            or (isinstance(part.get("enum"), list) and text in part["enum"])
             for part in self._parts(self.properties.get(name))
         )
 
@@ -106,7 +108,7 @@ class PythonValues(StockValues):
             literal = _python_literal(text.strip())
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             return value
-        fits = {list: "array", dict: "object"}.get(type(literal)) in types
+        fits = _CONTAINERS.get(type(literal)) in types
         return literal if fits or not takes_text else value
 
 
