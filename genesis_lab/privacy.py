@@ -7,7 +7,9 @@ from pathlib import Path
 
 HIDDEN = "<secret>"
 
-_SECRET_NAME = re.compile(r"SECRET|PASSW|CREDENTIAL|(TOKEN|_KEYS?|APIKEY)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"SECRET|PASSW|CREDENTIAL|(TOKEN|(?<!CONFIG)_KEYS?|APIKEY)$", re.IGNORECASE
+)
 # The login of a URL, or a token whose shape gives it away.
 _SECRET_VALUE = re.compile(
     r"(?<=://)[^/\s@]+(?=@)|\bhf_[A-Za-z0-9]{30,}|\bsk-[\w-]{20,}|(?<=Bearer )[\w.~+/=-]{8,}"

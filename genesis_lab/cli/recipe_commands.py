@@ -61,7 +61,8 @@ def import_(
     if out:
         folder = Path("runs", out.stem)
         back = ["export", folder, "--into", file, *(["--service", service] if service else [])]
-        inspecting.suggest(["run", out, "--out", folder], back)
+        new = file.with_name("tuned.yml")
+        inspecting.suggest(["run", out, "--out", folder], [*back, "--out", new])
 
 
 @commands.command()

@@ -120,7 +120,8 @@ class _Export:
         if self.origin:
             kept = launch.environment if launch.in_container else self.origin.variables
             secrets = self.origin.secrets
-            own |= {n: escaped(text) for n, text in kept.items() if launch.declared.get(n) != text}
+            changed = (n for n in kept if n not in secrets and launch.declared.get(n) != kept[n])
+            own |= {name: escaped(kept[name]) for name in changed}
             own |= dict.fromkeys(name for name in secrets if name not in launch.declared)
         own = {name: value for name, value in own.items() if not switches.is_ours(name)}
         # An env file's flags stay in force unless they are emptied here.

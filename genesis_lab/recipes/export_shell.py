@@ -13,12 +13,12 @@ from genesis_lab.recipes.settings import KEY_VARIABLE, Settings
 
 
 def _address(origin: Origin) -> dict[str, str | int]:
-    """Outside a container, it listens where the container was published."""
+    """Outside a container, it listens where the container was published, or on loopback."""
     inner = str(origin.launch.engine.get("port", 8000))
     for port in origin.launch.ports:
         if match := re.fullmatch(rf"(?:\[?(.*?)\]?:)?(\d+):{re.escape(inner)}(?:/tcp)?", port):
             return {"host": match[1] or "0.0.0.0", "port": int(match[2])}
-    return {}
+    return {"host": "127.0.0.1"} if origin.launch.in_container else {}
 
 
 def _variables(settings: Settings, origin: Origin | None) -> dict[str, str]:

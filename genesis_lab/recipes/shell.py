@@ -65,7 +65,10 @@ class Script:
 
     def _expansion(self, node: Node, quoted: bool) -> str:
         named, parts = node.named_children, node.children
-        name = _text(named[0]).removesuffix("[@]").removesuffix("[*]") if named else ""
+        whole = _text(named[0]) if named else ""
+        name = whole.removesuffix("[@]").removesuffix("[*]")
+        if name != whole and name not in self.variables.values:
+            self._lists.setdefault(name, [])
         operator = parts[2].type if node.type == "expansion" and len(parts) > 3 else ""
         if operator not in ("", *_OPERATORS) or not re.fullmatch(r"\w+|[@*]", name):
             return self._as_text(node)
@@ -117,6 +120,8 @@ class Script:
             case "command_substitution" | "arithmetic_expansion" | "ansi_c_string":
                 return self._as_text(node)
         text = _text(node) if quoted else re.sub(r"(?<!\\)\s+", _BREAK, _text(node))
+        if text.startswith("~/") and (home := self.variables.get("HOME")):
+            text = home + text[1:]
         return re.sub(r"\\\n|\\(.)", r"\1", text)
 
     def _words(self, nodes: Sequence[Node]) -> Iterator[str]:

@@ -114,6 +114,7 @@ def test_a_script(tmp_path):
     }
     assert found["environment"] == {"GENESIS_PATCHES": "P67,P38", "CUDA_VISIBLE_DEVICES": "0,1"}
     assert "FLAGS under a condition" in said(found)
+    assert "error" not in said(found)
 
 
 @pytest.mark.parametrize(

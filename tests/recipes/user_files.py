@@ -73,7 +73,7 @@ FLAGS=(--max-model-len 32k
   --speculative-config '{"method": "mtp", "num_speculative_tokens": 3}')
 if [ -n "${EAGER:-}" ]; then FLAGS+=(--enforce-eager); fi
 cd /srv && CUDA_VISIBLE_DEVICES=0,1 exec vllm serve "$MODEL" \\
-  "${FLAGS[@]}" --port=${PORT:-8010} -O3 "$@" >server.log 2>&1 --seed 3
+  "${FLAGS[@]}" --port=${PORT:-8010} -O3 "$@" "${UNSET[@]}" >server.log 2>&1 --seed 3
 """
 BENCH = """\
 ========== PROSE (prompt=9 chars, max_tokens=100) ==========
