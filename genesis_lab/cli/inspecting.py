@@ -69,8 +69,8 @@ def _service(service: Mapping[str, Any]) -> Iterator[str]:
     if service["is_vllm"]:
         keys = ("image", "ports", "patches", "original_genesis")
         yield from _facts({key: service[key] or None for key in keys} | service["engine"])
-        yield ""
-        yield from finding_lines(service["findings"])
+        if service["findings"]:
+            yield from ("", *finding_lines(service["findings"]))
 
 
 def _table(found: Mapping[str, Any]) -> Iterator[str]:

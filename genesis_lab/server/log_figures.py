@@ -82,5 +82,7 @@ def settings(text: str) -> tuple[dict[str, Any], list[str]] | None:
     if speculation := re.search(r"'speculative_config': \{([^{}]*)", listed):
         pairs = re.findall(r"'(method|model|num_speculative_tokens)': '?([^',]+)", speculation[1])
         engine["speculative_config"] = {k: int(v) if v.isdecimal() else v for k, v in pairs}
-    plan = boot.partition("genesis-lab plan ")[2].partition(" INFO ")[0]
+    # vLLM repeats its prefix on every row of the table.
+    rows = re.sub(r"INFO [-\d: ]+\[installer\.py:\d+\]", "", boot.partition("genesis-lab plan ")[2])
+    plan = re.split(r" INFO | genesis-lab: ", rows, maxsplit=1)[0]
     return engine, re.findall(r" ((?:PN?|GL)\d+[a-z]?) [a-z]\w*-[\w-]+ ", plan)

@@ -87,6 +87,15 @@ def test_how_it_ended_and_what_to_try(tmp_path, log, outcome, site, advice):
     assert advice in said(found) if advice else not found["findings"]
 
 
+def test_the_patches_of_our_plan(tmp_path):
+    rows = "genesis-lab plan 01, receipts in x", " id  name", " P38  tq-a  yes", " P61c  b-c  no"
+    plan = logged(*rows).replace("a.py", "installer.py")
+    assert inspected(tmp_path, BOOT + plan + logged("P1 is-other text"))["patches"] == [
+        "P38",
+        "P61c",
+    ]
+
+
 def test_restarts(tmp_path):
     looping = inspected(tmp_path, CRASH * 5 + START)
     assert (columns(looping), looping["starts"], looping["restart_loop"]) == (COLUMNS, 6, True)
