@@ -86,9 +86,29 @@ def _of_memory() -> Iterator[Found]:
         )
 
 
+def _of_replies() -> Iterator[Found]:
+    results, record = recorded.benchmark("parser-cases")
+    setting = f"Written cases, streamed a token at a time, {record['where']}"
+    for before, row in itertools.pairwise(results.itertuples()):
+        finding = (
+            f"{row.right} of {row.cases} faulty replies arrive right, against {before.right} with "
+            f"{before.arm}."
+        )
+        yield row.arm, "parser-cases", setting, finding
+    results, record = recorded.benchmark("acceptance-bias")
+    exact, usual = results.iloc[0], results.set_index("threshold").loc[0.3]
+    finding = (
+        f"At 0.3, {usual.kept:.0%} of the drafts are kept, against {exact.kept:.0%}. Each token's "
+        f"distribution moves by {usual.distance:.2f} in total variation."
+    )
+    setting = f"Drafting the likeliest token of {record['model']}, {record['where']}"
+    yield "P82", "acceptance-bias", setting, finding
+
+
 def by_patch() -> dict[str, list[dict[str, str]]]:
     found = [f for arm in ARMS for f in _of_arm(*arm)]
     found += [f for name in GRIDS for f in _of_grid(name)]
+    found += _of_replies()
     entries = defaultdict(list)
     for patch_id, run, setting, finding in (*found, *_of_benchmarks(), *_of_memory()):
         entries[patch_id].append({"run": run, "setting": setting, "finding": finding})

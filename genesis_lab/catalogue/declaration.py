@@ -28,6 +28,7 @@ class Engine:
     has_untied_table_on_gpu: bool = False
     compiled: bool = False
     reasoning_parser: str | None = None
+    tool_parser: str | None = None
     sharded: bool = False
     has_expert_groups: bool = False
     has_interleaved_gates: bool = False

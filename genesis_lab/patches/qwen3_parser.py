@@ -19,10 +19,11 @@ def install_reader(_: Mapping[str, Any]) -> None:
         parser = stock(**options)
         if parser is None or options["is_harmony"]:
             return parser
-        ours = (
-            not parser.reasoning_parser_cls or options["reasoning_parser_name"] == "qwen3"
-        ) and (not parser.tool_parser_cls or options["tool_parser_name"] in TOOL_PARSERS)
-        if not ours:
+        chosen = Engine(
+            reasoning_parser=parser.reasoning_parser_cls and options["reasoning_parser_name"],
+            tool_parser=parser.tool_parser_cls and options["tool_parser_name"],
+        )
+        if not _parses_qwen3(chosen):
             return parser
         from genesis_lab.patches.qwen3.adapter import CarefulParser
 
@@ -37,7 +38,8 @@ def install_values(_: Mapping[str, Any]) -> None:
 
 
 def _parses_qwen3(engine: Engine) -> bool:
-    return engine.reasoning_parser == "qwen3"
+    parsers = engine.reasoning_parser, engine.tool_parser
+    return any(parsers) and parsers[0] in ("qwen3", None) and parsers[1] in (*TOOL_PARSERS, None)
 
 
 _WHEN = "the reasoning parser is qwen3, with qwen3_coder or qwen3_xml for tools"

@@ -34,11 +34,13 @@ _LINKED_MEDIA = re.compile(r'"(?:\w+_)?url": "(?!data:)')
 @functools.cache
 def _identity(serving: Any) -> str:
     """Keeps servers that share a Redis apart, unless they would answer alike."""
+    from vllm.config.utils import hash_config
+
     parser, model = getattr(serving, "parser_cls", None), serving.model_config
     facts = [getattr(serving, name, None) for name in SERVER_DEFAULTS]
     facts += [getattr(parser, f"{kind}_parser_cls", None) for kind in ("reasoning", "tool")]
     facts += [model.model, model.revision, model.tokenizer, serving.models.model_name()]
-    return repr([*facts, serving.engine_client.vllm_config.compute_hash()])
+    return repr([*facts, hash_config(serving.engine_client.vllm_config)])
 
 
 async def _key(serving: Any, request: Any, http: Any, sampled: bool) -> str | None:
@@ -149,6 +151,7 @@ PATCHES = (
         install=install,
         counts="requests answered from the store",
         depends_on=(
+            "vllm.config.utils:hash_config",
             "vllm.entrypoints.openai.chat_completion.serving:OpenAIServingChat.create_chat_completion",
             "vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion.create_completion",
         ),

@@ -5,6 +5,7 @@ from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch, Tunable, number, one_of, optional
 from genesis_lab.overlay import engagement, tuned
+from genesis_lab.patches.turboquant_kernel import P40
 from genesis_lab.patches.turboquant_launch import OUR_SMALLEST_TILE
 
 TILE = Tunable(
@@ -64,7 +65,7 @@ def _declare(patch_id: str, prefix: str, *launch: Tunable, **rest: Any) -> Patch
         id=patch_id,
         install=install,
         counts="tiles whose values were skipped",
-        depends_on=(),
+        depends_on=P40.depends_on,
         exact=False,
         tunables=(
             Tunable(

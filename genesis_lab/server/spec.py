@@ -50,7 +50,12 @@ class ServerSpec:
     def facts(self) -> Engine:
         method = self.speculation.get("method", "draft_model") if self.speculation else None
         cache, parser = self.engine.get("kv_cache_dtype"), self.engine.get("reasoning_parser")
-        return Engine(cache or "auto", method, reasoning_parser=parser)
+        return Engine(
+            cache or "auto",
+            method,
+            reasoning_parser=parser,
+            tool_parser=self.engine.get("tool_call_parser"),
+        )
 
     @property
     def dummy_weights(self) -> bool:

@@ -8,9 +8,10 @@ from genesis_lab.catalogue import registry
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.errors import InputError
 
-# What `recommended` has beside P40 and P67, with aliases. The first four need P40.
-WINDOWS = ["P26", "P38", "P101", "PN31"]
+# What `recommended` has beside P40 and P67, with aliases. The first list needs P40.
+WINDOWS = ["P26", "P38", "P38B", "P101", "PN31"]
 OTHERS = ["GL1", "GL2", "P39a", "P103", "PN12", "PN26", "PN29", "PN32", "PN57", "PN59"]
+OTHERS += ["P15", "P27", "P61c", "PN56"]
 
 
 def enabled(**environ):

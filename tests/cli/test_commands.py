@@ -19,6 +19,9 @@ from tests.processes import assert_all_end, engine_started, wait_for
 COMMAND = str(Path(sys.executable).with_name("genesis-lab"))
 TINY = "model: synthetic:tiny-dense\ndevice: cpu\npatches: P77"
 
+# What these do depends on a user's own values, traffic or model. Each has tests of its own.
+UNMEASURED = ["P18b", "P31", "P41", "P68", "P69", "P70", "P71", "P75", "P91", "P107", "PN8", "PN11", "PN16"]
+
 
 def cli(*words, **variables):
     env = os.environ | variables
@@ -43,8 +46,10 @@ def test_patches_as_json_alone_with_warnings_apart():
 @pytest.mark.parametrize("patch", all_patches().values(), ids=lambda patch: patch.id)
 def test_explain_gives_the_flag_and_a_measurement(patch):
     text = " ".join(listing.explanation(patch.id.lower()).split())
-    # What P18b does depends on the values that its user gives it.
-    measurement = "no recorded run" if patch.id == "P18b" else "(measured|timed) on"
+    if patch.retired:
+        assert patch.flag in text and "Evidence" in text and "Switch on" not in text
+        return
+    measurement = "no recorded run" if patch.id in UNMEASURED else "(measured|timed) on"
     assert f"{patch.flag}=1" in text and re.search(measurement, text)
 
 

@@ -43,7 +43,7 @@ def test_a_log_as_people_save_it(tmp_path, encoding):
         (["--max-model-len", "long"], "no positive number"),
         (["--max-num-seqs"], "needs a value"),
         (["-tp", "5"], "does not divide among 5"),
-        (["--patches", "P83"], "unknown patch"),
+        (["--patches", "P833"], "unknown patch"),
         (["--log", "missing.log"], "cannot be read"),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",

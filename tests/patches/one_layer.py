@@ -24,7 +24,9 @@ def error(got, want):
     return float((got.double() - want.double()).norm() / want.double().norm())
 
 
-def outputs(backend, config, requests, host_lengths=None, preset=PRESET, key_spread=1):
+def outputs(
+    backend, config, requests, host_lengths=None, preset=PRESET, key_spread=1, second_pages=0
+):
     """The layer's output, the reference's from the same keys and values, and what engaged."""
     from vllm.v1.attention.backend import CommonAttentionMetadata
     from vllm.v1.kv_cache_interface import AttentionSpec
@@ -37,6 +39,7 @@ def outputs(backend, config, requests, host_lengths=None, preset=PRESET, key_spr
     attention = backend.get_impl_cls()(HEADS, SIZE, SIZE**-0.5, 1, kv_cache_dtype=preset)
     table = torch.arange(2 * len(requests), dtype=torch.int32, device=DEVICE).view(-1, 2)
     cache = torch.zeros(table.numel(), 1, PAGE, layout.size, dtype=torch.uint8, device=DEVICE)
+    cache[1::2] = second_pages
     keys = torch.randn(table.numel() * PAGE, 1, SIZE, device=DEVICE).bfloat16()
     # In 7 x 15 steps, so that none lies halfway between two codes, where rounding may differ.
     values = torch.randint_like(keys, 106)

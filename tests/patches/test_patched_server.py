@@ -14,6 +14,7 @@ import openai
 import pytest
 import redis
 import torch
+from safetensors.torch import load, save_file
 
 import genesis_kernels
 import genesis_lab
@@ -31,6 +32,8 @@ pytestmark = [
 ]
 KEY = "made-up-key"
 EXAMPLE = Path(__file__).parents[2] / "examples" / "shortest-first"
+CALL = replies.call("save_note", labels="['a']", days="None")
+PIECES = ["No <tool_call> yet.</think>", CALL[:30], CALL[30:90], CALL[90:]]
 TEMPLATE = (
     "{% for m in messages %}{{ m.content }}{% endfor %}<|im_start|><think>"
     "{% if enable_thinking is false %}</think>{% endif %}"
@@ -38,8 +41,9 @@ TEMPLATE = (
 
 
 def write_model(folder):
-    """Random weights, and a tokenizer that has Qwen's tags."""
+    """All its logits are equal, and its tokenizer has Qwen's tags and the pieces of a reply."""
     tokenizer = replay.character_tokenizer()
+    tokenizer.add_tokens(PIECES)
     tokenizer.chat_template = TEMPLATE
     tokenizer.save_pretrained(folder)
     config = synthetic.MODELS[synthetic.TINY] | {
@@ -51,6 +55,9 @@ def write_model(folder):
     }
     (folder / "config.json").write_text(json.dumps(config))
     synthetic_weights.write(folder, config)
+    weights = load((folder / "model.safetensors").read_bytes())
+    weights["lm_head.weight"].zero_()
+    save_file(weights, folder / "model.safetensors")
     return str(folder)
 
 
@@ -89,8 +96,9 @@ def served(tmp_path_factory):
                 "tool_call_parser": "qwen3_coder",
                 "enable_auto_tool_choice": True,
                 "scheduling_policy": "priority",
-                # So that a test can dictate the whole output.
-                "structured_outputs_config": {"enable_in_reasoning": True},
+                "max_num_batched_tokens": 1024,
+                "max_num_seqs": 2,
+                "speculative_config": {"method": "ngram", "num_speculative_tokens": 2},
             },
             {
                 "PYTHONPATH": str(site),
@@ -101,7 +109,7 @@ def served(tmp_path_factory):
                 "GENESIS_P68_P69_LONG_CTX_THRESHOLD_CHARS": "100",
                 "GENESIS_ENABLE_P84": "1",
             },
-            ("P15", "P107", "P41", "P68", "P69", "PN16", "PN12", "EX1"),
+            ("P15", "P107", "P41", "P68", "P69", "PN16", "P70", "P82", "EX1"),
         )
         with LocalServer(spec, "cpu", folder / "log") as server:
             server.site, server.files = site, files_in(site)
@@ -127,18 +135,18 @@ def question(server, prompt="Go.", **options):
     return {"model": server.spec.model, "messages": messages, "temperature": 0, **options}
 
 
-def dictated(server, output, **options):
-    forced = {"structured_outputs": {"choice": [output]}}
-    return question(server, tools=replies.TOOLS, extra_body=forced, **options)
+def dictated(server, pieces, **options):
+    """The biases put the pieces in order, and the penalty drops each once it is said."""
+    tokens = [server.client.tokenize(piece)[0] for piece in (*pieces, "<|im_end|>")]
+    bias = {token: 50 - place / 4 for place, token in enumerate(tokens)}
+    return question(server, tools=replies.TOOLS, logit_bias=bias, presence_penalty=2, **options)
 
 
 def test_the_official_client_gets_typed_calls_whole_and_streamed(served):
-    output = "No <tool_call> yet.</think>" + replies.call("save_note", labels="['a']", days="None")
     chat = served.openai.chat.completions
-    whole = chat.create(**dictated(served, output))
-    with chat.stream(**dictated(served, output) | {"tools": []}) as stream:
-        assert "<function=save_note>" in stream.get_final_completion().choices[0].message.content
-    chunks = list(chat.create(**dictated(served, output, stream=True)))
+    whole = chat.create(**dictated(served, PIECES))
+    chunks = list(chat.create(**dictated(served, PIECES, stream=True)))
+    assert whole.usage.completion_tokens_details.reasoning_tokens > 0
     (choice,) = whole.choices
     assert (choice.finish_reason, choice.message.reasoning) == ("tool_calls", "No <tool_call> yet.")
     arguments = choice.message.tool_calls[0].function.arguments
@@ -151,9 +159,7 @@ def test_the_official_client_gets_typed_calls_whole_and_streamed(served):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_turn_that_stops_at_a_call_is_an_error(served, stream):
     with pytest.raises(openai.APIError, match="neither an answer nor a tool call"):
-        list(
-            served.openai.chat.completions.create(**dictated(served, "Hm.</think>", stream=stream))
-        )
+        list(served.openai.chat.completions.create(**dictated(served, PIECES[:1], stream=stream)))
 
 
 def test_the_policies_change_what_the_model_sees(served):
@@ -200,9 +206,16 @@ def test_the_model_answers_when_an_entry_is_damaged_or_redis_is_gone(served):
 
 
 def test_both_spawned_ranks_engage_and_nothing_is_written_or_leaked(served):
-    served.client.generate([5, 6, 7], 2)
+    def steps():
+        return [receipt["engaged"]["P82"] for receipt in served.receipts()]
+
+    before = steps()
+    served.client.generate([5] * 12, 4, allowed_token_ids=[5])
+    assert steps() == before
+    served.client.generate([5] * 12, 4, allowed_token_ids=[5], temperature=1)
+    assert sum(now > then for now, then in zip(steps(), before, strict=True)) == 2
+    assert counts(served)["P70"] == 1
     found = served.receipts()
-    assert sum(receipt["engaged"]["PN12"] > 0 for receipt in found) == 2
     assert len(found) == 4 and files_in(served.site) == served.files
     log = served.log.read_text()
     assert "P84 is retired" in log and "written for other code" not in log

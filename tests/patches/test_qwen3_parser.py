@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from genesis_lab.overlay import engagement
-from genesis_lab.patches.demos.replay import OPENED, Replay
+from genesis_lab.patches.demos.replay import OPENED, TURN, Replay
 from genesis_lab.patches.demos.replies import call
 from genesis_lab.patches.qwen3 import cursor
 from genesis_lab.patches.qwen3.adapter import CarefulParser
@@ -17,7 +17,6 @@ from genesis_lab.patches.qwen3.arguments import JsonArguments
 from genesis_lab.patches.qwen3.reply import ReplyReader, Thinking
 from genesis_lab.patches.qwen3.values import PythonValues
 
-TURN = "<|im_start|>assistant\n"
 SCHEMA = {
     "type": "object",
     "properties": {
@@ -46,17 +45,6 @@ def tidy(reply):
     return reply["reasoning"].strip(), reply["content"].strip(), reply["calls"]
 
 
-def expected(case):
-    want = case["expected"]
-    calls = [[one["name"], one["arguments"]] for one in want["tool_calls"]]
-    return want["reasoning"] or "", want["content"] or "", calls
-
-
-def streamed(replay, case, **more):
-    fields = case.get("request", {}) | ({"tools": case["tools"]} | more if case["tools"] else {})
-    return tidy(replay.reply(case["output"], TURN + case.get("prompt_tail", "<think>\n"), **fields))
-
-
 @pytest.fixture
 def patched(switch_on, monkeypatch):
     monkeypatch.setattr(CarefulParser, "values", CarefulParser.values)
@@ -67,14 +55,14 @@ def patched(switch_on, monkeypatch):
 def test_stock_streams_all_but_two_of_the_cases_wrong():
     """Those two go wrong when the reply is whole, or comes in one chunk."""
     stock, cases = Replay(), [case.values[0] for case in read_cases("cases")]
-    right = [case["kind"] for case in cases if streamed(stock, case) == expected(case)]
+    right = [case["kind"] for case in cases if stock.gets_right(case)]
     assert right == ["text-after-call", "opener-leaks-in-one-chunk"]
 
 
 @pytest.mark.parametrize("case", read_cases("cases") + read_cases("controls"))
 def test_the_catalogues_cases(patched, case):
-    assert streamed(patched, case) == expected(case)
-    assert streamed(patched, case, tool_choice="required") == expected(case)
+    assert patched.gets_right(case)
+    assert patched.gets_right(case, tool_choice="required")
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,23 @@ def test_variables_come_before_the_table(
     assert (launches, engaged) == ([launch], engages)
 
 
+def test_pn26bs_own_launch_is_for_steps_of_one_row(backend_with, config, launches):
+    variables = {"GENESIS_PN26_SPARSE_V_BLOCK_KV": "32", "GENESIS_PN26_SPARSE_V_NUM_WARPS": "4"}
+    backend = backend_with("PN26b", "P67", table=TABLE, **variables)
+    errors = [step(backend, config, [(rows, 21)])[0][0] for rows in (1, 3)]
+    assert launches == [(32, 4, 2), (16, 2, 2)] and max(errors) < 5e-3
+
+
+@pytest.mark.parametrize("splits", [1, 3])
+def test_p67_cuts_the_context_into_the_splits_asked_for(backend_with, config, monkeypatch, splits):
+    backend, asked = backend_with("P67", GENESIS_P67_NUM_KV_SPLITS=str(splits)), []
+    kernel = programs.attend_split
+    spy = type("Spy", (), {"__getitem__": lambda _, grid: asked.append(grid) or kernel[grid]})
+    monkeypatch.setattr(programs, "attend_split", spy())
+    (error,), _ = step(backend, config, [(3, 30)])
+    assert error < 5e-3 and max(asked[0]) == splits
+
+
 def test_the_receipt_says_where_each_setting_came_from(backend_with, config):
     backend = backend_with("P67", table=TABLE, VLLM_TQ_DECODE_NUM_WARPS="8")
     step(backend, config, [(3, 9)])

@@ -13,7 +13,8 @@ from vllm.parser.parser_manager import ParserManager
 
 from genesis_lab.patches.qwen3 import markup
 
-OPENED = "<|im_start|>assistant\n<think>\n"
+TURN = "<|im_start|>assistant\n"
+OPENED = f"{TURN}<think>\n"
 
 
 def character_tokenizer() -> Any:
@@ -64,6 +65,17 @@ class Replay:
             "content": "".join(delta.content or "" for delta in deltas),
             "calls": [[name, _parsed(arguments)] for name, arguments in calls.values()],
         }
+
+    def gets_right(self, case: dict[str, Any], **more: Any) -> bool:
+        """For a line of the catalogue's parser cases. `more` goes into a request with tools."""
+        fields = case.get("request", {}) | (
+            {"tools": case["tools"]} | more if case["tools"] else {}
+        )
+        got = self.reply(case["output"], TURN + case.get("prompt_tail", "<think>\n"), **fields)
+        want = case["expected"]
+        calls = [[call["name"], call["arguments"]] for call in want["tool_calls"]]
+        texts = (got[key].strip() == (want[key] or "") for key in ("reasoning", "content"))
+        return json.dumps(got.get("calls")) == json.dumps(calls) and all(texts)
 
 
 def _parsed(arguments: str) -> Any:

@@ -1,0 +1,40 @@
+"""What the plugin adds to the start of a vLLM process when no flag is set.
+
+    python benchmarks/plugin_cost.py data/plugin-cost.json
+
+Each fresh process imports vLLM's loader, then times `load_general_plugins` with our plugin and
+without it, in turn.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from record import write_record
+
+from genesis_lab.overlay.plugin import PREFIXES
+from genesis_lab.server.command import PLUGIN
+
+ROUNDS = 5
+TIMED = """
+import time
+from vllm.plugins import load_general_plugins
+start = time.perf_counter()
+load_general_plugins()
+print(time.perf_counter() - start)
+"""
+
+
+def seconds(plugins: str) -> float:
+    dropped = (*PREFIXES, "VLLM_TARGET_DEVICE")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    out = subprocess.check_output(
+        [sys.executable, "-c", TIMED], env=env | {"VLLM_PLUGINS": plugins}
+    )
+    return float(out.split()[-1])
+
+
+if __name__ == "__main__":
+    results = [{"without": seconds(""), "with": seconds(PLUGIN)} for _ in range(ROUNDS)]
+    write_record(Path(sys.argv[1]), results)

@@ -1,0 +1,36 @@
+"""From the benchmarks of the parser, of P82 and of the plugin."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from scripts import recorded
+from scripts.doc_numbers.passages import Passage, Sentence, Table
+
+_PARSERS = {"stock": "Stock", "P61c": "P61c", "P15": "P61c and P15"}
+
+
+def passages() -> Iterator[Passage]:
+    yield Table(
+        "| Parser | Cases right",
+        (
+            (_PARSERS[row.arm], f"{row.right} of {row.cases}", f"{row.us_a_token:.0f}")
+            for row in recorded.benchmark("parser-cases")[0].itertuples()
+        ),
+    )
+    results, record = recorded.benchmark("acceptance-bias")
+    yield Sentence(f"verifier on {record['positions']:,} positions")
+    yield Table(
+        "| P82's threshold",
+        (
+            (
+                "Off" if pd.isna(row.threshold) else row.threshold,
+                f"{row.kept:.1%}",
+                f"{row.distance:.3f} ± {row.standard_error:.3f}",
+            )
+            for row in results.itertuples()
+        ),
+    )
+    times = recorded.benchmark("plugin-cost")[0]
+    added = (times["with"] - times["without"]).median()
+    yield Sentence(f"the plugin adds {added * 1000:.0f} ms to")
