@@ -20,7 +20,8 @@ COMMAND = str(Path(sys.executable).with_name("genesis-lab"))
 TINY = "model: synthetic:tiny-dense\ndevice: cpu\npatches: P77"
 
 # What these do depends on a user's own values, traffic or model. Each has tests of its own.
-UNMEASURED = ["P18b", "P31", "P41", "P68", "P69", "P70", "P71", "P75", "P91", "P107", "PN8", "PN11", "PN16"]
+UNMEASURED = {"P18b", "P31", "P41", "P68", "P69", "P70", "P71", "P75", "P91", "P107"}
+UNMEASURED |= {"PN8", "PN11", "PN16"}
 
 
 def cli(*words, **variables):
