@@ -45,7 +45,7 @@ figures: $(READY)
 	$(BIN)/python -m scripts.patch_reference
 	$(BIN)/jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False \
 		--ExecutePreprocessor.store_widget_state=False notebooks/*.ipynb
-	$(BIN)/jupyter nbconvert --to notebook --inplace \
+	$(BIN)/jupyter nbconvert --to notebook --inplace --TagRemovePreprocessor.enabled=True \
 		--TagRemovePreprocessor.remove_all_outputs_tags=not-stored notebooks/explore_patch.ipynb
 
 # Moves to another release of vLLM. Then read vllm-review.diff, mend the patches, and test.

@@ -1,4 +1,4 @@
-"""From the benchmarks of the parser, of P82 and of the plugin."""
+"""From the benchmarks of the parser, of P82, of the plugin and of reading logs."""
 
 from collections.abc import Iterator
 
@@ -34,3 +34,9 @@ def passages() -> Iterator[Passage]:
     times = recorded.benchmark("plugin-cost")[0]
     added = (times["with"] - times["without"]).median()
     yield Sentence(f"the plugin adds {added * 1000:.0f} ms to")
+    logs = recorded.benchmark("large-log")[0]
+    yield Sentence(
+        f"took {logs.seconds.min():.1f} to {logs.seconds.max():.1f} s and at most "
+        f"{logs.peak_mib.max()} MiB",
+        "docs/your-files.md",
+    )
