@@ -156,6 +156,22 @@ def test_the_official_client_gets_typed_calls_whole_and_streamed(served):
     assert chunks[-1].choices[0].finish_reason == "tool_calls"
 
 
+def test_the_responses_api_gets_the_same_call(served):
+    chat = dictated(served, PIECES)
+    asked = {
+        "model": chat["model"],
+        "input": "Go.",
+        "tools": [{"type": "function", **replies.TOOLS[0]["function"]}],
+        "temperature": 0,
+        "extra_body": {key: chat[key] for key in ("logit_bias", "presence_penalty")},
+    }
+    *_, last = served.openai.responses.create(**asked, stream=True)
+    for response in (served.openai.responses.create(**asked), last.response):
+        reasoning, call = response.output
+        assert reasoning.content[0].text == "No <tool_call> yet."
+        assert json.loads(call.arguments) == {"labels": ["a"], "days": None}
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_turn_that_stops_at_a_call_is_an_error(served, stream):
     with pytest.raises(openai.APIError, match="neither an answer nor a tool call"):

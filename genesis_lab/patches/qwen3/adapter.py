@@ -56,7 +56,7 @@ class CarefulParser(DelegatingParser):
     values: ClassVar[type[StockValues]] = StockValues
     _prompt: Sequence[int] | None = None
     _reader: ReplyReader | None = None
-    _reasoning = ""
+    _finished = True
 
     def _token(self, text: str) -> int | None:
         token = self.model_tokenizer.convert_tokens_to_ids(text)
@@ -90,7 +90,8 @@ class CarefulParser(DelegatingParser):
             return JsonArguments(self.values(schemas.get(name) or {}), write)
 
         special = self.model_tokenizer.all_special_tokens
-        self._began, self._reasoning = self._thinking(), ""
+        self._began = self._thinking()
+        self._reasoning: list[str] = []
         engagement.count("P61c")
         return ReplyReader(
             self._began,
@@ -100,7 +101,8 @@ class CarefulParser(DelegatingParser):
 
     def _read(self, reader: ReplyReader, text: str, last: bool, request: Any, stream: bool) -> Part:
         part = reader.read(text, last)
-        self._reasoning += "".join(part.reasoning)
+        self._reasoning += part.reasoning
+        self._finished = last
         if request.tool_choice == "none":
             part.calls.clear()
         elif request.tools and reader.thinking is not Thinking.OPEN:
@@ -116,7 +118,7 @@ class CarefulParser(DelegatingParser):
         self._reader = self._new_reader(request)
         part = self._read(self._reader, model_output, True, request, stream=False)
         calls = [FunctionCall(name=c.name, arguments="".join(c.arguments)) for c in part.calls]
-        return self._reasoning or None, "".join(part.content) or None, calls
+        return "".join(part.reasoning) or None, "".join(part.content) or None, calls
 
     def parse_delta(
         self,
@@ -130,7 +132,8 @@ class CarefulParser(DelegatingParser):
         if not self._is_ours(request):
             stock = super().parse_delta
             return stock(delta_text, delta_token_ids, request, prompt_token_ids, finished=finished)
-        if self._reader is None:
+        # The Responses API can send one parser several turns.
+        if self._reader is None or self._finished:
             if prompt_token_ids is not None:
                 self.set_prompt_token_ids(prompt_token_ids)
             self._reader = self._new_reader(request)
@@ -146,12 +149,12 @@ class CarefulParser(DelegatingParser):
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
         if self._reader is None or self._token(markup.THINK_END) is None:
             return int(super().count_reasoning_tokens(token_ids))
-        if not self._reasoning:
+        if not (reasoning := "".join(self._reasoning)):
             return 0
         opener = _position(token_ids, self._token(markup.THINK), 0)
         start = opener + 1 if self._began is Thinking.NOT_YET and opener < len(token_ids) else 0
         ends = [
-            _position(token_ids, self._token(tag), start, skipping=self._reasoning.count(tag))
+            _position(token_ids, self._token(tag), start, skipping=reasoning.count(tag))
             for tag in (markup.THINK_END, markup.CALL)
         ]
         return min(ends) - start
