@@ -31,7 +31,8 @@ lab: $(READY)
 	$(BIN)/jupyter lab --ip 127.0.0.1 notebooks
 
 test: lint $(PROGRAMS)
-	$(BIN)/pytest -n 2 --dist loadfile --nbval --nbval-current-env --durations=10 notebooks tests
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --nbval --nbval-current-env \
+		--durations=10 notebooks tests
 
 lint: $(READY)
 	$(BIN)/ruff check .

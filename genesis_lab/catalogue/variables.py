@@ -51,7 +51,9 @@ def _retired_owner(name: str) -> Patch | None:
 
 
 def _complaint(name: str, known: list[str]) -> str:
-    named, owner = _NAMES_AN_ID.fullmatch(name.upper()), _owner(name)
+    # A letter typed for a digit, as in P4O.
+    meant = re.sub(r"(?<=\d)[OIL](?=_|$)", lambda m: "0" if m[0] == "O" else "1", name.upper())
+    named, owner = _NAMES_AN_ID.fullmatch(name.upper()), _owner(name) or _owner(meant)
     match = owner and nearest(name, [k for k in known if _owner(k) is owner])
     hint = f"The nearest match is {match or nearest(name, known)}."
     if not named or owner:

@@ -8,21 +8,13 @@ from typing import Any
 
 from genesis_lab.errors import InputError
 from genesis_lab.files import read_text
-from genesis_lab.recipes import (
-    bench_json,
-    bench_text,
-    interpolation,
-    kinds,
-    launch_checks,
-    logs,
-    model_config,
-    results_csv,
-    script_file,
-    switches,
-)
-from genesis_lab.recipes.compose_file import ComposeFile
+from genesis_lab.recipes import kinds, model_config
 from genesis_lab.recipes.findings import Finding, listed
-from genesis_lab.recipes.launch import Launch
+from genesis_lab.recipes.launches import interpolation, launch_checks, script_file, switches
+from genesis_lab.recipes.launches.compose_file import ComposeFile
+from genesis_lab.recipes.launches.launch import Launch
+from genesis_lab.recipes.logs import log_summary
+from genesis_lab.recipes.results import bench_json, bench_text, results_csv
 from genesis_lab.runs import yaml_file
 
 MAX_JSON_BYTES = 64 * 2**20
@@ -103,7 +95,7 @@ def _inspected(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:
         case "table":
             return results_csv.inspect(read_text(path, results_csv.MAX_BYTES))
         case "log":
-            return logs.inspect(path)
+            return log_summary.inspect(path)
 
 
 def inspect(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from typing import Literal
 
 from genesis_lab.errors import InputError
 from genesis_lab.files import decoded, plain, require_plain
-from genesis_lab.recipes import bench_text, log_text
+from genesis_lab.recipes.logs import log_text
+from genesis_lab.recipes.results import bench_text
 from genesis_lab.server.log_figures import COLOUR
 
 HEAD_BYTES = 2**16

@@ -11,7 +11,7 @@ import httpx
 from genesis_lab.analysis.real_use import PASSED, WRONG_ANSWER, judged
 from genesis_lab.catalogue.declaration import text_of
 from genesis_lab.errors import InputError
-from genesis_lab.recipes.verify_checks import Check, RereadingClient, of_one_answer
+from genesis_lab.recipes.verify_checks import Check, of_one_answer
 from genesis_lab.runs import loader
 from genesis_lab.runs.arms import Arm, Setup
 from genesis_lab.server.client import Client, Refused, ServerError
@@ -33,12 +33,12 @@ def chosen_probes(given: str | None) -> list[str]:
     return [] if is_none else loader.checked(Setup, {"study": "", "probes": given}, {}).probes
 
 
-def _client(url: str, key: str, timeout: float) -> RereadingClient:
+def _client(url: str, key: str, timeout: float) -> Client:
     if not (key.isascii() and key.isprintable()):
         raise InputError(f"{KEY_VARIABLE} holds a character that cannot be sent in a header.")
     address = loader.checked(Arm, {"url": url if "://" in url else f"http://{url}"}, {}).url
     try:
-        return RereadingClient(str(address), key, timeout)
+        return Client(str(address), key, timeout)
     except httpx.InvalidURL as error:
         raise InputError(f"url: {error}.") from None
 
@@ -64,7 +64,7 @@ def _probe(name: str, client: Client, context: int) -> list[Check]:
 
 
 def _checks(
-    client: RereadingClient, has_key: bool, model: str | None, probes: Sequence[str]
+    client: Client, has_key: bool, model: str | None, probes: Sequence[str]
 ) -> Iterator[Check]:
     served, context = _identified(client, has_key)
     detail = f"{', '.join(served)}, up to {context:,} tokens"

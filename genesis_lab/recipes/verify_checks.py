@@ -1,6 +1,6 @@
 """Quick checks of a server that hold for any model, however weak."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from genesis_lab.analysis.real_use import PASSED
@@ -23,15 +23,6 @@ class Check(NamedTuple):
     detail: str
 
 
-class RereadingClient(Client):
-    def first_choices(self, prompt: Sequence[int], answer: Sequence[int]) -> int:
-        """How many of the answer's tokens the server ranks first when it reads them as a prompt."""
-        body = {"prompt": [*prompt, *answer], "max_tokens": 1, "prompt_logprobs": 0}
-        steps = self._json("/v1/completions", body)["choices"][0]["prompt_logprobs"]
-        pairs = zip(answer, steps[len(prompt) :], strict=True)
-        return sum(step[str(token)]["rank"] == 1 for token, step in pairs)
-
-
 def _counters(client: Client) -> dict[str, float]:
     try:
         return client.counters()
@@ -40,7 +31,7 @@ def _counters(client: Client) -> dict[str, float]:
         return {}
 
 
-def _output(client: RereadingClient, prompt: list[int], answer: list[int]) -> Check:
+def _output(client: Client, prompt: list[int], answer: list[int]) -> Check:
     try:
         agreed = client.first_choices(prompt, answer)
     except Refused as error:
@@ -65,7 +56,7 @@ def _speculation(before: dict[str, float], after: dict[str, float]) -> Check:
     return Check("speculation", PASSED if accepted else UNDECIDED, detail)
 
 
-def of_one_answer(client: RereadingClient, context: int) -> Iterator[Check]:
+def of_one_answer(client: Client, context: int) -> Iterator[Check]:
     prompt = client.tokenize_chat([{"role": "user", "content": _QUESTION}])[-(context // 2) :]
     wanted, before = min(ANSWER_TOKENS, context // 4), _counters(client)
     answer = client.generate(prompt, wanted)

@@ -195,6 +195,13 @@ class Client:
             decode_tokens=last["completion_tokens"] - first["completion_tokens"],
         )
 
+    def first_choices(self, prompt: Sequence[int], answer: Sequence[int]) -> int:
+        """How many of the answer's tokens the server ranks first when it reads them as a prompt."""
+        body = {"prompt": [*prompt, *answer], "max_tokens": 1, "prompt_logprobs": 0}
+        steps = self._json("/v1/completions", body)["choices"][0]["prompt_logprobs"]
+        pairs = zip(answer, steps[len(prompt) :], strict=True)
+        return sum(step[str(token)]["rank"] == 1 for token, step in pairs)
+
     def regrets(self, prompt: Sequence[int], token_ids: Sequence[int]) -> list[float]:
         """How far each token's log-probability is below the best one's, given those before it.
 

@@ -43,6 +43,7 @@ def test_p38b_means_p38():
     [
         ("GENESIS_ENABLE_P41_RESPONSE_CASHE", "match is GENESIS_ENABLE_P41_RESPONSE_CACHE"),
         ("GENESIS_P82_TRESHOLD_SINGLE", "match is GENESIS_P82_THRESHOLD_SINGLE"),
+        ("GENESIS_ENABLE_P4O", "match is GENESIS_ENABLE_P40"),
         ("GENESIS_ENABLE_PN204_DUAL_STREAM", "not covered"),
     ],
 )

@@ -1,6 +1,5 @@
 """Each kind of workload and check, on a real server that is already running."""
 
-import contextlib
 import json
 import shlex
 import sys
@@ -91,5 +90,4 @@ def test_verify_passes_a_sound_server_and_can_tell_other_tokens(server, capsys, 
     assert checks.pop("speculation") in ("passed", "undecided")
     assert checks == dict.fromkeys(("model", "stream", "output", "health"), "passed")
     prompt = server.client.tokenize("Once upon a time")
-    with contextlib.closing(verify_checks.RereadingClient(server.url)) as client:
-        assert client.first_choices(prompt, range(1000, 1016)) <= 2
+    assert server.client.first_choices(prompt, range(1000, 1016)) <= 2

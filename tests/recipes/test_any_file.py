@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from genesis_lab.cli import inspecting
 from genesis_lab.errors import InputError
-from genesis_lab.recipes import flags, inspection, interpolation, shell
+from genesis_lab.recipes import inspection
+from genesis_lab.recipes.launches import flags, interpolation, shell
 from genesis_lab.server import options
 from tests.recipes.user_files import BENCH, COMPOSE, CRASH, SCRIPT, TABLE, inspected
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from genesis_lab import shipped
 from genesis_lab.cli.main import app
 from genesis_lab.errors import InputError
-from genesis_lab.recipes import exporting, importing, origin, winner
+from genesis_lab.recipes.porting import exporting, importing, origin, winner
 from genesis_lab.runs import any_setup
 from tests.recipes.user_files import COMPOSE, CRASH, SCRIPT, as_compose_reads, inspected, saved
 

@@ -3,7 +3,7 @@ import textwrap
 
 import pytest
 
-from genesis_lab.recipes import log_digest
+from genesis_lab.recipes.logs import log_digest
 from tests.recipes.user_files import BOOT, CRASH, OOM, START, inspected, logged, said, traceback
 
 COLUMNS = {

@@ -11,7 +11,7 @@ from genesis_lab.catalogue.registry import find
 from genesis_lab.errors import InputError
 from genesis_lab.overlay.plugin import PREFIXES
 from genesis_lab.recipes.findings import VLLM_VERSION, Finding, Level, some
-from genesis_lab.recipes.launch import Launch
+from genesis_lab.recipes.launches.launch import Launch
 
 # The original had these on without any flag.
 ON_BY_DEFAULT = ("P15", "P26", "P27", "P38", "P39a")

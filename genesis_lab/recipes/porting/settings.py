@@ -5,10 +5,10 @@ from typing import Any
 
 from genesis_lab.errors import InputError
 from genesis_lab.privacy import HIDDEN
-from genesis_lab.recipes import importing
 from genesis_lab.recipes.findings import VLLM_VERSION, Finding, some
-from genesis_lab.recipes.origin import Origin
-from genesis_lab.recipes.winner import Winner
+from genesis_lab.recipes.porting import importing
+from genesis_lab.recipes.porting.origin import Origin
+from genesis_lab.recipes.porting.winner import Winner
 from genesis_lab.server import options, synthetic
 
 KEY_VARIABLE = "VLLM_API_KEY"

@@ -6,10 +6,10 @@ import shlex
 
 from genesis_lab.errors import InputError
 from genesis_lab.recipes import settings as shared
-from genesis_lab.recipes import yaml_text
 from genesis_lab.recipes.findings import Finding, some
-from genesis_lab.recipes.origin import Origin
-from genesis_lab.recipes.settings import KEY_VARIABLE, Settings
+from genesis_lab.recipes.porting import yaml_text
+from genesis_lab.recipes.porting.origin import Origin
+from genesis_lab.recipes.porting.settings import KEY_VARIABLE, Settings
 
 
 def _address(origin: Origin) -> dict[str, str | int]:

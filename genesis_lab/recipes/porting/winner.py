@@ -35,7 +35,7 @@ class Winner:
 
 def _of_an_ablation(run: folder.Run, named: str | None) -> Winner:
     # It loads pandas and SciPy, which takes seconds.
-    from genesis_lab.recipes import fastest_arm
+    from genesis_lab.recipes.porting import fastest_arm
 
     arm, findings = fastest_arm.choose(run, named)
     return Winner(run.experiment, arm, run.experiment.servers[arm], findings)

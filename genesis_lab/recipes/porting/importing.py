@@ -8,9 +8,10 @@ from typing import Any
 from genesis_lab.catalogue.plan import RECOMMENDED
 from genesis_lab.errors import InputError
 from genesis_lab.privacy import HIDDEN
-from genesis_lab.recipes import flags, switches, yaml_text
 from genesis_lab.recipes.findings import Finding, some
-from genesis_lab.recipes.origin import Origin
+from genesis_lab.recipes.launches import flags, switches
+from genesis_lab.recipes.porting import yaml_text
+from genesis_lab.recipes.porting.origin import Origin
 from genesis_lab.runs import loader
 from genesis_lab.runs.cliff_experiment import CliffExperiment
 from genesis_lab.runs.designs import STOCK

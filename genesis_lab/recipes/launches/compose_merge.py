@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from genesis_lab.errors import InputError
-from genesis_lab.recipes.interpolation import Variables, escaped
+from genesis_lab.recipes.launches.interpolation import Variables, escaped
 from genesis_lab.runs.yaml_file import Tagged
 
 Service = dict[str, Any]

@@ -9,7 +9,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from genesis_lab.errors import InputError
-from genesis_lab.recipes.interpolation import Variables, limited
+from genesis_lab.recipes.launches.interpolation import Variables, limited
 
 MAX_BYTES, MAX_WORDS = 2**18, 2000
 _BRANCHES = ("if_statement", "case_statement", "while_statement", "for_statement", "list")

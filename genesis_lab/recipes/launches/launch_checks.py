@@ -5,9 +5,9 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from genesis_lab.catalogue.plan import Plan
-from genesis_lab.recipes import switches
 from genesis_lab.recipes.findings import VLLM_VERSION, Finding, listed, some
-from genesis_lab.recipes.launch import Launch
+from genesis_lab.recipes.launches import switches
+from genesis_lab.recipes.launches.launch import Launch
 
 OFFICIAL_IMAGE = f"vllm/vllm-openai:v{VLLM_VERSION}"
 # Below this, stock's copies of the context are small.

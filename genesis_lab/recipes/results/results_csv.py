@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from genesis_lab.errors import InputError
-from genesis_lab.recipes import csv_numbers
 from genesis_lab.recipes.findings import Finding, listed, some
+from genesis_lab.recipes.results import csv_numbers
 
 MAX_BYTES, MAX_COLUMNS, MAX_TITLE_ROWS = 4 * 2**20, 200, 20
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from genesis_lab.recipes.findings import Finding
-from genesis_lab.recipes.log_boots import Boot
+from genesis_lab.recipes.logs.log_boots import Boot
 from genesis_lab.server import deaths, log_figures
 
 _MEASURE = "`genesis-lab import COMPOSE-FILE --study cliff` makes a search for the longest prompt."

@@ -7,10 +7,11 @@ from typing import Any
 
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.privacy import HIDDEN, is_secret
-from genesis_lab.recipes import kinds, script_file, switches
-from genesis_lab.recipes.compose_file import ComposeFile
+from genesis_lab.recipes import kinds
 from genesis_lab.recipes.inspection import naming
-from genesis_lab.recipes.launch import Launch
+from genesis_lab.recipes.launches import script_file, switches
+from genesis_lab.recipes.launches.compose_file import ComposeFile
+from genesis_lab.recipes.launches.launch import Launch
 
 # These mean something only to Docker, or inside the container.
 _OF_THE_CONTAINER = ("NVIDIA_", "PATH", "PYTHONPATH", "LD_", "HOME", "VLLM_PLUGINS", "VLLM_HOST_IP")

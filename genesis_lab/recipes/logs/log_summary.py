@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab.errors import InputError
-from genesis_lab.recipes import log_advice, log_boots, log_digest, log_text, original_log
 from genesis_lab.recipes.findings import VLLM_VERSION, Finding, listed
-from genesis_lab.recipes.log_boots import OK, Boot
+from genesis_lab.recipes.logs import log_advice, log_boots, log_digest, log_text, original_log
+from genesis_lab.recipes.logs.log_boots import OK, Boot
 from genesis_lab.server import deaths, log_figures
 
 LAST_BOOTS = 4

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from genesis_lab.privacy import is_secret, masked
-from genesis_lab.recipes import flags, shell
 from genesis_lab.recipes.findings import Finding, some
+from genesis_lab.recipes.launches import flags, shell
 
 MAX_SHELLS = 4
 _SHELLS = ("bash", "sh", "zsh", "dash")

@@ -4,8 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from genesis_lab.errors import InputError
-from genesis_lab.recipes import export_compose, export_shell, origin, settings, winner, yaml_text
 from genesis_lab.recipes.findings import Finding
+from genesis_lab.recipes.porting import (
+    export_compose,
+    export_shell,
+    origin,
+    settings,
+    winner,
+    yaml_text,
+)
 
 
 def exported(

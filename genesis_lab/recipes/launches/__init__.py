@@ -1,0 +1,1 @@
+"""How users start vLLM: compose files, scripts and their flags."""

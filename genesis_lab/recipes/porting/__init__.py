@@ -1,0 +1,1 @@
+"""From a user's launch to an experiment, and back."""

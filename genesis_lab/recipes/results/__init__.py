@@ -1,0 +1,1 @@
+"""Benchmark outputs and tables."""
