@@ -64,7 +64,7 @@ class Exploration:
                 f"{patch.id} applies when {patch.applies_when}, which the tiny model here does not "
                 f"offer. Try it on yours: genesis-lab run FILE --patches {patch.id}"
             )
-        count = f"{patch.counts.capitalize()}: {look.engaged}."
+        count = f"Its count is {look.engaged} ({patch.counts})."
         if not look.engaged:
             count += " It did not engage, so any difference is not its doing."
         both = _listing("Before", look.before) + _listing("After", look.after)

@@ -44,7 +44,7 @@ class Picker(widgets.VBox):
 
     def _run(self) -> None:
         self._tabs.selected_index = len(self._parts)
-        self._write("Before and after", paragraph("Running. This can take two minutes."))
+        self._write("Before and after", paragraph("Running. This can take a few minutes."))
         try:
             self._write("Before and after", self._live())
         except (InputError, ServerError) as error:

@@ -18,8 +18,8 @@ from genesis_lab.server.local import LocalServer, choose_device
 from genesis_lab.server.spec import ServerSpec
 
 DEMO_SECONDS = 600
-PROMPT, NEW_TOKENS = "abcabcabcabcab", 6
-_SMALL = {"dtype": "float16", "max_model_len": 64, "max_num_batched_tokens": 8, "max_num_seqs": 2}
+PROMPT, NEW_TOKENS = "abcabcabcabcab", 3
+_SMALL = {"dtype": "float16", "max_model_len": 64, "max_num_batched_tokens": 16, "max_num_seqs": 2}
 _NGRAM = {"speculative_config": {"method": "ngram", "num_speculative_tokens": 2}}
 _TURBOQUANT = {
     "kv_cache_dtype": "turboquant_3bit_nc",
@@ -67,24 +67,26 @@ def server_for(patch: Patch) -> ServerSpec | None:
     return next((spec for spec in _small_servers() if patch.applies(spec.facts)), None)
 
 
-def _ask_twice(spec: ServerSpec) -> tuple[str, Mapping[str, int]]:
+def _ask(spec: ServerSpec) -> tuple[str, Mapping[str, int]]:
     with (
         tempfile.TemporaryDirectory() as folder,
         LocalServer(spec, choose_device("auto", spec), Path(folder, "log")) as server,
     ):
         server.wait_until_ready()
-        answers = [server.client.timed_text(PROMPT, NEW_TOKENS) for _ in range(2)]
+        # A repeat shows a cache or a warm-up. In Triton's interpreter it would only take long.
+        repeats = 1 if server.device == "cpu" and spec.facts.turboquant else 2
+        answers = [server.client.timed_text(PROMPT, NEW_TOKENS) for _ in range(repeats)]
         said = ", then ".join(f"{text!r} in {seconds:.2f} s" for text, seconds in answers)
         return said, receipts.engaged(server.receipts())
 
 
 def by_servers(patch: Patch, spec: ServerSpec, settings: Mapping[str, str]) -> Look:
-    before, _ = _ask_twice(spec)
-    after, counts = _ask_twice(replace(spec, patches=(patch.id,), env=dict(settings)))
+    before, _ = _ask(spec)
+    after, counts = _ask(replace(spec, patches=(patch.id,), env=dict(settings)))
     facts = spec.facts
     method = (
-        f"Two real servers, each asked twice to go on from {PROMPT!r}. The model is tiny and "
+        f"Two real servers, each asked to go on from {PROMPT!r}. The model is tiny and "
         f"random, with the cache {facts.kv_cache_dtype} and "
-        f"{facts.speculative_method or 'no'} speculation."
+        f"{facts.speculative_method or 'no'} speculation. The times are no measurement."
     )
     return Look(method, before, after, counts[patch.alias_of or patch.id])

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab.errors import InputError, unknown
-from genesis_lab.recipes import launch as launches
 from genesis_lab.recipes.findings import Finding, some
 from genesis_lab.recipes.launches import compose_merge, interpolation, shell
+from genesis_lab.recipes.launches import launch as launches
 from genesis_lab.recipes.launches.compose_merge import Service, as_list, as_variables
 from genesis_lab.recipes.launches.interpolation import Variables
 from genesis_lab.recipes.launches.launch import Launch, Mount

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from genesis_lab.errors import InputError
 from genesis_lab.files import read_text
-from genesis_lab.recipes import launch as launches
 from genesis_lab.recipes.findings import Finding
 from genesis_lab.recipes.launches import interpolation, shell
+from genesis_lab.recipes.launches import launch as launches
 from genesis_lab.recipes.launches.launch import Launch, Mount
 
 MAX_SERVERS = 100

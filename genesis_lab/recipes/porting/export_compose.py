@@ -6,7 +6,6 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from genesis_lab.errors import InputError
-from genesis_lab.recipes import settings as shared
 from genesis_lab.recipes.findings import Finding, some
 from genesis_lab.recipes.launches import compose_file, flags, shell, switches
 from genesis_lab.recipes.launches.compose_file import ComposeFile
@@ -14,6 +13,7 @@ from genesis_lab.recipes.launches.compose_merge import Service, as_list, as_vari
 from genesis_lab.recipes.launches.interpolation import escaped
 from genesis_lab.recipes.launches.launch import Launch, Mount, host_path
 from genesis_lab.recipes.launches.launch_checks import OFFICIAL_IMAGE
+from genesis_lab.recipes.porting import settings as shared
 from genesis_lab.recipes.porting.origin import Origin
 from genesis_lab.recipes.porting.settings import KEY_VARIABLE, Settings
 

@@ -5,8 +5,8 @@ import re
 import shlex
 
 from genesis_lab.errors import InputError
-from genesis_lab.recipes import settings as shared
 from genesis_lab.recipes.findings import Finding, some
+from genesis_lab.recipes.porting import settings as shared
 from genesis_lab.recipes.porting import yaml_text
 from genesis_lab.recipes.porting.origin import Origin
 from genesis_lab.recipes.porting.settings import KEY_VARIABLE, Settings
