@@ -7,7 +7,7 @@ from typing import Any
 from genesis_lab import shipped
 from genesis_lab.notebook._parameters import as_path, check_budget
 from genesis_lab.report import factor_forest, page, preview, quality_plot, real_use
-from genesis_lab.report.blocks import Block, paragraph
+from genesis_lab.report.blocks import Block, hint
 from genesis_lab.report.style import Picture, picture
 from genesis_lab.runs import executor, folder, loader
 from genesis_lab.runs.experiment import Experiment
@@ -46,7 +46,7 @@ class Ablation:
 
     def quality(self) -> Picture | Block:
         if quality_plot.points(self._run).empty:
-            return paragraph("No arm has a lossy patch, and there is no `score_command`.")
+            return hint("No arm has a lossy patch, and there is no `score_command`.")
         return picture(quality_plot.draw(self._run), self._figures and self._figures / "quality")
 
     def flags(self) -> Block:

@@ -17,7 +17,7 @@ from genesis_lab.runs import before_after
 
 
 def _listing(title: str, text: str) -> Block:
-    markup = f'<pre style="white-space: pre-wrap">{html.escape(text)}</pre>'
+    markup = f'<pre style="white-space: pre-wrap; margin-bottom: 1em">{html.escape(text)}</pre>'
     return paragraph(title, "strong") + Block(text, markup)
 
 
@@ -64,7 +64,7 @@ class Exploration:
                 f"{patch.id} applies when {patch.applies_when}, which the tiny model here does not "
                 f"offer. Try it on yours: genesis-lab run FILE --patches {patch.id}"
             )
-        count = f"Its count is {look.engaged} ({patch.counts})."
+        count = f"Its receipt counts {patch.counts}: {look.engaged}."
         if not look.engaged:
             count += " It did not engage, so any difference is not its doing."
         both = _listing("Before", look.before) + _listing("After", look.after)

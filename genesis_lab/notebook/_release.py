@@ -54,7 +54,7 @@ class Release:
     def notes(self) -> Block:
         saved = f"{files.NOTES}, {files.NUMBERS} and {files.FIGURES}/"
         said = f"`out` now holds {saved}." if self._is_written else f"Set `out` to save {saved}."
-        return paragraph(said) + paragraph(files.notes(self._title, self._chapters), "pre")
+        return blocks.hint(said) + paragraph(files.notes(self._title, self._chapters), "pre")
 
 
 def _places(given: Any) -> list[Path]:

@@ -1,6 +1,7 @@
 """Words and tables as a notebook shows them. Users' text is escaped in every one."""
 
 import html
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -33,9 +34,14 @@ def paragraph(text: str, tag: str = "p") -> Block:
     return Block(text, f"<{tag}>{html.escape(text)}</{tag}>")
 
 
+def hint(text: str) -> Block:
+    """For our own words, in which `backticks` mark a name. In a user's text they mark nothing."""
+    return Block(text, re.sub("`(.+?)`", r"<code>\1</code>", paragraph(text).markup))
+
+
 def table(frame: pd.DataFrame, if_empty: str = "") -> Block:
     if frame.empty:
-        return paragraph(if_empty)
+        return hint(if_empty)
     with pd.option_context("display.max_colwidth", None):
         return Block(frame.to_string(index=False), frame.to_html(index=False, border=0))
 

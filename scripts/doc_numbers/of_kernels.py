@@ -146,7 +146,7 @@ def _tuning() -> Iterator[Passage]:
     yield Sentence(
         "{} | {} of the default.".format(*row(usual, "tune-table-27b", "tune-table-35b"))
     )
-    yield Sentence(f"(PN59) | {row(usual, 'tune-gdn')[0]} |")
+    yield Sentence("(PN59) | {} | {} of the same launch".format(*row(usual, "tune-gdn")))
     yield Sentence("(P81) | {} | {} of stock,".format(*row("stock", "tune-fp8")))
     yield Sentence(f"and {row(usual, 'tune-fp8')[1]} of P81 without")
     yield Sentence("(P24) | {} | {} of stock's rule".format(*row(usual, "tune-moe")))

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from genesis_lab.analysis import ablation
-from genesis_lab.report import findings, forest, page, style
+from genesis_lab.report import blocks, findings, forest, page, style
 from tests.made_up import TURBOQUANT, made_up_run
 
 THREE_ARMS = {"engine": TURBOQUANT, "patches": "P65,P67"}
@@ -104,3 +104,8 @@ def test_a_users_text_stays_text(tmp_path):
         assert name in repr(part(run))
     style.save(forest.draw(run), tmp_path / "figure")
     assert "<script>" not in (tmp_path / "figure.svg").read_text()
+
+
+def test_backticks_mark_a_name_in_a_hint_and_nothing_in_a_users_text():
+    assert "<code>&lt;out&gt;</code>" in blocks.hint("Set `<out>`.")._repr_html_()
+    assert "`id`" in blocks.paragraph("arm `id`")._repr_html_()
