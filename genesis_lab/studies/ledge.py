@@ -40,7 +40,12 @@ class Ledge:
     def _edge(self, ceiling: str, limit: int, boots: Sequence[tuple[int, Boot]]) -> Edge:
         experiment, resolution = self.experiment, self.experiment.resolution_for(self.arm)
         seen = [(n, probe) for n, boot in boots for probe in boot if probe.ceiling == ceiling]
-        shortest = resolution + experiment.output_tokens * (ceiling == BOOT)
+        shortest = resolution
+        if ceiling == BOOT:
+            shortest += experiment.output_tokens
+            # Shorter ones are tried only when the refusal of the shortest names one.
+            named = [p.estimate or 0 for _, p in seen if p.failed and p.tokens <= shortest]
+            shortest = min([shortest, *(n for n in named if n > experiment.output_tokens)])
         return Edge(seen, limit if experiment.target else min(shortest, limit), limit, resolution)
 
     @cached_property

@@ -60,6 +60,13 @@ def test_a_refusals_estimate_is_the_next_boot():
     assert [boot[0].tokens for boot in one.boots] == [LIMIT, 90_000, 90_000 + STEP]
 
 
+@pytest.mark.parametrize("admits", [OUTPUT + 1, 512, STEP])
+def test_a_cache_that_holds_less_than_one_step_is_still_served(admits):
+    (one,) = found(lambda _: Terrain(admits))
+    assert (one.max_model_len, one.longest) == (admits, admits - OUTPUT)
+    assert one.ends_in == ledge.ADMISSION and one.admission.is_confirmed
+
+
 def test_a_silent_failure_is_sought_from_the_neighbours_answer():
     first, second = found(
         lambda _: Terrain(LIMIT, cliff=150_000, fails_as=HUNG),
