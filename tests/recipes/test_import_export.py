@@ -86,6 +86,13 @@ def test_an_export_changes_the_arms_settings_and_keeps_the_rest(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("arm", "lost"), [("recommended", ["P77."]), ("imported", [])])
+def test_an_export_names_the_patches_that_the_user_loses(tmp_path, arm, lost):
+    source = imported(tmp_path, "GENESIS_PATCHES=P77,P67 vllm serve a\n", "a.sh")
+    _, findings = exporting.exported(source, "command", {}, arm=arm, into=tmp_path / "a.sh")
+    assert [f.message.rpartition(": ")[2] for f in findings if "are off" in f.message] == lost
+
+
 def test_flags_in_an_env_file_and_a_key_in_a_script_are_not_overlooked(tmp_path):
     saved(tmp_path, "vars", "GENESIS_ENABLE_P65=1\n")
     script = "export A=1; vllm serve m --api-key hunter2"

@@ -6,6 +6,7 @@ from typing import Any
 from genesis_lab.errors import InputError
 from genesis_lab.privacy import HIDDEN
 from genesis_lab.recipes.findings import VLLM_VERSION, Finding, some
+from genesis_lab.recipes.launches import switches
 from genesis_lab.recipes.porting import importing
 from genesis_lab.recipes.porting.origin import Origin
 from genesis_lab.recipes.porting.winner import Winner
@@ -63,6 +64,11 @@ def of(winner: Winner, origin: Origin | None) -> Settings:
     if unmeasured := [name for name in measurable if name not in decided]:
         message = f"These options of yours are kept, but were not measured: {some(unmeasured, 40)}."
         findings.append(Finding("note", message))
+    before = switches.of(origin.launch, switches.ran_original(origin.launch)).plan
+    if lost := [patch.id for patch in before.patches if not spec.plan.enables(patch)]:
+        message = f"These patches of yours are not in the arm, so they are off: {some(lost, 40)}."
+        advice = "Add them to GENESIS_PATCHES, or name another arm with --arm."
+        findings.append(Finding("warning", message, advice))
     if "speculative_config" in decided:
         decided |= set(importing.SHORT_FOR_SPECULATION)
     removed = {*invalid, *(decided - spec.engine.keys())}
