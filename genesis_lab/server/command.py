@@ -26,6 +26,8 @@ CPU_ENV = {
     "OMP_NUM_THREADS": "1",
     # Keeps the worker inside the engine's process, which saves a quarter of the boot.
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    # A spawned engine would import vLLM a second time.
+    "VLLM_WORKER_MULTIPROC_METHOD": "fork",
 }
 LOCAL_ENV = {
     "VLLM_HOST_IP": "127.0.0.1",

@@ -1,6 +1,9 @@
 """Lets vLLM's CUDA wheel serve on a CPU, with plain torch in place of its missing C++ kernels."""
 
+import os
 from typing import Any
+
+START_METHOD = "VLLM_WORKER_MULTIPROC_METHOD"
 
 
 def install() -> None:
@@ -35,3 +38,13 @@ def install() -> None:
         return choose_backend(selected, attn_selector_config, **kwargs)
 
     CpuPlatform.get_attn_backend_cls = staticmethod(allow_turboquant)
+
+    configure = CpuPlatform.check_and_update_config
+
+    def keep_the_start_method(config: Any) -> None:
+        # vLLM always spawns, to preload libraries for the C++ kernels that this wheel lacks.
+        asked = os.environ.get(START_METHOD, "spawn")
+        configure(config)
+        os.environ[START_METHOD] = asked
+
+    CpuPlatform.check_and_update_config = staticmethod(keep_the_start_method)
