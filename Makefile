@@ -6,7 +6,7 @@ PROGRAMS := .venv/compose/bin/redis-server
 # Without bytecode, every process would compile vLLM's imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lab test lint figures vllm engine-options constraints
+.PHONY: install demo lab test test-all lint figures vllm engine-options constraints
 
 install: $(READY)
 
@@ -30,9 +30,10 @@ demo: $(READY)
 lab: $(READY)
 	$(BIN)/jupyter lab --ip 127.0.0.1 notebooks
 
-test: lint $(PROGRAMS)
+test: SELECTION := -m "not slow"
+test test-all: lint $(PROGRAMS)
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --nbval --nbval-current-env \
-		--durations=10 notebooks tests
+		--durations=10 $(SELECTION) notebooks tests
 
 lint: $(READY)
 	$(BIN)/ruff check .

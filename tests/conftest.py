@@ -12,6 +12,9 @@ HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     # Triton and vLLM read these when they are first imported.
     os.environ.update(TRITON_INTERPRET="1", VLLM_TARGET_DEVICE="cpu", CUDA_VISIBLE_DEVICES="")
+    from tests import quick_interpreter
+
+    quick_interpreter.patch_once_a_launch()
 for name in [name for name in os.environ if name.startswith(PREFIXES)]:
     del os.environ[name]
 # Whatever its name says, this keeps Ray on loopback. It is read on import, and vLLM imports Ray.
@@ -28,9 +31,17 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """Files that boot servers go first, so that no worker is left alone with one at the end."""
-    slow = {item.path for item in items if item.get_closest_marker("boot")}
-    items.sort(key=lambda item: item.path not in slow)
+    """Long files go first, so that no worker is left alone with one at the end.
+
+    The file whose servers boot side by side waits until others have filled vLLM's caches.
+    """
+    boots = {item.path for item in items if item.get_closest_marker("boot")}
+
+    def turn(item):
+        is_long = item.path in boots or item.path.parent.name == "kernels"
+        return not is_long, item.path.name == "test_live_ablation.py"
+
+    items.sort(key=turn)
 
 
 def pytest_runtest_setup(item):

@@ -119,6 +119,7 @@ def test_the_notebook_shows_the_finding_and_saves_its_figures(run):
     assert set(metrics.index[metrics.isna()]) == {"variation", "joules_a_token", "watts"}
 
 
+@pytest.mark.slow
 def test_a_killed_kernel_leaves_no_server_behind(tmp_path):
     words = ["-p", "out", str(tmp_path), "-p", "model", "synthetic:tiny-dense"]
     (tmp_path / "experiment.yaml").write_text("device: cpu")

@@ -19,22 +19,29 @@ ceilings: [boot, prompt, concurrent]
 streams: 2
 output_tokens: 2
 confirm: false
+"""
+REAL_USE = """
 probes: [chat, agent, image, tool-result, needles]
 soak_minutes: 0.01
 """
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def ran(experiment, tmp_path_factory):
     home = tmp_path_factory.mktemp("live cliff")
-    (home / "cliff.yaml").write_text(EXPERIMENT)
+    (home / "cliff.yaml").write_text(experiment)
     done = cli("run", home / "cliff.yaml", "--out", home / "run")
     assert done.returncode == 0, done.stderr
     assert "serves prompts of up to" in (home / "run" / "report.html").read_text()
     return open_as(CliffExperiment, home / "run")
 
 
-def test_the_admission_limit_is_found_to_one_block_in_two_boots(run):
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return ran(EXPERIMENT + REAL_USE, tmp_path_factory)
+
+
+def test_the_admission_limit_is_found_to_one_block_in_two_boots(tmp_path_factory):
+    run = ran(EXPERIMENT, tmp_path_factory)
     (found,) = ledge.ledges(run.experiment, run.trials)
     refusal = found.admission.failure
     assert (refusal.outcome, refusal.tokens) == (deaths.REFUSED, found.max_model_len + BLOCK)
@@ -43,6 +50,7 @@ def test_the_admission_limit_is_found_to_one_block_in_two_boots(run):
     assert [edge.low for edge in found.edges.values()] == [found.max_model_len - 2] * 2
 
 
+@pytest.mark.slow
 def test_real_use_is_answered_and_a_text_model_is_not_blamed_for_an_image(run):
     results = real_use.results(run).set_index("probe")["result"].drop("soak")
     assert results.pop("image") == "skipped"
@@ -50,6 +58,7 @@ def test_real_use_is_answered_and_a_text_model_is_not_blamed_for_an_image(run):
     assert set(results) <= {"passed", "served", "wrong answer"} and len(results) == 4
 
 
+@pytest.mark.slow
 def test_the_soak_cycles_without_an_error(run):
     soaked = run.trials[-1].result["soak"]
     assert soaked["cause"] is None and len(soaked["cycles"]) == 3

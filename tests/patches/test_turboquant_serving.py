@@ -12,6 +12,7 @@ pytestmark = pytest.mark.boot
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the test below covers more")
+@pytest.mark.slow
 def test_patches_engage_and_pass_the_check_on_a_cpu(tmp_path):
     experiment = loader.validated(
         {

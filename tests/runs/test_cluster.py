@@ -38,6 +38,7 @@ def nodes(monkeypatch):
         cluster.shutdown()
 
 
+@pytest.mark.slow
 def test_a_sweep_finishes_after_a_node_is_killed_in_the_middle_of_its_round(nodes, tmp_path):
     cluster, second = nodes
     raylet = second.all_processes["raylet"][0].process.pid

@@ -8,6 +8,7 @@ from tests.processes import engine_started
 
 
 @pytest.mark.boot
+@pytest.mark.slow
 def test_a_server_that_dies_at_work_is_recorded_and_stopped(tmp_path):
     experiment = loader.validated({"model": "synthetic:tiny-dense", "device": "cpu"})
 

@@ -46,6 +46,7 @@ def test_a_faster_arm_that_loses_a_needle_is_not_praised():
 
 
 @pytest.mark.boot
+@pytest.mark.slow
 def test_a_real_model_recalls_them(tmp_path):
     keys = {"engine": {"max_model_len": 512}, "rounds": 1, "workloads": [NEEDLE]}
     # Stops before the reference boots.
