@@ -70,6 +70,7 @@ def test_workloads_checks_and_the_users_score(server, tmp_path):
     assert server.client.is_healthy()
 
 
+@pytest.mark.slow
 def test_timing_it_again_is_not_another_boot(server, tmp_path):
     arms, quick = {"a": {"url": server.url}, "b": {"url": server.url}}, {"output_tokens": 8}
     run = measure(

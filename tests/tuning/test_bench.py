@@ -63,6 +63,7 @@ def test_a_candidate_that_does_a_32nd_of_the_work_does_not_win(flawed_run):
     assert all(e.settings["flaw"] == flawed.SOUND for e in flawed_run.finals[0].entrants)
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_no_worker_and_resumes(tmp_path):
     keys = FLAWED | {"grid": {"flaw": [flawed.SOUND, flawed.HANGS], "block": 256}}
     script = (
