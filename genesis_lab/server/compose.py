@@ -23,6 +23,8 @@ from genesis_lab.server.spec import Container
 PROGRAM_VARIABLE = "GENESIS_LAB_COMPOSE"
 OWN_SERVICE, INNER_PORT = "vllm", 8000
 MOUNTED, RECEIPTS, MODEL = "/genesis-lab", "/genesis-receipts", "/genesis-model"
+# Where vLLM's official image keeps its downloads.
+HUB_CACHE = "/root/.cache/huggingface"
 # Passed on by name, so that no file holds them.
 SECRETS = ("HF_TOKEN", "VLLM_API_KEY")
 DOWN_SECONDS = 60
@@ -113,7 +115,7 @@ class ComposeServer(LocalServer):
         if not self._container.compose:
             cache = huggingface_hub.constants.HF_HOME
             Path(cache).mkdir(parents=True, exist_ok=True)
-            mounts.append(_mount(cache, "/root/.cache/huggingface", read_only=False))
+            mounts.append(_mount(cache, HUB_CACHE, read_only=False))
             service["ipc"] = "host"
         if self.gpus and not self._container.compose:
             ids = [str(gpu.index) for gpu in self.gpus]

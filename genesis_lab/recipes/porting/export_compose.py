@@ -16,9 +16,10 @@ from genesis_lab.recipes.launches.launch_checks import OFFICIAL_IMAGE
 from genesis_lab.recipes.porting import settings as shared
 from genesis_lab.recipes.porting.origin import Origin
 from genesis_lab.recipes.porting.settings import KEY_VARIABLE, Settings
+from genesis_lab.server.compose import HUB_CACHE
 
 OUR_IMAGE = "genesis-lab"
-_HUB_CACHE = "~/.cache/huggingface:/root/.cache/huggingface"
+_HUB_MOUNT = f"~/.cache/huggingface:{HUB_CACHE}"
 _GPUS = {"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}
 
 
@@ -38,7 +39,7 @@ def _new_service(launch: Launch | None) -> Service:
         "image": None,
         "ipc": "host",
         "ports": [escaped(port) for port in ports or [f"127.0.0.1:{inner}:{inner}"]],
-        "volumes": [*map(_bind, launch.mounts)] if launch and is_docker else [_HUB_CACHE],
+        "volumes": [*map(_bind, launch.mounts)] if launch and is_docker else [_HUB_MOUNT],
         "environment": {"HF_TOKEN": None},
         "deploy": {"resources": {"reservations": {"devices": [_GPUS]}}},
     }
