@@ -20,8 +20,9 @@ from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay import installer
 from genesis_lab.patches.demos.drafts import verify
 from genesis_lab.patches.threshold_acceptance import THRESHOLD
+from genesis_lab.server import models
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL, REVISION = models.DEFAULT, models.PINNED[models.DEFAULT]
 TEMPERATURE, TOP_K, TOKENS = 0.7, 20, 200
 PROMPTS = (
     "Write a story about a lighthouse keeper.",
@@ -37,8 +38,8 @@ THRESHOLDS = (0.9, 0.7, 0.5, 0.3)
 def distributions() -> torch.Tensor:
     """Log-probabilities [positions, TOP_K], the best first."""
     torch.manual_seed(0)
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(MODEL, revision=REVISION)
+    model = AutoModelForCausalLM.from_pretrained(MODEL, revision=REVISION, dtype=torch.float32)
     rows = []
     for prompt in PROMPTS:
         chat = [{"role": "user", "content": prompt}]

@@ -7,6 +7,7 @@ import torch
 
 from genesis_kernels.turboquant import reference
 from genesis_kernels.turboquant.layout import SlotLayout
+from genesis_lab.server import models
 
 PAGE = 64
 
@@ -16,7 +17,8 @@ def capture(model: str, preset: str, tokens: int, layers: int, queries: int) -> 
     import transformers
     from vllm.model_executor.layers.quantization.turboquant.centroids import get_centroids
 
-    network = transformers.AutoModel.from_pretrained(model, dtype=torch.float32)
+    revision = models.PINNED.get(model)
+    network = transformers.AutoModel.from_pretrained(model, revision=revision, dtype=torch.float32)
     count = network.config.num_hidden_layers
     # vLLM leaves the first and last two layers of a dense model uncompressed.
     wanted = torch.linspace(2, count - 3, layers).round().int().tolist()
@@ -40,7 +42,8 @@ def capture(model: str, preset: str, tokens: int, layers: int, queries: int) -> 
     network.set_attn_implementation("record")
     # Python's language reference, which every install has.
     text = "\n".join(topics[name] for name in ("execmodel", "objects", "types", "specialnames"))
-    ids = transformers.AutoTokenizer.from_pretrained(model)(text, return_tensors="pt").input_ids
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model, revision=revision)
+    ids = tokenizer(text, return_tensors="pt").input_ids
     if ids.shape[1] < tokens:
         raise ValueError(f"the text has {ids.shape[1]:,} tokens, not {tokens:,}")
     with torch.inference_mode():

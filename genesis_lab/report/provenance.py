@@ -31,8 +31,10 @@ def provenance(run: Run[Any]) -> str:
     libraries, servers = run.rig["libraries"], run.experiment.servers.values()
     is_elsewhere = any(server.url or server.python or server.container for server in servers)
     other = ", except where an arm brought its own" * is_elsewhere
+    commit = run.revisions.get(run.experiment.model)
+    model = run.experiment.model + (f" at {commit[:7]}" if commit else "")
     return (
-        f"{run.experiment.model}, measured on {hardware(run)} on {when} "
+        f"{model}, measured on {hardware(run)} on {when} "
         f"with vLLM {libraries['vllm']} and torch {libraries['torch']}{other}."
     )
 
@@ -58,6 +60,8 @@ def caveats(run: Run[Any]) -> list[str]:
             found.append(
                 "synthetic acceptance" + (f" of {length:g} tokens a step" if length else "")
             )
+    if experiment.consumer_kernels:
+        found.append("the kernels that an RTX 3090 picks")
     if any(ampere_path.wanted(server.env) for server in servers):
         found.append("SM 8.6's code path on another card")
     if experiment.card_gib:

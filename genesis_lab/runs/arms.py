@@ -143,6 +143,7 @@ class Setup(Section):
     dummy_weights: bool = False
     synthetic_acceptance: float | None = Field(None, ge=1)
     card_gib: float | None = Field(None, gt=0)
+    consumer_kernels: bool = False
     container: InContainer | None = None
 
     patches: Patches = Field(default_factory=list)
@@ -184,8 +185,16 @@ class Setup(Section):
             }
         patches = tuple(patch for entry in arm.patches for patch in entry.split("+"))
         inside = None if arm.python else arm.container or self.container
-        place = arm.python, inside.spec if inside else None
-        return ServerSpec(self.model, engine, self.env | arm.env, patches, self.card_gib, *place)
+        return ServerSpec(
+            self.model,
+            engine,
+            self.env | arm.env,
+            patches,
+            card_gib=self.card_gib,
+            python=arm.python,
+            container=inside.spec if inside else None,
+            consumer_kernels=self.consumer_kernels,
+        )
 
     def arm_named(self, name: str | None) -> str:
         """By default the last."""
@@ -229,5 +238,10 @@ class Setup(Section):
     def _check_server(self, server: ServerSpec) -> None:
         if server.plan.warnings:
             raise InputError(server.plan.warnings[0])
-        if server.model in synthetic.WITHOUT_WEIGHTS and not (server.dummy_weights or server.url):
-            raise InputError(f"{server.model} has no weights; set dummy_weights: true.")
+        if server.drafter and server.drafter.lower().startswith(synthetic.PREFIX):
+            models.check(server.drafter)
+        for model in (server.model, server.drafter):
+            if model in synthetic.WITHOUT_WEIGHTS and not (server.dummy_weights or server.url):
+                raise InputError(f"{model} has no weights; set dummy_weights: true.")
+        if server.model == synthetic.DFLASH2_27B:
+            raise InputError(f"{server.model} is a drafter: name it in speculative_config.model.")

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from genesis_lab.errors import InputError
@@ -13,7 +13,7 @@ from genesis_lab.runs import folder as folders
 from genesis_lab.runs import rig
 from genesis_lab.runs.arms import Setup
 from genesis_lab.runs.folder import Run, Trial
-from genesis_lab.server import command, gpus
+from genesis_lab.server import command, gpus, revisions
 from genesis_lab.server.client import ServerError
 from genesis_lab.server.launch import Server, server_for
 from genesis_lab.server.local import choose_device
@@ -58,6 +58,15 @@ def checked_rig(experiment: Setup) -> dict[str, Any]:
         | {"tuning_tables": tables}
         | ({"inputs": inputs} if inputs else {})
     )
+
+
+def pinned(jobs: Sequence[Job], run: Run[Any]) -> list[Job]:
+    """At the run's commits. A model's first boot decides its commit."""
+    for job in jobs:
+        if found := revisions.look_up(job.server, run.revisions):
+            run.revisions |= found
+            run.save()
+    return [replace(job, server=replace(job.server, commits=run.revisions)) for job in jobs]
 
 
 def run_together(jobs: Sequence[Job], run: Run[Any]) -> list[Trial]:

@@ -92,6 +92,9 @@ def fill(study: Any, run: Run, deadline: float) -> None:
     task = ray.remote(max_retries=RETRIES, **needs)(_on_a_node)
     # A failed boot of a round is not tried again: it could not be on that round's GPUs.
     trials = [t for t in run.trials if study.stands(t) or t.round is not None]
+    if study.why_stopped(experiment, trials):
+        # The cause may have been mended since.
+        trials = list(filter(study.stands, trials))
     running: dict[Any, Sequence[Job]] = {}
     last_took, started = 0.0, {}
     try:
@@ -101,8 +104,9 @@ def fill(study: Any, run: Run, deadline: float) -> None:
                 busy = {jobs[0].round for jobs in running.values()}
                 for jobs in study.next_rounds(experiment, trials):
                     in_time = time.monotonic() + last_took <= deadline
-                    if in_time and len(running) < room and jobs[0].round not in busy:
-                        handle = task.remote(jobs, experiment, run.rig)
+                    may_start = in_time and not study.why_stopped(experiment, trials)
+                    if may_start and len(running) < room and jobs[0].round not in busy:
+                        handle = task.remote(boots.pinned(jobs, run), experiment, run.rig)
                         running[handle], started[handle] = jobs, time.monotonic()
                 if not running:
                     return

@@ -26,6 +26,9 @@ class Study(Protocol):
     def stands(self, trial: Trial) -> bool:
         """Whether it is a result. Any other trial is tried once more at each resumption."""
 
+    def why_stopped(self, experiment: Any, trials: Sequence[Trial]) -> str | None:
+        """The error that makes more boots pointless, if there is one."""
+
 
 def execute(
     study: Study,
@@ -45,6 +48,9 @@ def execute(
             run = Run(folder, experiment, {}, rig.commit(), folders.now())
         if here and any(map(study.stands, run.trials)):
             folders.refuse(folder, "another rig or other code", folders.differences(run.rig, here))
+        elif here:
+            # Nothing was measured, so it starts afresh.
+            run.format, run.revisions = folders.FORMAT, {}
         run.rig = here or run.rig
         run.save()
         if here:
@@ -109,9 +115,11 @@ def _fill(study: Study, run: Run[Any], deadline: float) -> None:
                 return
             bar.total = len(trials) + study.boots_left(run.experiment, trials)
             bar.set_description("; ".join(job.label for job in jobs))
-            for trial in boots.run_together(jobs, run):
+            for trial in boots.run_together(boots.pinned(jobs, run), run):
                 trials.append(trial)
                 bar.update()
                 if not study.stands(trial):
                     bar.write(f"{trial.id} failed: {trial.cause}")
             last_took = time.monotonic() - started
+            if study.why_stopped(run.experiment, trials):
+                return

@@ -25,6 +25,8 @@ COMMUNITY = [
     {"kind": "prose", "output_tokens": 1000, **_SAMPLED},
     {"kind": "code", "output_tokens": 800, **_SAMPLED},
 ]
+# The rule of run folders of format 1, which hold no distances.
+DEFAULT_MIN_AGREEMENT = 0.9
 Design = Literal["arms", "add-one", "leave-one-out", "factorial", "screening", "blame"]
 
 

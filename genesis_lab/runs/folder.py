@@ -17,10 +17,11 @@ from typing_extensions import TypeVar
 from genesis_lab.errors import InputError
 from genesis_lab.files import decoded, write_atomically
 from genesis_lab.runs.arms import Setup
-from genesis_lab.runs.experiment import Experiment
+from genesis_lab.runs.experiment import DEFAULT_MIN_AGREEMENT, Experiment
 from genesis_lab.runs.loader import require_study, with_arms
 
-FORMAT = 1
+# Format 2 adds the models' commits, and the trials that measure distance and perplexity.
+FORMAT = 2
 MAX_LABEL = 80
 Kind = TypeVar("Kind", bound=Setup, default=Experiment)
 
@@ -61,13 +62,17 @@ class Run(Generic[Kind]):
     commit: str | None
     created: str
     trials: list[Trial] = field(default_factory=list)
+    # By model, the commit that every boot serves.
+    revisions: dict[str, str] = field(default_factory=dict)
+    format: int = FORMAT
 
     def save(self) -> None:
         header = {
-            "format": FORMAT,
+            "format": self.format,
             "created": self.created,
             "commit": self.commit,
             "rig": self.rig,
+            "revisions": self.revisions,
             "experiment": self.experiment.model_dump(mode="json"),
         }
         write_atomically(
@@ -115,9 +120,10 @@ def exists(folder: Path) -> bool:
 def read_header(folder: Path, study: str, keys: set[str]) -> dict[str, Any]:
     if not exists(folder):
         raise InputError(f"{folder} holds no run: it has no run.json.")
-    if (version := _read(folder / "run.json", {"format"})["format"]) != FORMAT:
+    if (version := _read(folder / "run.json", {"format"})["format"]) not in range(1, FORMAT + 1):
         raise InputError(
-            f"{folder} has format {version}, and this release reads {FORMAT}. Upgrade genesis-lab."
+            f"{folder} has format {version}, and this release reads up to {FORMAT}. "
+            "Upgrade genesis-lab."
         )
     try:
         require_study(_read(folder / "run.json", {"experiment"})["experiment"], study)
@@ -142,8 +148,24 @@ def open_as(schema: type[Kind], folder: Path, **overrides: Any) -> Run[Kind]:
     keys = {trial_field.name for trial_field in fields(Trial)}
     records = (_read(path, keys) for path in sorted(folder.glob("trials/[0-9]*.json"), key=_number))
     trials = [_compacted(Trial(**{key: record[key] for key in keys})) for record in records]
-    experiment = with_arms(schema, header["experiment"], overrides)
-    return Run(folder, experiment, header["rig"], header["commit"], header["created"], trials)
+    return Run(
+        folder,
+        with_arms(schema, _experiment_keys(header), overrides),
+        header["rig"],
+        header["commit"],
+        header["created"],
+        trials,
+        header.get("revisions", {}),
+        header["format"],
+    )
+
+
+def _experiment_keys(header: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 saved the default `min_agreement` as if the user had set it."""
+    keys = dict(header["experiment"])
+    if header["format"] == 1 and keys.get("min_agreement") == DEFAULT_MIN_AGREEMENT:
+        del keys["min_agreement"]
+    return keys
 
 
 def differences(recorded: Mapping[str, Any], present: Mapping[str, Any]) -> list[str]:

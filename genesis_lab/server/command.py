@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from genesis_lab.overlay.plugin import PREFIXES
-from genesis_lab.server import options
+from genesis_lab.server import consumer_kernels, options, revisions
 from genesis_lab.server.spec import Device, ServerSpec
 
 PLUGIN = "genesis_lab"
@@ -38,9 +38,11 @@ LOCAL_ENV = {
 
 
 def engine_options(spec: ServerSpec, device: Device, device_bytes: int = 0) -> dict[str, Any]:
-    engine = options.merged({}, spec.engine)
+    engine = options.merged(spec.engine, revisions.options(spec))
     if device == "cpu":
         return options.merged(CPU_ENGINE, engine)
+    if spec.consumer_kernels:
+        engine = options.merged(consumer_kernels.options(spec), engine)
     if spec.card_gib:
         # vLLM multiplies utilisation by the whole device, ballast or not.
         by_hand = (

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from genesis_lab.server.log import fatal_error
+from genesis_lab.server.log import KILLED, fatal_error
 
 REFUSED, OOM_AT_BOOT, OOM_AT_RUNTIME = "refused_at_boot", "oom_at_boot", "oom_at_runtime"
 OTHER_CRASH = "other_crash"
@@ -76,6 +76,10 @@ def _fatal_step(text: str) -> tuple[int | None, int | None]:
     if len(counts) != 1 or not step:
         return None, None
     return int(counts[0]), int(counts[0]) + int(step[1])
+
+
+def is_for_lack_of_memory(cause: str) -> bool:
+    return bool(_REFUSAL.search(cause) or _OUT_OF_MEMORY.search(cause) or KILLED in cause)
 
 
 def diagnose(text: str, booted: bool) -> Death:

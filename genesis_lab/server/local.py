@@ -33,6 +33,8 @@ def choose_device(asked: str, spec: ServerSpec) -> Device:
         )
     if device == "cpu" and spec.card_gib:
         raise InputError("card_gib emulates a smaller GPU, and this run is on the CPU.")
+    if device == "cpu" and spec.consumer_kernels:
+        raise InputError("consumer_kernels picks a GPU's kernels, and this run is on the CPU.")
     if device == "cpu" and spec.engine.get("dtype") in ("bfloat16", "auto"):
         raise InputError(
             "on a CPU, use dtype float32 or float16: Triton's interpreter is wrong in bfloat16."
@@ -127,7 +129,14 @@ class LocalServer:
 
     def _arguments(self, model: str, host: str, port: int) -> list[str]:
         names = "--served-model-name", self.spec.model, self._boot_name
-        return [model, *options.arguments(self.engine), f"--host={host}", f"--port={port}", *names]
+        engine = self.engine
+        if self.spec.drafter:
+            drafter = {"model": self._drafter_location(self.spec.drafter)}
+            engine = options.merged(engine, {"speculative_config": drafter})
+        return [model, *options.arguments(engine), f"--host={host}", f"--port={port}", *names]
+
+    def _drafter_location(self, drafter: str) -> str:
+        return models.location(drafter)
 
     def _launch_vllm(self) -> None:
         python = str(Path(self.spec.python).expanduser()) if self.spec.python else VLLM_SERVE[0]

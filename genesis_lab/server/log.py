@@ -5,6 +5,8 @@ import signal
 from pathlib import Path
 
 TAIL_BYTES = 2**20
+MAX_CAUSE_CHARACTERS = 8000
+KILLED = "the engine ended without an error of its own, as when it is killed for lack of RAM"
 
 # People trim any of its parts.
 PREFIX = re.compile(
@@ -21,6 +23,7 @@ _ECHO = re.compile(
 )
 # vLLM prints these tracebacks and goes on.
 _OPTIONAL_IMPORT = re.compile(r"was found but failed to import\nTraceback.*\n( .*\n)*.*")
+_NEXT_TRACEBACK = re.compile(r"Traceback \(most|During handling of|The above exception|Exception ")
 _PYDANTIC_DETAIL = re.compile(r" \[type=.*")
 
 
@@ -38,25 +41,49 @@ def tail(log: Path) -> str:
         return file.read().decode(errors="replace")
 
 
-def fatal_error(text: str) -> tuple[str, list[str]] | None:
-    """Its message, and the lines that lead up to it. A warning is never one."""
+def _find_error(text: str) -> tuple[list[str], list[str], int] | None:
+    """The prefixes and the lines of the error's log level, and its place among them."""
     lines = _OPTIONAL_IMPORT.sub("", text).splitlines()
     prefixes = [match for line in lines if (match := PREFIX.match(line))]
     # What vLLM logged as an error comes first: a failing shutdown prints tracebacks after it.
     for level in ("ERROR", None):
-        lines = [p.string[p.end() :].rstrip() for p in prefixes if p["level"] == level]
+        own = [prefix for prefix in prefixes if prefix["level"] == level]
+        lines = [prefix.string[prefix.end() :].rstrip() for prefix in own]
         for at in reversed(range(len(lines))):
             if _CAUSE.match(lines[at]) and not _ECHO.search(lines[at]):
-                return _message(lines, at), lines[: at + 1]
+                return [prefix[0] for prefix in own], lines, at
     return None
+
+
+def fatal_error(text: str) -> tuple[str, list[str]] | None:
+    """Its message's first line, and the lines that lead up to it. A warning is never one."""
+    if not (found := _find_error(text)):
+        return None
+    _, lines, at = found
+    return _message(lines, at), lines[: at + 1]
+
+
+def _whole_message(prefixes: list[str], lines: list[str], at: int) -> str:
+    """A message goes on in the lines that have its prefix, up to the next error."""
+    if "ValidationError" in lines[at]:
+        return _message(lines, at)
+    parts = [lines[at]]
+    for prefix, line in zip(prefixes[at + 1 :], lines[at + 1 :], strict=True):
+        if not line.strip():
+            continue
+        is_another = _NEXT_TRACEBACK.match(line) or _CAUSE.match(line) or _ECHO.search(line)
+        if is_another or prefix != prefixes[at]:
+            break
+        parts.append(line.strip())
+    return " ".join(parts)
 
 
 def cause_of_death(log: Path, exit_status: int | None) -> str:
     text = tail(log)
-    if error := fatal_error(text):
-        return error[0][:600]
+    if found := _find_error(text):
+        return _whole_message(*found)[:MAX_CAUSE_CHARACTERS]
     if exit_status is not None and exit_status - 128 in signal.valid_signals():
         return f"killed by signal {exit_status - 128} ({signal.strsignal(exit_status - 128)})"
     if _ECHO.search(text):
-        return "the engine ended without an error of its own, as when it is killed for lack of RAM"
+        return KILLED
     return f"exit status {exit_status}, and the log names no cause"

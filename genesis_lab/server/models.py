@@ -13,6 +13,8 @@ from genesis_lab.files import read_json
 from genesis_lab.server import synthetic
 
 DEFAULT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Served unless an experiment asks for another revision, so that a moved `main` breaks nothing.
+PINNED = {DEFAULT: "12fd25f77366fa6b3b4b768ec3050bf629380bac"}
 WELL_KNOWN = (DEFAULT, "Qwen/Qwen3.6-27B", "Qwen/Qwen3.6-35B-A3B", "Qwen/Qwen3-8B")
 MAX_CONFIG_BYTES = 16 * 2**20
 
@@ -22,6 +24,12 @@ def location(model: str) -> str:
     if model in synthetic.MODELS:
         return str(synthetic.folder(model))
     return str(Path(model).expanduser()) if model.startswith("~") else model
+
+
+def is_repository(model: str) -> bool:
+    """Whether it names a Hugging Face repository, rather than a path or a synthetic model."""
+    is_path = model.startswith(("/", ".", "~")) or model.count("/") > 1 or Path(model).exists()
+    return not is_path and not model.lower().startswith(synthetic.PREFIX)
 
 
 def _cached_repositories() -> list[str]:
@@ -47,8 +55,9 @@ def check(model: str, revision: str | None = None) -> None:
     if model.lower().startswith(synthetic.PREFIX):
         raise unknown("model", model, synthetic.MODELS)
     path = Path(model).expanduser()
-    if path.exists() or model.startswith(("/", ".", "~")) or model.count("/") > 1:
+    if not is_repository(model):
         return _check_path(model, path)
+    revision = revision or PINNED.get(model)
     try:
         if isinstance(
             huggingface_hub.try_to_load_from_cache(model, "config.json", revision=revision), str
@@ -76,7 +85,9 @@ def config(model: str) -> dict[str, Any]:
         return synthetic.MODELS[model]
     path = Path(model).expanduser()
     if not path.exists():
-        cached = huggingface_hub.try_to_load_from_cache(model, "config.json")
+        cached = huggingface_hub.try_to_load_from_cache(
+            model, "config.json", revision=PINNED.get(model)
+        )
         path = Path(str(cached))
     try:
         content = read_json(path / "config.json" if path.is_dir() else path, MAX_CONFIG_BYTES)

@@ -9,6 +9,7 @@ from genesis_lab.catalogue.plan import LIST_VARIABLE, Plan, resolve
 
 Device = Literal["cpu", "cuda"]
 PARALLEL_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
+LOOKUP_METHODS = ("ngram", "ngram_gpu", "suffix")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class ServerSpec:
     python: str | None = None
     container: Container | None = None
     url: str | None = None
+    # Whether to pick the kernels that an RTX 3090 would.
+    consumer_kernels: bool = False
+    # By model, the commits that its run has recorded.
+    commits: dict[str, str] = field(default_factory=dict)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -45,6 +50,12 @@ class ServerSpec:
     @property
     def speculation(self) -> dict[str, Any]:
         return self.engine.get("speculative_config") or {}
+
+    @property
+    def drafter(self) -> str | None:
+        """The model that speculation names, if it names one."""
+        model = self.speculation.get("model")
+        return str(model) if model and model not in LOOKUP_METHODS else None
 
     @property
     def facts(self) -> Engine:

@@ -16,6 +16,7 @@ TINY = f"{PREFIX}tiny-dense"
 TINY_HYBRID = f"{PREFIX}tiny-hybrid"
 SHAPE_27B = f"{PREFIX}qwen3.6-27b"
 SHAPE_35B = f"{PREFIX}qwen3.6-35b"
+DFLASH2_27B = f"{PREFIX}qwen3.6-27b-dflash2"
 
 _INT4_MODULES = {
     "self_attn": ("q_proj", "k_proj", "v_proj", "o_proj"),

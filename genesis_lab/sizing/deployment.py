@@ -9,9 +9,7 @@ from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.errors import InputError
 from genesis_lab.server import models
 from genesis_lab.server.options import whole_number
-from genesis_lab.server.spec import ServerSpec
-
-_WITHOUT_A_MODEL = ("ngram", "ngram_gpu", "suffix")
+from genesis_lab.server.spec import LOOKUP_METHODS, ServerSpec
 
 
 @dataclass(frozen=True)
@@ -25,9 +23,8 @@ class Deployment:
     def of(cls, spec: ServerSpec) -> "Deployment":
         if spec.engine.get("pipeline_parallel_size", 1) > 1:
             raise InputError("pipeline parallelism is not modelled.")
-        drafter = spec.speculation.get("model")
-        is_own = drafter and drafter not in (spec.model, *_WITHOUT_A_MODEL)
-        return cls(spec, models.config(spec.model), models.config(str(drafter)) if is_own else None)
+        drafter = spec.drafter if spec.drafter != spec.model else None
+        return cls(spec, models.config(spec.model), models.config(drafter) if drafter else None)
 
     def option(self, name: str, default: int) -> int:
         return whole_number(self.spec.engine, name) or default
@@ -58,7 +55,7 @@ class Deployment:
     @property
     def has_unknown_drafter(self) -> bool:
         method = self.spec.facts.speculative_method
-        return method not in (None, *_WITHOUT_A_MODEL) and not (self.drafter or self.mtp_layers)
+        return method not in (None, *LOOKUP_METHODS) and not (self.drafter or self.mtp_layers)
 
     @property
     def has_vision(self) -> bool:

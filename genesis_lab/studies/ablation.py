@@ -9,7 +9,7 @@ from genesis_lab.runs.experiment import Experiment
 from genesis_lab.runs.folder import Trial
 from genesis_lab.server import options
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.studies import real_use, samples
+from genesis_lab.studies import boot_failures, real_use, samples
 from genesis_lab.studies.samples import SCORING, TIMING
 from genesis_lab.workloads.scoring import REFERENCE_ENGINE, Answer, Scoring
 from genesis_lab.workloads.timing import Timing
@@ -93,6 +93,9 @@ def next_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
     jobs = _timing_jobs(experiment, trials)
     if jobs and experiment.side_by_side:
         return [job for job in jobs if job.round == jobs[0].round]
+    if len(boot_failures.unexplained(trials, experiment.baseline_arm)) == 1:
+        # Its second boot shows whether the run can go on, so it does not wait for its round.
+        jobs.sort(key=lambda job: job.arm != experiment.baseline_arm)
     jobs = jobs or scoring_jobs(experiment, trials)
     return (jobs or real_use.jobs(experiment, experiment.servers, trials))[:1]
 
@@ -101,6 +104,10 @@ def next_rounds(experiment: Experiment, trials: Sequence[Trial]) -> list[list[Jo
     """Groups of jobs that may run at the same time, each on GPUs of its own."""
     rounds = itertools.groupby(_timing_jobs(experiment, trials), lambda job: job.round)
     return [list(jobs) for _, jobs in rounds] or [[job] for job in next_jobs(experiment, trials)]
+
+
+def why_stopped(experiment: Experiment, trials: Sequence[Trial]) -> str | None:
+    return boot_failures.why_stopped(trials, experiment.baseline_arm)
 
 
 def stands(trial: Trial) -> bool:

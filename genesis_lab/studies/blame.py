@@ -116,5 +116,10 @@ def boots_left(experiment: Experiment, trials: Sequence[Trial]) -> int:
     return tries * (1 if inquiry.seeks_a_crash else 2)
 
 
+def why_stopped(experiment: Experiment, trials: Sequence[Trial]) -> str | None:
+    """Never: to a blame, a failed boot is a result."""
+    return None
+
+
 def stands(trial: Trial) -> bool:
     return trial.ok or trial.kind == TIMING

@@ -8,7 +8,7 @@ from genesis_lab.runs.cliff_experiment import CliffExperiment, Setting
 from genesis_lab.runs.folder import Trial
 from genesis_lab.server import models, options
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.studies import forecast, real_use
+from genesis_lab.studies import boot_failures, forecast, real_use
 from genesis_lab.studies import ledge as known
 from genesis_lab.studies.ledge import ADMISSION, DEATH, KIND, Ledge
 from genesis_lab.studies.visit import Visit
@@ -122,6 +122,11 @@ def next_jobs(experiment: CliffExperiment, trials: Sequence[Trial]) -> list[Job]
     ledge = visit.ledge
     server = experiment.server_at(ledge.arm, ledge.setting, visit.max_model_len)
     return [Job(KIND, ledge.arm, None, server, visit, visit.failed_boot)]
+
+
+def why_stopped(experiment: CliffExperiment, trials: Sequence[Trial]) -> str | None:
+    """The first arm stands for the baseline."""
+    return boot_failures.why_stopped(trials, next(iter(experiment.servers)))
 
 
 def boots_left(experiment: CliffExperiment, trials: Sequence[Trial]) -> int:

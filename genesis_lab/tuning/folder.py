@@ -9,9 +9,10 @@ from typing import Any
 from genesis_lab.catalogue.kernel import Settings
 from genesis_lab.errors import InputError
 from genesis_lab.files import write_atomically
-from genesis_lab.runs.folder import FORMAT, read_header
+from genesis_lab.runs.folder import read_header
 from genesis_lab.tuning.plan import Plan
 
+FORMAT = 1
 # A candidate's outcomes. The first three gave the right output.
 TIMED, DROPPED, CHECKED = "timed", "dropped", "checked"
 WRONG, TOO_LARGE, UNBUILT, HUNG, FAULTED = "wrong", "too large", "not compiled", "hung", "faulted"

@@ -96,10 +96,12 @@ def test_the_cpu_server_agrees_with_transformers(run):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     chat = [{"role": "user", "content": QUESTIONS["prose"][0]}]
-    tokenizer = AutoTokenizer.from_pretrained(models.DEFAULT)
+    commit = run.revisions[models.DEFAULT]
+    assert commit == trial(run, "stock").engine["revision"] == models.PINNED[models.DEFAULT]
+    tokenizer = AutoTokenizer.from_pretrained(models.DEFAULT, revision=commit)
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
     request = prose(run, "stock")["requests"][0]
-    model = AutoModelForCausalLM.from_pretrained(models.DEFAULT, dtype=torch.float32)
+    model = AutoModelForCausalLM.from_pretrained(models.DEFAULT, revision=commit, dtype=torch.float32)
     with torch.no_grad():
         logits = model(torch.tensor([[*prompt, *request["token_ids"]]])).logits[0]
     assert logits[len(prompt) - 1 : -1].argmax(-1).tolist() == list(request["token_ids"])

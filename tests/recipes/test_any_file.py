@@ -64,7 +64,7 @@ def test_line_ends_encodings_and_fences_change_nothing(folder, kind):
         ("a.sh", "echo vllm serve m", "no `vllm serve` command"),
         ("a.log", random.Random(0).randbytes(4096), "binary file"),
         ("a.log", bytes(4096), "binary file"),
-        ("a.log", gzip.compress(CRASH.encode()), "archive"),
+        ("a.log", gzip.compress(CRASH.encode(), mtime=0), "archive"),
         ("a.log", " \n", "it is empty"),
         ("a.txt", "Dear all, it broke.", "not a vLLM log"),
         ("a.json", '{"a": 1}', "neither a model's config"),

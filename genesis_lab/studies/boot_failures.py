@@ -1,0 +1,28 @@
+"""Tells a server that can never boot from one that failed by chance or for lack of memory."""
+
+import re
+from collections.abc import Sequence
+
+from genesis_lab.runs.folder import Trial
+from genesis_lab.server import deaths
+
+# Ports, process ids, addresses and temporary files differ between two boots with one fault.
+_INCIDENTAL = re.compile(r"\S*/tmp\S*|\w*\d\w*")
+
+
+def unexplained(trials: Sequence[Trial], arm: str) -> list[str]:
+    """The causes of the arm's failed boots, other than memory, since the last that succeeded."""
+    causes: list[str] = []
+    for trial in (trial for trial in trials if trial.arm == arm):
+        if trial.outcome != "boot_failed":
+            causes = []
+        elif trial.cause and not deaths.is_for_lack_of_memory(trial.cause):
+            causes.append(trial.cause)
+    return causes
+
+
+def why_stopped(trials: Sequence[Trial], arm: str) -> str | None:
+    causes = unexplained(trials, arm)[-2:]
+    if len(causes) < 2 or len({_INCIDENTAL.sub("", cause) for cause in causes}) > 1:
+        return None
+    return f"The run stopped, because {arm} failed to boot twice for the same reason: {causes[-1]}"
