@@ -2,7 +2,8 @@
 
     python benchmarks/parser_cases.py data/parser-cases.json
 
-The cost is that of a reply with 4,000 tokens each of reasoning, content and one string argument.
+`right` counts the catalogue's cases, and `other_sets` each further file of replies.
+The cost is CPU time, for a reply with 4,000 tokens each of reasoning, content and one argument.
 """
 
 import json
@@ -17,20 +18,33 @@ from genesis_lab.catalogue.registry import find
 from genesis_lab.patches.demos.replay import Replay
 from genesis_lab.patches.demos.replies import TOOLS, call
 
-CASES = Path(__file__).parents[1] / "tests" / "patches" / "data" / "parser-cases.jsonl"
+CASE_FOLDER = Path(__file__).parents[1] / "tests" / "patches" / "data"
+OTHER_SETS = ("controls", "worse-than-stock", "repairs")
 WORDS = "Some words, and then more of them here.\n" * 100
 
 
+def score(replay: Replay, case_set: str) -> dict[str, int]:
+    lines = (CASE_FOLDER / f"parser-{case_set}.jsonl").read_text(encoding="utf-8").splitlines()
+    return {
+        "right": sum(replay.gets_right(json.loads(line)) for line in lines),
+        "cases": len(lines),
+    }
+
+
 def measure(arm: str) -> dict[str, Any]:
-    replay, cases = Replay(), list(map(json.loads, CASES.read_text().splitlines()))
+    replay = Replay()
     output = f"{WORDS}</think>{WORDS}{call('save_note', text=WORDS)}"
     times = []
     for _ in range(3):
-        start = time.perf_counter()
+        start = time.process_time()
         tokens = sum(1 for _ in replay.deltas(replay.start(tools=TOOLS), output))
-        times.append((time.perf_counter() - start) / tokens)
-    right = sum(map(replay.gets_right, cases))
-    return {"arm": arm, "right": right, "cases": len(cases), "us_a_token": min(times) * 1e6}
+        times.append((time.process_time() - start) / tokens)
+    return {
+        "arm": arm,
+        **score(replay, "cases"),
+        "other_sets": {name: score(replay, name) for name in OTHER_SETS},
+        "us_a_token": min(times) * 1e6,
+    }
 
 
 if __name__ == "__main__":

@@ -27,10 +27,15 @@ SCHEMA = {
 }
 A, B = call("g", s="a"), call("g", s="b")
 CALL_A, CALL_B = ["g", {"s": "a"}], ["g", {"s": "b"}]
+CASE_FILES = ("cases", "controls", "worse-than-stock", "repairs")
 
 
 def tools(schema=SCHEMA):
     return [{"type": "function", "function": {"name": "g", "parameters": schema}}]
+
+
+def json_call(name, arguments):
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
 def read_cases(name):
@@ -59,7 +64,7 @@ def test_stock_streams_all_but_two_of_the_cases_wrong():
     assert right == ["text-after-call", "opener-leaks-in-one-chunk"]
 
 
-@pytest.mark.parametrize("case", read_cases("cases") + read_cases("controls"))
+@pytest.mark.parametrize("case", [case for name in CASE_FILES for case in read_cases(name)])
 def test_the_catalogues_cases(patched, case):
     assert patched.gets_right(case)
     assert patched.gets_right(case, tool_choice="required")
@@ -101,6 +106,130 @@ def test_odd_answers(patched, answer, content, calls):
     assert tidy(got) == ("Hm.", answer if content is None else content, calls)
 
 
+def assert_read_as(replay, output, expected):
+    assert tidy(replay.reply(output, tools=tools())) == expected
+    assert tidy(replay.whole_reply(output, tools=tools(), tool_choice="required")) == expected
+
+
+JSON_A = json_call("g", {"s": "a"})
+FRAGMENT = "<tool_call>\n<function=g>\n<parameter=s>"
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        f"```xml\n{A}\n```".replace("\n", "\r\n"),
+        f"1. ```xml\n   {A}\n   ```",
+        f"See: ```xml\n{A}```",
+        f"```{A}``` is one.",
+        f"Use `{A}` so.",
+        f"A stray `tick', then `{A}`.",
+        f"Use `` {A} ``.",
+        f"```\nUser: Go.\n\n{A}\n\nTool: Done.\n```\nAnd:\n```\nmake\n```",
+        f"```markdown\n```xml\n<!-- so -->\n{A}\n```\n```",
+        f"```\n{call('g', s='```')}\n```",
+        f"```\n{A}\n```\nA stray:\n```",
+        f"```\nSo:\n{A}\n```\n```python\nx = 1",
+        f"~~~sh\nls\n```xml\n{A}\n```",
+        f"```\n{FRAGMENT}\n...\n```",
+        "Open with `<tool_call><function=g><parameter=s>` and end with </parameter> later.",
+        f"```json\n{JSON_A}\n```",
+    ],
+    ids=itertools.count(),
+)
+def test_an_example_stays_text_and_the_call_after_it_is_made(patched, example):
+    assert_read_as(patched, f"</think>{example}", ("", example, []))
+    assert_read_as(patched, f"{example}\n</think>{example}\n\n{B}", (example, example, [CALL_B]))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("```python\nx = 1\n", "\nThen:\n```\nmake\n```"),
+        ("```python\nx = 1\n", "\n```sh\nmake"),
+        ("x = 1\n```\n", "\nThen:\n```\nmake\n```"),
+        ("```sh\nmake\n```", "\n```\nmake\n```"),
+        ("Title\n~~~~~\n", "\nOther\n~~~~~"),
+        ("  f(x)\n  ~~~~\n", "\n  g(x)\n  ~~~~"),
+        ("Here:\n    for x in y:\n             ~~~\n", "\n    if y:\n    ~~~"),
+        ("No target `all'. ", " Nor `./run'."),
+        ("No target `all'. ", " Run `make`."),
+        ("One `", ""),
+    ],
+    ids=itertools.count(),
+)
+@pytest.mark.parametrize(
+    "written", [call("g", s="```"), json_call("g", {"s": "```"})], ids=["xml", "json"]
+)
+def test_stray_marks_hide_no_call(patched, before, written, after):
+    expected = ("", (before + after).strip(), [["g", {"s": "```"}]])
+    assert_read_as(patched, f"</think>{before}{written}{after}", expected)
+
+
+@pytest.mark.parametrize("before", ["", "```python\nx = 1\n"])
+@pytest.mark.parametrize(
+    "value",
+    [f"```\n{B}\n```\nMore", f"~~~xml\n{B}\n{B}\nMore", f"Use:\n{B}\n\n{B}\nMore"],
+    ids=range(3),
+)
+def test_a_file_that_breaks_off_does_not_run_its_examples(patched, before, value):
+    expected = ("", before.strip(), [["g", {"s": value}]])
+    assert_read_as(patched, f"</think>{before}{FRAGMENT}\n{value}", expected)
+
+
+@pytest.mark.parametrize(
+    ("answer", "content", "calls"),
+    [
+        (f"Now.\n\n{A}\n{B}\nDone.", "Now.\nDone.", [CALL_A, CALL_B]),
+        (f"Now.\n\n{A}Done.", "Now.\n\nDone.", [CALL_A]),
+        (f"{A}\n{B}".replace("\n", "\r\n"), "", [CALL_A, CALL_B]),
+        (A.replace("<parameter=", "< parameter = ").replace("</para", "</ para"), "", [CALL_A]),
+        (A.replace("=g>\n", "=g>\nCalling it.\n"), "", [CALL_A]),
+        (A.replace("</parameter>", "</parameter>\n# A note.") + f"\n{B}", "", [CALL_A, CALL_B]),
+        (
+            call("g", s="a", t="b").replace("</parameter>", "</parameter>,", 1),
+            "",
+            [["g", {"s": "a", "t": "b"}]],
+        ),
+        (f"Now. {JSON_A}\n{B}\nDone.", "Now. \nDone.", [CALL_A, CALL_B]),
+        (JSON_A.removesuffix("</tool_call>"), "", [CALL_A]),
+        (JSON_A.replace("arguments", "parameters"), "", [CALL_A]),
+        (json_call("g", '{"s": "a"}'), "", [CALL_A]),
+        (json_call("g", {"s": f'}}"\\{B}'}), "", [["g", {"s": f'}}"\\{B}'}]]),
+        (JSON_A.replace('"a"', '"a\nb"'), "", [["g", {"s": "a\nb"}]]),
+        (json_call("undeclared", {}), None, []),
+        (json_call("undeclared", {"s": B.replace("\n", "")}), None, []),
+        (json_call(["g"], {}), None, []),
+        (json_call("g", ["a"]), None, []),
+        (json_call("g", {"n": float("nan")}), None, []),
+        (JSON_A.replace("}}", "},}"), None, []),
+        (JSON_A.partition('a"}')[0], None, []),
+        (JSON_A.replace("</tool_call>", "is how one begins."), None, []),
+        (JSON_A.replace("}}", "}") + f"\n{B}", JSON_A.replace("}}", "}"), [CALL_B]),
+    ],
+    ids=itertools.count(),
+)
+def test_other_ways_to_write_a_call(patched, answer, content, calls):
+    expected = ("", answer if content is None else content, calls)
+    assert_read_as(patched, f"</think>{answer}", expected)
+
+
+def test_a_json_body_is_typed_and_needs_no_arguments_where_there_are_no_parameters(patched):
+    typed = patched.reply("</think>" + json_call("g", {"n": 5.0, "s": "None"}), tools=tools())
+    assert json.dumps(typed["calls"]) == json.dumps([["g", {"n": 5, "s": "None"}]])
+    bare = patched.reply('</think><tool_call>{"name": "g"}</tool_call>', tools=tools({}))
+    assert bare["calls"] == [["g", {}]]
+
+
+@pytest.mark.parametrize(
+    "draft",
+    [A.removeprefix("<tool_call>\n"), f"{JSON_A}\nOr so.", f"```\n{FRAGMENT}"],
+    ids=range(3),
+)
+def test_a_draft_in_the_reasoning_is_no_call(patched, draft):
+    assert_read_as(patched, f"{draft}\n</think>{B}", (draft, "", [CALL_B]))
+
+
 @pytest.mark.parametrize(
     "value",
     [
@@ -115,8 +244,16 @@ def test_odd_answers(patched, answer, content, calls):
         '\n\t"quoted" \\ é\n',
         "",
         "None",
+        f"Use <parameter=x> so:\n{B}\nand no more.",
+        f"```\n<parameter=x>\n```\n~~~\n{B}\n~~~",
+        f"```\n</parameter>\n</function>\n</tool_call>\n```\n{B}",
+        "```xml\n<tool_call>\n<function=g>\n<parameter=t>\n```",
+        f"```\n{B.replace('</parameter>', '')}\n```",
+        f"```\n{call('g', s=f'```{chr(10)}{B}{chr(10)}```')}\n```",
+        json_call("g", {"s": "a"}),
+        "one\r\ntwo\r",
     ],
-    ids=range(11),
+    ids=itertools.count(),
 )
 def test_whatever_a_string_holds_is_data(patched, value):
     got = patched.reply(f"</think>{call('g', s=value, t='last')}\n{B}", tools=tools())
@@ -126,7 +263,11 @@ def test_whatever_a_string_holds_is_data(patched, value):
 @pytest.mark.parametrize(
     ("schema", "text", "value"),
     [
-        ({"type": ["string", "null"]}, "NONE", None),
+        ({"type": ["string", "null"]}, "None", None),
+        ({"type": ["string", "null"]}, "null", None),
+        ({"type": ["string", "null"]}, "NONE", "NONE"),
+        ({"type": "string", "nullable": True}, "none", "none"),
+        ({"type": ["integer", "null"]}, "none", None),
         ({"type": ["string", "null"]}, "", ""),
         ({"type": ["string", "null"]}, "None of them", "None of them"),
         ({"type": ["string", "null"], "enum": ["none", None]}, "none", "none"),
@@ -142,8 +283,27 @@ def test_whatever_a_string_holds_is_data(patched, value):
         ({"$ref": "#/$defs/loop"}, "7", "7"),
         ({"$ref": "#/nowhere/0"}, "7", "7"),
         ({"const": 3}, "3", 3),
+        ({"type": "str"}, "123", "123"),
+        ({"type": ["array", "string"]}, "1, 2", "1, 2"),
+        ({"type": "integer"}, "-5.00", -5),
+        ({"type": "int"}, "1e3", 1000),
+        ({"type": ["integer", "null"]}, " 5. ", 5),
+        ({"type": "integer"}, "9007199254740993.0", 9007199254740993),
+        ({"type": "integer"}, "5.5", 5.5),
+        ({"type": "integer"}, "1e999", "1e999"),
+        ({"type": ["integer", "string"]}, "5.0", "5.0"),
+        ({"type": "array", "items": {"$ref": "#/$defs/a~1b"}}, "[1.0, 2.5]", [1, 2.5]),
+        ({"type": "array", "items": {"type": "number"}}, "[1.0]", [1.0]),
+        ({"type": "array", "prefixItems": [{"type": "integer"}]}, "[1.0, 2.0]", [1, 2.0]),
+        (SCHEMA, '{"n": 1.0, "x": 1.0}', {"n": 1, "x": 1.0}),
+        ({"type": "object", "additionalProperties": {"type": "integer"}}, '{"a": 1.0}', {"a": 1}),
+        ({"type": "object"}, '{"a": "x\r\n\ty\\/\\n"}', {"a": "x\r\n\ty/\n"}),
+        ({"type": ["array", "string"]}, '[\n  "a\nb"\n]', ["a\nb"]),
+        ({"type": "array"}, "['a\nb',\n None]", ["a\nb", None]),
+        ({"type": "array"}, '["a\nb", NaN]', '["a\nb", NaN]'),
+        ({"type": "string"}, '["a\nb"]', '["a\nb"]'),
     ],
-    ids=range(16),
+    ids=itertools.count(),
 )
 def test_a_value_gets_its_schemas_type(patched, schema, text, value):
     definitions = {"a/b": {"type": "integer"}, "loop": {"$ref": "#/$defs/loop"}}
@@ -203,6 +363,15 @@ def test_reasoning_tokens_include_the_tags_that_it_quotes(patched):
     assert count == len(patched.tokenizer.encode(reasoning))
 
 
+def test_a_call_streams_after_closed_code_and_an_example_waits_only_for_its_fence(patched):
+    words = "x" * 200
+    before = f"```xml\n{A}\n```\n{words}\n1. ```sh\n   ls\n   ```\n  f(x)\n  ~~~^\n"
+    output = f"</think>{before}{call('g', s=words)}"
+    deltas = list(filter(None, patched.deltas(patched.start(tools=tools()), output)))
+    assert sum(bool(delta.content) for delta in deltas) > 200
+    assert sum(bool(delta.tool_calls) for delta in deltas) > 190
+
+
 def test_prose_and_long_strings_stream_as_they_come(patched):
     words = "x" * 200
     output = f"{words}</think>{words}\n{call('g', s=words)}"
@@ -213,7 +382,10 @@ def test_prose_and_long_strings_stream_as_they_come(patched):
 
 
 def read(pieces, thinking=Thinking.OPEN):
-    reader = ReplyReader(thinking, lambda _, write: JsonArguments(PythonValues(SCHEMA), write))
+    values = PythonValues(SCHEMA)
+    reader = ReplyReader(
+        thinking, {"g": values.properties}, lambda _, write: JsonArguments(values, write)
+    )
     parts = [reader.read(piece, False) for piece in pieces] + [reader.read("", True)]
     calls = {}
     for one in (one for part in parts for one in part.calls):
@@ -225,7 +397,8 @@ def read(pieces, thinking=Thinking.OPEN):
 TAGS = ["<tool_call>", "</tool_call>", "<function=g>", "</function>", "</parameter>", "</think>"]
 TAGS += ["<parameter=s>", "<parameter=n>", "<think>", "<tool_call>\n<function=g>\n<parameter=s>"]
 WORDS = ["\n", "\n", " ", "`", "```", "\n```\n", "~~~", "<", "</", "None", "a b", '"\\', "é", A]
-SOUP = st.lists(st.sampled_from(TAGS + WORDS), max_size=30).map("".join)
+WORDS += ["\r\n", "\n\n", "```md\n", "\n~~~\n", "````", ":", '{"', "}"]
+SOUP = st.lists(st.sampled_from([*TAGS, *WORDS, JSON_A]), max_size=30).map("".join)
 
 
 @settings(max_examples=200)
@@ -251,23 +424,32 @@ def test_an_answer_without_a_functions_name_arrives_whole(text):
         ("</think>", A.replace("</parameter>\n", "")),
         ("<tool_call><function=g><parameter=s>", "</function><parameter=x>"),
         ("<tool_call><function=g><parameter=n>", "12345"),
+        ("</think>", "```\n.\n<function=g></function>\n```\n"),
+        ("</think>", "```md\n<function=g></function>\n"),
+        ("</think>", "`<tool_call><function=g><parameter=s>\n"),
+        ("</think>", '<tool_call>{"a\\"'),
     ],
-    ids=range(6),
+    ids=itertools.count(),
 )
 def test_the_work_grows_in_step_with_the_text(monkeypatch, start, unit):
     """Work is the patterns tried, and the characters that the cursor copies."""
-    work, sees, append = [], cursor.Cursor.sees, cursor.Cursor.append
+    work, sees, load_piece = [], cursor.Cursor.sees, cursor.Cursor._load_piece
+
+    def counted_load(self):
+        yield from load_piece(self)
+        work.append(len(self._window))
+
+    # A small budget is spent early, so that short texts show the growth.
+    monkeypatch.setattr(cursor, "REREADS", 2)
     monkeypatch.setattr(cursor.Cursor, "sees", lambda *a: work.append(1) or sees(*a))
-    monkeypatch.setattr(
-        cursor.Cursor, "append", lambda c, text: append(c, text) or work.append(len(c._text))
-    )
+    monkeypatch.setattr(cursor.Cursor, "_load_piece", counted_load)
 
     def cost(repeats):
         work.clear()
         read(start + unit * repeats)
         return sum(work)
 
-    assert cost(400) < 4.5 * cost(100)
+    assert cost(100) < 4.5 * cost(25)
 
 
 @pytest.mark.parametrize(

@@ -43,17 +43,39 @@ class Replay:
             request, parser, enable_auto_tools=True, parser_cls=self.parser_class
         )
 
-    def deltas(self, choice: Any, output: str, prompt: str = OPENED) -> Iterator[Any]:
-        """One for each token, or None where the parser had nothing to send."""
-        prompt_ids = self.tokenizer.encode(prompt)
-        for token in self.tokenizer.encode(output):
-            yield choice.step(self.tokenizer.decode(token), [token], None, prompt_ids).delta
+    def deltas(
+        self, choice: Any, output: str, prompt: str = OPENED, chunk_tokens: int = 1
+    ) -> Iterator[Any]:
+        """One for each chunk, or None where the parser had nothing to send."""
+        prompt_ids, tokens = self.tokenizer.encode(prompt), self.tokenizer.encode(output)
+        for start in range(0, len(tokens), chunk_tokens):
+            chunk = tokens[start : start + chunk_tokens]
+            yield choice.step(self.tokenizer.decode(chunk), chunk, None, prompt_ids).delta
         yield choice.step("", [self.tokenizer.eos_token_id], "stop", prompt_ids).delta
 
-    def reply(self, output: str, prompt: str = OPENED, **fields: Any) -> dict[str, Any]:
+    def whole_reply(self, output: str, prompt: str = OPENED, **fields: Any) -> dict[str, Any]:
+        """What the parser makes of a reply that is not streamed."""
+        choice = self.start(**fields)
+        choice.parser.set_prompt_token_ids(self.tokenizer.encode(prompt))
+        reasoning, content, calls = choice.parser.parse(
+            output,
+            choice.request,
+            enable_auto_tools=True,
+            model_output_token_ids=self.tokenizer.encode(output),
+        )
+        return {
+            "reasoning": reasoning or "",
+            "content": content or "",
+            "calls": [[call.name, _parsed(call.arguments)] for call in calls or ()],
+        }
+
+    def reply(
+        self, output: str, prompt: str = OPENED, chunk_tokens: int = 1, **fields: Any
+    ) -> dict[str, Any]:
         """What a streaming client has at the end."""
         try:
-            deltas = list(filter(None, self.deltas(self.start(**fields), output, prompt)))
+            choice = self.start(**fields)
+            deltas = list(filter(None, self.deltas(choice, output, prompt, chunk_tokens)))
         except GenerationError as error:
             return {"error": int(error.status_code)}
         calls: dict[int, list[str]] = {}

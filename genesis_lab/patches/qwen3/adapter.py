@@ -84,10 +84,11 @@ class CarefulParser(DelegatingParser):
         return self.tool_parser is not None and not self.tool_parser.supports_required_and_named
 
     def _new_reader(self, request: Any) -> ReplyReader:
-        schemas = dict(_schemas(request.tools or ()))
+        schemas = _schemas(request.tools or ()) if self.tool_parser is not None else ()
+        values = {name: self.values(schema or {}) for name, schema in schemas}
 
         def new_arguments(name: str, write: Callable[[str], None]) -> JsonArguments:
-            return JsonArguments(self.values(schemas.get(name) or {}), write)
+            return JsonArguments(values.get(name) or self.values({}), write)
 
         special = self.model_tokenizer.all_special_tokens
         self._began = self._thinking()
@@ -95,6 +96,7 @@ class CarefulParser(DelegatingParser):
         engagement.count("P61c")
         return ReplyReader(
             self._began,
+            {name: tool.properties for name, tool in values.items()},
             new_arguments if request.tools and self.tool_parser is not None else None,
             tuple(token for token in special if token not in OUR_TAGS),
         )

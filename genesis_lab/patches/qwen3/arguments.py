@@ -1,7 +1,8 @@
 """Writes a call's JSON as it is read. Strings stream; other values wait to be typed."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from genesis_lab.patches.qwen3.values import NULL_CHARACTERS, StockValues
 
@@ -36,3 +37,8 @@ class JsonArguments:
 
     def close(self) -> None:
         self._write("{}" if self._name is None else "}")
+
+    def write_whole(self, arguments: Mapping[str, Any]) -> None:
+        """For arguments that the model wrote as JSON, in place of all the other methods."""
+        typed = {name: self._values.retype(name, value) for name, value in arguments.items()}
+        self._write(_json(typed))

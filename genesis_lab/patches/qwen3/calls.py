@@ -1,16 +1,12 @@
-"""The arguments of one call. A tag inside a value is data wherever the text allows that reading."""
+"""The markup of one call: its header, then its parameters and its closing tags."""
 
-from collections.abc import Collection
-from typing import Protocol
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, Protocol
 
-import regex
-
-from genesis_lab.patches.qwen3 import markup
-from genesis_lab.patches.qwen3.cursor import END, Cursor, Waiting
-
-# A value that never closes is read twice. Past this many, the first possible end is the end,
-# which keeps the time linear.
-REREADS = 16
+from genesis_lab.patches.qwen3 import json_body, markup
+from genesis_lab.patches.qwen3.cursor import Cursor, Waiting
+from genesis_lab.patches.qwen3.json_body import Tools
+from genesis_lab.patches.qwen3.parameter import ValueReader, name_of
 
 
 class Arguments(Protocol):
@@ -22,97 +18,107 @@ class Arguments(Protocol):
     def add(self, text: str) -> None: ...
     def end(self) -> None: ...
     def close(self) -> None: ...
+    def write_whole(self, arguments: Mapping[str, Any]) -> None: ...
 
 
-def name_of(tag: regex.Match[str]) -> str:
-    return tag["name"].strip().strip("'\"")
+class Header(NamedTuple):
+    name: str
+    # A JSON body proves to be a call only at its end, so it is read with the header.
+    json_arguments: dict[str, Any] | None = None
 
 
-class _Value:
-    """Passes text on up to a place where the value may have ended, and holds the rest."""
+class _Discarded:
+    def __init__(self, declared: Collection[str]) -> None:
+        self.declared = declared
 
-    def __init__(self, arguments: Arguments) -> None:
-        self._arguments = arguments
-        self.held: list[str] | None = None
-        self.empty = True
-        self._settled = False
-
-    def add(self, text: str) -> None:
-        self.empty = False
-        if self.held is None:
-            self._arguments.add(text)
-        else:
-            self.held.append(text)
-
-    def release(self) -> None:
-        self._arguments.add("".join(self.held or ()))
-        self.held = None
-
-    def may_end_here(self, firmly: bool) -> None:
-        """The first firm place wins, or else the first place of all."""
-        if self.held is None or (firmly and not self._settled):
-            self.release()
-            self.held, self._settled = [], firmly
-
-    def settle(self) -> None:
-        self._settled = True
+    def begin(self, name: str) -> None: ...
+    def add(self, text: str) -> None: ...
+    def end(self) -> None: ...
+    def close(self) -> None: ...
+    def write_whole(self, arguments: Mapping[str, Any]) -> None: ...
 
 
 class CallReader:
-    def __init__(self, cursor: Cursor) -> None:
-        self._cursor = cursor
-        self._rereads = 0
+    def __init__(self, cursor: Cursor, tools: Tools) -> None:
+        self._cursor, self._tools = cursor, tools
+        self._saw_opening = False
 
-    def read(self, arguments: Arguments) -> Waiting[None]:
-        """From after a function's name to the end of its markup."""
-        cursor, given = self._cursor, set()
+    def read_header(self, at_line_start: bool, in_reasoning: bool) -> Waiting[Header | None]:
+        """Moves the cursor only if a call starts here."""
+        cursor = self._cursor
+        if (yield from cursor.sees(markup.OPENING)):
+            form = markup.HEADER if at_line_start else markup.HEADER_IN_LINE
+            if tag := (yield from cursor.takes(form)):
+                return Header(name_of(tag))
+            self._saw_opening |= at_line_start
+            return (yield from self._read_json(at_line_start, in_reasoning))
+        # In the reasoning, a function without `<tool_call>` is a draft.
+        if in_reasoning and not self._saw_opening:
+            return None
+        form = markup.BARE_HEADER if at_line_start else markup.BARE_HEADER_IN_LINE
+        tag = yield from cursor.takes(form)
+        return Header(name_of(tag)) if tag else None
+
+    def _read_json(self, at_line_start: bool, in_reasoning: bool) -> Waiting[Header | None]:
+        cursor, start = self._cursor, self._cursor.tell()
+        if not (yield from cursor.takes(markup.JSON_HEADER)):
+            return None
+        body, call = cursor.tell(), None
+        if (yield from json_body.take_object(cursor)):
+            call = json_body.parse_call(cursor.text_between(body, cursor.tell()), self._tools)
+        if call:
+            closed = yield from cursor.takes(markup.CLOSING)
+            if closed and not in_reasoning:
+                return Header(*call)
+            # It is a draft or a mention if the text goes on.
+            if (closed or at_line_start) and (yield from cursor.sees(markup.NEXT_CALL_OR_END)):
+                yield from cursor.takes(markup.CUT_OFF)
+                return Header(*call)
+        cursor.rewind(start)
+        return None
+
+    def take_json_block(self) -> Waiting[str | None]:
+        """For a JSON body that is no call: its text, so that no example in its strings is run."""
+        cursor, start = self._cursor, self._cursor.tell()
+        if (
+            (yield from cursor.takes(markup.JSON_HEADER))
+            and (yield from json_body.take_object(cursor))
+            and (yield from cursor.takes(markup.CLOSING))
+        ):
+            return cursor.text_between(start, cursor.tell())
+        cursor.rewind(start)
+        return None
+
+    def read_body(self, header: Header, arguments: Arguments) -> Waiting[bool]:
+        """From after the header to the end of the call. Returns False if it just breaks off."""
+        if header.json_arguments is not None:
+            arguments.write_whole(header.json_arguments)
+            return True
+        cursor, closed, swallows_a_call = self._cursor, False, False
+        given: set[str] = set()
+
+        def may_follow(name: str) -> bool:
+            return name not in given and (name in arguments.declared or not arguments.declared)
+
         while True:
             if tag := (yield from cursor.takes(markup.PARAMETER)):
                 given.add(name_of(tag))
                 arguments.begin(name_of(tag))
-                yield from self._read_value(arguments, given)
+                value = ValueReader(cursor, arguments.add, may_follow)
+                closed = yield from value.read()
+                swallows_a_call |= value.borrows_its_end
                 arguments.end()
-            elif not (yield from cursor.takes(markup.FUNCTION_END)):
+            elif (yield from cursor.takes(markup.FUNCTION_END)):
+                closed = True
+            elif not (yield from cursor.takes(markup.ASIDE)):
                 break
         arguments.close()
-        if not (yield from cursor.takes(markup.CLOSING)):
+        if (yield from cursor.takes(markup.CLOSING)):
+            closed = True
+        else:
             yield from cursor.takes(markup.CUT_OFF)
+        return closed and not swallows_a_call
 
-    def _read_value(self, arguments: Arguments, given: Collection[str]) -> Waiting[None]:
-        cursor, value = self._cursor, _Value(arguments)
-        # The template puts each tag on its own line. A value that starts so should end so.
-        on_own_lines = bool((yield from cursor.takes(markup.NEWLINE)))
-        examples = 0
-        while (ahead := (yield from cursor.peek())) != END:
-            tag = (yield from cursor.takes(markup.TAG_IN_VALUE)) if ahead in "<\n" else None
-            if not tag:
-                if value.held is None and (yield from cursor.takes(markup.LAST_NEWLINE)):
-                    return
-                value.add(cursor.take_run(markup.PLAIN_VALUE))
-                continue
-            in_place = bool(tag["line"]) or value.empty or not on_own_lines
-            if tag["name"]:
-                name, declared = name_of(tag), arguments.declared
-                ends = firmly = (
-                    in_place and name not in given and (name in declared or not declared)
-                )
-                examples += 1
-            else:
-                firmly = bool((yield from cursor.sees(markup.MORE_MARKUP)))
-                ends = (in_place and firmly) if tag["call"] else (in_place or firmly)
-            if tag["closer"]:
-                if in_place and firmly and not examples:
-                    value.release()
-                    return
-                examples = max(0, examples - 1)
-            if tag["call"]:
-                value.settle()
-            if ends and self._rereads >= REREADS:
-                cursor.put_back(tag[0])
-                return
-            if ends:
-                value.may_end_here(firmly)
-            value.add(tag[0])
-        if value.held is not None:
-            self._rereads += 1
-            cursor.put_back("".join(value.held))
+    def skip_body(self, header: Header) -> Waiting[bool]:
+        """As `read_body`, but writes nothing."""
+        return (yield from self.read_body(header, _Discarded(self._tools.get(header.name, ()))))

@@ -5,34 +5,73 @@ cut, provided that a pattern has a bounded length and cannot match both a text a
 """
 
 from collections.abc import Generator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import regex
 
 # Marks the end of the text. A lone surrogate cannot come out of a tokenizer.
 END = "\udfff"
+# Once the text has been reread this many times over, readers stop looking far ahead,
+# which keeps the time linear.
+REREADS = 16
 
 Result = TypeVar("Result")
 Waiting = Generator[None, None, Result]
 
 
+class Position(NamedTuple):
+    offset: int
+    window: str
+    at: int
+    pieces_read: int
+
+
 class Cursor:
     def __init__(self) -> None:
-        self._text, self._at = "", 0
+        self._pieces: list[str] = []
+        self._pieces_read = 0
+        # The text at hand, where it starts in the whole, and how far into it we are.
+        self._window, self._window_start, self._at = "", 0, 0
+        self._furthest = self._reread = 0
 
     def append(self, text: str) -> None:
-        self._text, self._at = self._text[self._at :] + text, 0
+        self._pieces.append(text)
 
-    def put_back(self, text: str) -> None:
-        self._text, self._at = text + self._text[self._at :], 0
+    def _load_piece(self) -> Waiting[None]:
+        while self._pieces_read == len(self._pieces):
+            yield
+        self._window_start += self._at
+        self._window = self._window[self._at :] + self._pieces[self._pieces_read]
+        self._at = 0
+        self._pieces_read += 1
+
+    def tell(self) -> Position:
+        return Position(self._window_start + self._at, self._window, self._at, self._pieces_read)
+
+    def rewind(self, position: Position) -> None:
+        offset = self._window_start + self._at
+        self._furthest = max(self._furthest, offset)
+        self._reread += offset - position.offset
+        self._window, self._at = position.window, position.at
+        self._window_start = position.offset - position.at
+        self._pieces_read = position.pieces_read
+
+    @property
+    def may_look_ahead(self) -> bool:
+        return self._reread <= REREADS * self._furthest
+
+    def text_between(self, start: Position, end: Position) -> str:
+        length = end.offset - start.offset
+        at_hand = start.window[start.at : start.at + length]
+        return "".join([at_hand, *self._pieces[start.pieces_read : end.pieces_read]])[:length]
 
     def sees(self, pattern: regex.Pattern[str]) -> Waiting[regex.Match[str] | None]:
         """Whether the pattern comes next."""
         while True:
-            match = pattern.match(self._text, self._at, partial=not self._text.endswith(END))
+            match = pattern.match(self._window, self._at, partial=not self._window.endswith(END))
             if not (match and match.partial):
                 return match
-            yield
+            yield from self._load_piece()
 
     def takes(self, pattern: regex.Pattern[str]) -> Waiting[regex.Match[str] | None]:
         """As `sees`, and moves past it, or past its group `take` if it has one."""
@@ -41,12 +80,16 @@ class Cursor:
         return match
 
     def peek(self) -> Waiting[str]:
-        while self._at == len(self._text):
-            yield
-        return self._text[self._at]
+        while self._at == len(self._window):
+            yield from self._load_piece()
+        return self._window[self._at]
+
+    def skip(self, seen: str) -> None:
+        """Moves past text that was just seen to come next."""
+        self._at += len(seen)
 
     def take_run(self, run: regex.Pattern[str]) -> str:
         """One character, and as much after it as has arrived and matches."""
-        start, rest = self._at, run.match(self._text, self._at + 1)
+        start, rest = self._at, run.match(self._window, self._at + 1)
         self._at = rest.end() if rest else start + 1
-        return self._text[start : self._at]
+        return self._window[start : self._at]

@@ -1,23 +1,24 @@
 """From a parameter's text to the JSON value that its schema asks for."""
 
-import ast
-import json
-import warnings
-from collections.abc import Collection, Iterator, Mapping
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 from urllib.parse import unquote
 
-from vllm.tool_parsers.utils import coerce_to_schema_type, extract_types_from_schema
+from vllm.tool_parsers.utils import _TYPE_ALIASES, coerce_to_schema_type, extract_types_from_schema
 
 from genesis_lab.overlay import engagement
+from genesis_lab.patches.qwen3.literals import read_literal
 
 # No longer text can stand for null, so a nullable string streams from here on.
 NULL_CHARACTERS = 8
-# Python's own parser can run out of memory or stack on a huge literal.
-LITERAL_CHARACTERS = 1 << 20
+# From here on, a float may not be the whole number that was written.
+EXACT_FLOATS = 2**53
+# Keeps a deeply nested value within Python's stack.
+MAX_DEPTH = 64
 _COMBINERS = ("anyOf", "oneOf", "allOf")
-_CONTAINERS: dict[type, str] = {list: "array", dict: "object"}
-_JSON_WORDS = {"true": True, "false": False, "null": None}
+_CONTAINERS = {"[": "array", "{": "object"}
 
 
 class StockValues:
@@ -41,6 +42,10 @@ class StockValues:
 
     def convert(self, name: str, text: str) -> Any:
         return _coerced(text, extract_types_from_schema(self.properties.get(name)))
+
+    def retype(self, name: str, value: Any) -> Any:
+        """For a value that is already JSON."""
+        return value
 
 
 class PythonValues(StockValues):
@@ -70,14 +75,18 @@ class PythonValues(StockValues):
         return target
 
     def types(self, name: str) -> Collection[str]:
+        return self._types_of(self.properties.get(name))
+
+    def _types_of(self, schema: Any) -> Collection[str]:
         found: set[str] = set()
-        for part in self._parts(self.properties.get(name)):
+        for part in self._parts(schema):
             own = {key: part[key] for key in ("type", "enum") if key in part}
             if "const" in part:
                 own["enum"] = [part["const"]]
             found.update(extract_types_from_schema(own) if own else ())
             found.update(["null"] if part.get("nullable") is True else ())
-        return found or {"string"}
+        spellings = {spelling.strip().lower() for spelling in found or {"string"}}
+        return {_TYPE_ALIASES.get(spelling, spelling) for spelling in spellings}
 
     def _is_a_choice(self, name: str, text: str) -> bool:
         return any(
@@ -92,24 +101,72 @@ class PythonValues(StockValues):
             engagement.count("P15")
         return value
 
+    def retype(self, name: str, value: Any) -> Any:
+        typed = self._with_integers(value, self.properties.get(name))
+        if repr(typed) != repr(value):
+            engagement.count("P15")
+        return typed
+
     def _read(self, name: str, text: str) -> Any:
-        types, word = self.types(name), text.strip().lower()
-        takes_text = "string" in types
+        types = self.types(name)
         if self._is_a_choice(name, text):
             return text
-        if word in ("none", "null") and ("null" in types or not takes_text):
-            return None
-        if not word and "null" in types and not takes_text:
+        if _means_null(text, types):
             return None
         value = _coerced(text, types)
-        if not isinstance(value, str) or len(text) > LITERAL_CHARACTERS:
+        if isinstance(value, str):
+            value = _literal_or(value, text.strip(), types)
+        if isinstance(value, float) and _wants_integer(types):
+            return _integer_or(value, text)
+        return self._with_integers(value, self.properties.get(name))
+
+    def _with_integers(self, value: Any, schema: Any, depth: int = 0) -> Any:
+        """Turns 5.0 into 5 wherever the schema asks for an integer."""
+        if isinstance(value, float):
+            is_whole = value.is_integer() and abs(value) < EXACT_FLOATS
+            return int(value) if is_whole and _wants_integer(self._types_of(schema)) else value
+        if not isinstance(value, list | dict) or depth == MAX_DEPTH:
             return value
-        try:
-            literal = _python_literal(text.strip())
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return value
-        fits = _CONTAINERS.get(type(literal)) in types
-        return literal if fits or not takes_text else value
+        parts = list(self._parts(schema))
+        if isinstance(value, list):
+            return [
+                self._with_integers(item, _item_schema(parts, index), depth + 1)
+                for index, item in enumerate(value)
+            ]
+        return {
+            key: self._with_integers(item, _member_schema(parts, key), depth + 1)
+            for key, item in value.items()
+        }
+
+
+def _item_schema(parts: Sequence[Mapping[str, Any]], index: int) -> Mapping[str, Any]:
+    def of(part: Mapping[str, Any]) -> Any:
+        prefix = part.get("prefixItems")
+        in_prefix = isinstance(prefix, list) and index < len(prefix)
+        return part["prefixItems"][index] if in_prefix else part.get("items")
+
+    return {"anyOf": [of(part) for part in parts]}
+
+
+def _member_schema(parts: Sequence[Mapping[str, Any]], key: str) -> Mapping[str, Any]:
+    def of(part: Mapping[str, Any]) -> Any:
+        named = part.get("properties")
+        is_named = isinstance(named, dict) and key in named
+        return part["properties"][key] if is_named else part.get("additionalProperties")
+
+    return {"anyOf": [of(part) for part in parts]}
+
+
+def _means_null(text: str, types: Collection[str]) -> bool:
+    if "string" in types:
+        # Only Python's own spelling: "none" is an everyday string, as in CSS.
+        return "null" in types and text == "None"
+    word = text.strip().lower()
+    return word in ("none", "null") or (not word and "null" in types)
+
+
+def _wants_integer(types: Collection[str]) -> bool:
+    return "integer" in types and "number" not in types
 
 
 def _coerced(text: str, types: Collection[str]) -> Any:
@@ -119,13 +176,19 @@ def _coerced(text: str, types: Collection[str]) -> Any:
         return text
 
 
-class _JsonWords(ast.NodeTransformer):
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        return ast.Constant(_JSON_WORDS[node.id]) if node.id in _JSON_WORDS else node
+def _literal_or(default: str, text: str, types: Collection[str]) -> Any:
+    # Where a string will do, "1, 2" is one, though Python would see a tuple.
+    if "string" in types and _CONTAINERS.get(text[:1]) not in types:
+        return default
+    try:
+        return read_literal(text)
+    except ValueError:
+        return default
 
 
-def _python_literal(text: str) -> Any:
-    """As JSON would carry it. Nothing is run, and what JSON cannot hold is an error."""
-    with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(text, mode="eval")
-    return json.loads(json.dumps(ast.literal_eval(_JsonWords().visit(tree)), allow_nan=False))
+def _integer_or(default: float, text: str) -> int | float:
+    """Works from the text, which has digits that a float drops."""
+    with contextlib.suppress(ArithmeticError):
+        if (exact := Decimal(text)) == exact.to_integral_value():
+            return int(exact)
+    return default
