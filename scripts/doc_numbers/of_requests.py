@@ -8,6 +8,24 @@ from scripts import recorded
 from scripts.doc_numbers.passages import Passage, Sentence, Table
 
 _PARSERS = {"stock": "Stock", "P61c": "P61c", "P15": "P61c and P15"}
+_CASE_SETS = {
+    "cases": "Mentioned tags, broken markup, Python values",
+    "controls": "Ordinary replies",
+    "worse-than-stock": "Stray fences and backticks, examples in files, the string `none`",
+    "repairs": "JSON bodies, raw newlines in JSON, `5.0` for an integer",
+}
+
+
+def _case_sets() -> Table:
+    arms = [
+        {"cases": {"right": row.right, "cases": row.cases}} | row.other_sets
+        for row in recorded.benchmark("parser-cases")[0].itertuples()
+    ]
+    rows = (
+        (title, *(f"{arm[name]['right']} of {arm[name]['cases']}" for arm in arms))
+        for name, title in _CASE_SETS.items()
+    )
+    return Table("| Replies | Stock", rows, "docs/requests.md")
 
 
 def passages() -> Iterator[Passage]:
@@ -18,6 +36,7 @@ def passages() -> Iterator[Passage]:
             for row in recorded.benchmark("parser-cases")[0].itertuples()
         ),
     )
+    yield _case_sets()
     results, record = recorded.benchmark("acceptance-bias")
     yield Sentence(f"verifier on {record['positions']:,} positions")
     yield Table(
