@@ -4,9 +4,10 @@ Python does not run when a CUDA graph replays. So what is counted during a captu
 that graph, and added at each of its replays.
 """
 
+import contextlib
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from genesis_lab.overlay.hooks import around
@@ -19,6 +20,17 @@ os.register_at_fork(after_in_child=_totals.clear)
 
 def count(patch_id: str) -> None:
     _tally[patch_id] += 1
+
+
+@contextlib.contextmanager
+def uncounted() -> Iterator[None]:
+    """For work that serves no request."""
+    global _tally
+    kept, _tally = _tally, Counter()
+    try:
+        yield
+    finally:
+        _tally = kept
 
 
 def watch(name: str, read: Callable[[], int]) -> None:

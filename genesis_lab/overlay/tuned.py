@@ -1,9 +1,10 @@
 """The launch settings of this process: tables read once at boot, and what each lookup gave."""
 
+import contextlib
 import functools
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,6 +74,26 @@ def settings(kernel: str, **shape: Any) -> Settings:
     line = {"kernel": kernel, "card": card, **found, "settings": chosen, "forced": list(forced)}
     _used[json.dumps(line)] = line
     return chosen
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    """For lookups that serve no request: `used` forgets them."""
+    before = set(_used)
+    try:
+        yield
+    finally:
+        for line in _used.keys() - before:
+            del _used[line]
+        # Or a request's own lookup would be answered without being recorded.
+        settings.cache_clear()
+
+
+def has_entries(kernel: str) -> bool:
+    """Whether any table has settings of this kernel for this card, of whatever shape."""
+    wanted = _card().lower(), kernel
+    entries = (entry for table in tables.entries.values() for entry in table)
+    return any((entry.card.lower(), entry.kernel) == wanted for entry in entries)
 
 
 def used() -> list[dict[str, Any]]:

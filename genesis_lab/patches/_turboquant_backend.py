@@ -34,9 +34,19 @@ def enable(patch_id: str) -> None:
     stock._use_fp8_e4b15 = lambda device: 0
 
 
-def _attend(
+def is_enabled(patch_id: str) -> bool:
+    return patch_id in _enabled
+
+
+def step_kind(rows: int) -> str:
+    """The key in `tuned.overrides` of a decode step with so many rows a request."""
+    return "tq-verify" if rows > 1 else "tq-decode"
+
+
+def tuned_attend(
     query: torch.Tensor, *batch: torch.Tensor, layout: SlotLayout, step: str = "", **rest: Any
 ) -> Any:
+    """`attend`, launched as the tuning table and the patches' variables say."""
     settings: Any = tuned.settings(
         "tq-attention",
         format=_PRESET_OF_BITS[layout.key_bits, layout.value_bits],
@@ -56,7 +66,7 @@ def _short_continuation(query: torch.Tensor, kv_cache: torch.Tensor, **given: An
     """Stock presents each row of one request as a request, and reads the cache once for each."""
     rows, _, size = query.shape
     starts = torch.arange(0, rows + 1, rows, dtype=torch.int32, device=query.device)
-    return _attend(
+    return tuned_attend(
         *(query, kv_cache, given["block_table"][:1], starts, given["seq_lens"][-1:]),
         layout=SlotLayout(size, given["mse_bits"] or 8, given["value_quant_bits"]),
         centroids=given["centroids"],
@@ -162,14 +172,14 @@ class Attention(stock.TurboQuantAttentionImpl):
         self._ensure_on_device(layer, query.device)
         requests, tokens = batch.num_decodes, batch.num_decode_tokens
         shape = (tokens, self.num_heads, self.head_size)
-        _attend(
+        tuned_attend(
             query[:tokens].view(shape),
             kv_cache.transpose(1, 2),
             batch.block_table,
             batch.query_start_loc[: requests + 1],
             batch.seq_lens[:requests],
             layout=self.layout,
-            step="tq-verify" if batch.max_decode_rows > 1 else "tq-decode",
+            step=step_kind(batch.max_decode_rows),
             centroids=layer._tq_centroids,
             scale=self.scale,
             max_query_length=batch.max_decode_rows,
@@ -190,7 +200,7 @@ class Attention(stock.TurboQuantAttentionImpl):
         rows = batch.num_actual_tokens
         tensors = (x[:rows].view(rows, -1, self.head_size) for x in (query, key, value, output))
         known = {"layout": self.layout, "centroids": layer._tq_centroids}
-        prefill = _turboquant_prefill.Prefill(self.scale, self.fa_version, known, _attend)
+        prefill = _turboquant_prefill.Prefill(self.scale, self.fa_version, known, tuned_attend)
         prefill(*tensors, cache=kv_cache.transpose(1, 2), batch=batch)
         return output
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch
-from genesis_lab.overlay import engagement
+from genesis_lab.overlay import engagement, warm_up
 from genesis_lab.overlay.hooks import around, around_launch
 
 # e4m3 and e4b15 lay their bits out alike, with exponent biases of 7 and 15. So a reader of stock's,
@@ -19,9 +19,11 @@ def install(_: Mapping[str, Any]) -> None:
     from vllm.v1.attention.ops import triton_turboquant_decode as decode
 
     from genesis_kernels.turboquant.store_fp8 import store_fp8
+    from genesis_lab.patches import _turboquant_warm_up
 
     global installed
     installed = True
+    warm_up.register(_turboquant_warm_up.warm_up)
 
     @around(backend, "triton_turboquant_store")
     def store(stock: Callable[..., None], key: Any, *args: Any, **kwargs: Any) -> None:
@@ -64,6 +66,7 @@ PATCHES = (
             "vllm.v1.attention.backends.turboquant_attn:_tq_full_dequant_kv",
             "vllm.v1.attention.ops.triton_turboquant_decode:_tq_decode_stage1",
             "vllm.v1.attention.ops.triton_turboquant_decode:_use_fp8_e4b15",
+            warm_up.INITIALIZE_CACHE,
         ),
         credit="genesis-lab",
         recommended=True,

@@ -53,7 +53,10 @@ def _inverse(b_lower: tl.tensor, CHUNK: tl.constexpr) -> tl.tensor:
     return b_inverse
 
 
-@triton.jit(do_not_specialize=["sequences"], do_not_specialize_on_alignment=["p_starts"])
+@triton.jit(
+    do_not_specialize=["sequences"],
+    do_not_specialize_on_alignment=["p_log_decay", "p_beta", "p_starts"],
+)
 def prepare_chunk(
     p_query: tl.tensor,
     p_key: tl.tensor,

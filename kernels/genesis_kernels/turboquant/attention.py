@@ -10,8 +10,8 @@ import triton
 from genesis_kernels.turboquant import programs
 from genesis_kernels.turboquant.layout import SlotLayout
 
-# Splits and columns that one program of the merge takes. Few sizes, because each new one would
-# compile while a request waits.
+# Splits and columns that one program of the merge takes. Few sizes, because each one is
+# compiled at boot.
 MERGE_TILES = ((16, 256), (128, 64), (512, 16))
 MAX_SPLITS = MERGE_TILES[-1][0]
 

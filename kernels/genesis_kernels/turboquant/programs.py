@@ -49,7 +49,11 @@ def _column_sums(b_tile: tl.tensor) -> tl.tensor:
     return tl.sum(tl.reshape(b_tile, [TOKENS // 16, 2, 8, b_tile.shape[1]]), 1)
 
 
-@triton.jit(do_not_specialize=["splits", "query_tokens", "table_stride", "sparse_from"])
+# A step's requests are slices of the batch, which start at any address.
+@triton.jit(
+    do_not_specialize=["splits", "query_tokens", "table_stride", "sparse_from"],
+    do_not_specialize_on_alignment=["p_page_table", "p_query_starts", "p_lengths"],
+)
 def attend_split(
     p_query: tl.tensor,
     p_cache: tl.tensor,
@@ -157,7 +161,10 @@ def attend_split(
     tl.store(p_rows[None, :] + i_column[:, None], b_out, b_row_live[None, :])
 
 
-@triton.jit(do_not_specialize=["splits", "requests"])
+@triton.jit(
+    do_not_specialize=["splits", "requests"],
+    do_not_specialize_on_alignment=["p_query_starts", "p_lengths"],
+)
 def merge_splits(
     p_partial: tl.tensor,
     p_log_weight: tl.tensor,

@@ -60,7 +60,7 @@ def _write_value(
         tl.store(p_bytes + i_byte, (b_groups >> 16).to(tl.uint8), b_real)
 
 
-@triton.jit
+@triton.jit(do_not_specialize_on_alignment=["p_slots"])
 def _store_token(
     p_key: tl.tensor,
     p_value: tl.tensor,

@@ -10,7 +10,7 @@ import triton.language as tl
 from genesis_kernels.turboquant import quantise
 
 
-@triton.jit
+@triton.jit(do_not_specialize_on_alignment=["p_slots"])
 def _store_slot(
     p_key: tl.tensor,
     p_value: tl.tensor,
