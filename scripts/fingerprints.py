@@ -24,7 +24,7 @@ def users() -> dict[str, list[str]]:
     """Each piece of code, and the patches that rely on it."""
     found: dict[str, list[str]] = {}
     for patch in own_patches():
-        for name in () if patch.alias_of else patch.depends_on:
+        for name in () if patch.alias_of else patch.fingerprinted:
             found.setdefault(name, []).append(patch.id)
     return dict(sorted(found.items()))
 

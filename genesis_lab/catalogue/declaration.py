@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from genesis_lab.catalogue.loaded_model import LoadedModel
+from genesis_lab.catalogue.traffic import Traffic, always_reached
 from genesis_lab.errors import InputError
 
 ON = ("1", "true", "yes", "on")
@@ -100,6 +102,7 @@ class Patch:
     flag: str
     purpose: str
     applies_when: str
+    # A forecast from the settings alone. Where `why_inapplicable` is given, that has the last word.
     applies: Callable[[Engine], bool]
     # Called once in each vLLM process with the tunables' values. It alone may import vLLM.
     install: Callable[[Mapping[str, Any]], None]
@@ -125,11 +128,23 @@ class Patch:
     retired: bool = False
     basis: str = ""
     instead: str = ""
+    # Called in each worker once the model is loaded. None means that the patch applies.
+    why_inapplicable: Callable[[LoadedModel], str | None] | None = None
+    # The pieces of vLLM that only that check reads. Unlike `depends_on` they are never imported,
+    # and a boot goes on without them.
+    check_depends_on: tuple[str, ...] = ()
+    # Why a workload could not reach a patch that applies. None means that it should have run.
+    why_unreached: Callable[[Traffic], str | None] = always_reached
 
     def alias(self, id_: str, name: str, flag: str, purpose: str, credit: str = "") -> "Patch":
         """Another id for the same switch."""
         same = replace(self, alias_of=self.id, credit=credit or self.credit)
         return replace(same, id=id_, name=name, flag=flag, purpose=purpose)
+
+    @property
+    def fingerprinted(self) -> tuple[str, ...]:
+        """Every piece of vLLM whose change calls for a review of this patch."""
+        return (*self.depends_on, *self.check_depends_on)
 
     @property
     def flags(self) -> tuple[str, ...]:

@@ -51,7 +51,7 @@ def of_piece(name: str, root: Path | None = None) -> str | None:
 
 def of_patch(patch: Patch, root: Path | None = None) -> str:
     """What another package declares as its patch's `fingerprint`."""
-    return _digest([of_piece(name, root) for name in patch.depends_on])
+    return _digest([of_piece(name, root) for name in patch.fingerprinted])
 
 
 @functools.cache
@@ -61,14 +61,14 @@ def recorded() -> dict[str, Any]:
 
 
 def is_fingerprinted(patch: Patch) -> bool:
-    return bool(patch.fingerprint) or set(patch.depends_on) <= set(recorded()["code"])
+    return bool(patch.fingerprint) or set(patch.fingerprinted) <= set(recorded()["code"])
 
 
 def check(patch: Patch, root: Path | None = None) -> Drift:
-    now = {name: of_piece(name, root) for name in patch.depends_on}
+    now = {name: of_piece(name, root) for name in patch.fingerprinted}
     missing = tuple(name for name, digest in now.items() if digest is None)
     if patch.fingerprint:
         same = missing or patch.fingerprint == of_patch(patch, root)
-        return Drift(() if same else (" or ".join(patch.depends_on),), missing)
+        return Drift(() if same else (" or ".join(patch.fingerprinted),), missing)
     known = recorded()["code"]
     return Drift(tuple(n for n, got in now.items() if got and known.get(n, got) != got), missing)

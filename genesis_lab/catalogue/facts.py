@@ -21,13 +21,14 @@ def declared(patch: Patch) -> dict[str, list[str]]:
             "Alias of": [patch.alias_of or ""],
             "Switch on": [f"{LIST_VARIABLE}={patch.id}", *(f"{flag}=1" for flag in patch.flags)],
             "Applies when": [patch.applies_when],
+            "Checked": ["by each worker, on the loaded model"] if patch.why_inapplicable else [],
             "Requires": list(patch.requires),
             "Conflicts": list(patch.conflicts),
             "Tunables": [
                 f"{t.variable}{t.default and '='}{t.default}: {t.meaning}" for t in patch.tunables
             ],
             "Receipts count": [patch.counts],
-            "Relies on": list(patch.depends_on),
+            "Relies on": list(patch.fingerprinted),
         }
     return {
         label: said for label, said in (facts | {"Credit": [patch.credit]}).items() if any(said)

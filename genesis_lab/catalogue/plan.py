@@ -28,6 +28,8 @@ class Plan:
     retired: tuple[str, ...] = ()
     # Why those, and other variables that are spelt right, change nothing.
     notes: tuple[str, ...] = ()
+    # The ids that were asked for one by one, and not by a preset or as a requirement.
+    named: tuple[str, ...] = ()
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -152,4 +154,4 @@ def resolve(environ: Mapping[str, str]) -> Plan:
     if _switch(environ, variables.STRICT_VARIABLE) and strays:
         raise InputError(f"{variables.STRICT_VARIABLE} is on. {' '.join(strays.values())}")
     notes = (*(reasons[patch_id] for patch_id in idle), *variables.notes(environ, chosen))
-    return Plan(settings, reasons, strays, idle, notes)
+    return Plan(settings, reasons, strays, idle, notes, named=tuple(on))

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab.catalogue import drift
-from genesis_lab.catalogue.declaration import Engine
+from genesis_lab.catalogue.declaration import Engine, Patch
 from genesis_lab.catalogue.plan import Plan, resolve
 from genesis_lab.errors import InputError
-from genesis_lab.overlay import ampere_path, engagement, receipts, tuned
+from genesis_lab.overlay import ampere_path, applicability, engagement, receipts, tuned
 from genesis_lab.overlay.hooks import around
 from genesis_lab.overlay.loading import is_tied
 
@@ -60,10 +60,22 @@ def install(plan: Plan) -> None:
             ours = [name for name in settings if name.startswith("VLLM_")]
             envs.environment_variables |= {name: partial(os.getenv, name) for name in ours}
         engagement.follow_replays(torch.cuda.CUDAGraph)
+        applicability.check_after_loading(plan)
 
 
 def _announce_at_boot(plan: Plan) -> None:
     from vllm.engine.arg_utils import EngineArgs
+
+    # The tool parser is an option of the API server, and never reaches the engine's config.
+    tool_parser: str | None = None
+    from_cli_args = EngineArgs.from_cli_args.__func__
+
+    def note_tool_parser(cls: type, args: Any) -> Any:
+        nonlocal tool_parser
+        tool_parser = getattr(args, "tool_call_parser", None) or None
+        return from_cli_args(cls, args)
+
+    EngineArgs.from_cli_args = classmethod(note_tool_parser)
 
     # Only the first process builds the config; the others are handed it.
     @around(EngineArgs, "create_engine_config")
@@ -80,13 +92,15 @@ def _announce_at_boot(plan: Plan) -> None:
         # The compile cache ignores our flags, and would hand one plan another's graph.
         arguments.additional_config = {**arguments.additional_config, "genesis_plan": plan.digest}
         config = stock(arguments, *args, **kwargs)
-        logger.info("%s", table(plan, _facts(config), os.environ[receipts.FOLDER_VARIABLE]))
+        engine = _facts(config, tool_parser)
+        applicability.record_forecast(plan, engine, config)
+        logger.info("%s", table(plan, engine, os.environ[receipts.FOLDER_VARIABLE]))
         for note in tuned.tables.notes:
             logger.info("genesis-lab: %s", note)
         return config
 
 
-def _facts(config: Any) -> Engine:
+def _facts(config: Any, tool_parser: str | None) -> Engine:
     from vllm.platforms import current_platform
 
     speculation, sizes = config.speculative_config, config.model_config.hf_text_config
@@ -102,6 +116,7 @@ def _facts(config: Any) -> Engine:
         has_untied_table_on_gpu=current_platform.is_cuda() and not is_tied(config.model_config),
         compiled=bool(config.compilation_config.mode),
         reasoning_parser=config.structured_outputs_config.reasoning_parser or None,
+        tool_parser=tool_parser,
         sharded=config.parallel_config.tensor_parallel_size > 1,
         has_expert_groups=bool(getattr(sizes, "n_group", None))
         and getattr(sizes, "scoring_func", "softmax") == "softmax",
@@ -110,11 +125,16 @@ def _facts(config: Any) -> Engine:
     )
 
 
+def _forecast(patch: Patch, engine: Engine) -> str:
+    if patch.why_inapplicable:
+        return f"{'likely' if patch.applies(engine) else 'unlikely'}; the workers will say"
+    return "yes" if patch.applies(engine) else f"no, only when {patch.applies_when}"
+
+
 def table(plan: Plan, engine: Engine, receipt_folder: str) -> str:
     rows = [("id", "name", "why", "applies")]
     for patch in plan.patches:
-        applies = "yes" if patch.applies(engine) else f"no, only when {patch.applies_when}"
-        rows.append((patch.id, patch.name, plan.reasons[patch.id], applies))
+        rows.append((patch.id, patch.name, plan.reasons[patch.id], _forecast(patch, engine)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join([f"genesis-lab plan {plan.digest}, receipts in {receipt_folder}", *lines])

@@ -19,7 +19,7 @@ from typing import Any
 
 from genesis_lab.catalogue.plan import Plan
 from genesis_lab.files import write_atomically
-from genesis_lab.overlay import engagement, tuned
+from genesis_lab.overlay import applicability, engagement, tuned
 
 FOLDER_VARIABLE = "GENESIS_LAB_RECEIPTS"
 POLL_SECONDS = 0.25
@@ -68,6 +68,7 @@ class Writer:
             "engaged": {patch_id: counts.get(patch_id, 0) for patch_id in self._plan.settings},
             "counters": {name: n for name, n in counts.items() if name not in self._plan.settings},
             "tuned": tuned.used(),
+            **applicability.for_receipt(),
             "sync": token,
             "exited": exited,
         }

@@ -6,10 +6,11 @@ import torch
 
 from genesis_kernels.swiglu import in_place
 from genesis_lab.overlay import engagement
+from genesis_lab.patches.feed_forward import MIN_EAGER_ROWS
 
-# Below this, an eager step has little memory to save, and stock's launch is quicker.
-MIN_EAGER_ROWS = 512
 enabled: set[str] = set()
+# Of the layers that were routed here. The kernel is compiled for each.
+widths: set[int] = set()
 
 
 @torch.library.custom_op("genesis_lab::fold_swiglu", mutates_args=("gate_up",))
@@ -32,3 +33,9 @@ def forward(stock: Any, gate_up: torch.Tensor) -> Any:
     else:
         return stock(gate_up)
     return in_place.result(gate_up)
+
+
+def warm_up(vllm_config: Any) -> None:
+    dtype, device = vllm_config.model_config.dtype, vllm_config.device_config.device
+    for width in widths:
+        in_place.fold(torch.zeros(1, 2 * width, dtype=dtype, device=device))

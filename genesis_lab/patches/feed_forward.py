@@ -1,14 +1,20 @@
 """PN12 and PN25: a feed-forward layer's activation overwrites its input."""
 
 import functools
+import importlib
 from dataclasses import replace
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch
-from genesis_lab.overlay import loading
+from genesis_lab.catalogue.loaded_model import LoadedModel
+from genesis_lab.catalogue.traffic import Traffic, always_reached
+from genesis_lab.overlay import loading, warm_up
 
 # A narrower layer, such as a shared expert, gives the kernel too few programs and saves little.
 MIN_WIDTH = 1024
+# Below this, an eager step has little memory to save, and stock's launch is quicker.
+MIN_EAGER_ROWS = 512
+FUSION = "vllm.model_executor.layers.fusion.fused_act_quant"
 
 
 def _is_plain_feed_forward(layer: Any) -> bool:
@@ -26,6 +32,7 @@ def route(model: Any, *_: Any) -> None:
     from genesis_lab.patches import _swiglu_op
 
     for layer in filter(_is_plain_feed_forward, model.modules()):
+        _swiglu_op.widths.add(layer.down_proj.input_size_per_partition)
         # The module keeps its type, by which vLLM fuses it with a quantisation where it can.
         stock = layer.act_fn._forward_method
         if getattr(stock, "func", None) is not _swiglu_op.forward:
@@ -37,6 +44,47 @@ def _enable(patch_id: str) -> None:
 
     _swiglu_op.enabled.add(patch_id)
     loading.after_loading(route)
+    warm_up.register(_swiglu_op.warm_up)
+
+
+def _is_fused_with_quantisation(layer: Any) -> bool:
+    """vLLM then runs one kernel for both, and never calls the activation's module."""
+    if "maybe_fused_act_quant" not in type(layer).forward.__code__.co_names:
+        return False
+    fusion = importlib.import_module(FUSION)
+    pair = type(layer.act_fn), fusion.get_input_quant_key(layer.down_proj)
+    return pair in fusion._FUSED_ACT_QUANT
+
+
+def _compiled_modules(loaded: LoadedModel) -> set[Any]:
+    """The config's mode does not tell: some models, such as Qwen3.6, are never compiled."""
+    from vllm.config import CompilationMode
+
+    if loaded.vllm_config.compilation_config.mode == CompilationMode.STOCK_TORCH_COMPILE:
+        return set(loaded.modules)
+    roots = (module for module in loaded.modules if not getattr(module, "do_not_compile", True))
+    return {module for root in roots for module in root.modules()}
+
+
+def why_inapplicable(loaded: LoadedModel, needs_compiled: bool) -> str | None:
+    layers = [module for module in loaded.modules if _is_plain_feed_forward(module)]
+    if not layers:
+        return f"the model has no SwiGLU layer of width {MIN_WIDTH} or more on this worker"
+    layers = [layer for layer in layers if not _is_fused_with_quantisation(layer)]
+    if not layers:
+        return "vLLM fuses the activation with the next layer's quantisation"
+    compiled = _compiled_modules(loaded)
+    if any((layer in compiled) == needs_compiled for layer in layers):
+        return None
+    if needs_compiled:
+        return "the model is not compiled, which is PN12's case"
+    return "the model is compiled, which is PN25's case"
+
+
+def _needs_a_large_step(traffic: Traffic) -> str | None:
+    if traffic.longest_step_tokens >= MIN_EAGER_ROWS:
+        return None
+    return f"no prompt filled a step with {MIN_EAGER_ROWS} tokens"
 
 
 PN12 = Patch(
@@ -50,9 +98,19 @@ PN12 = Patch(
     ),
     applies_when="the model is not compiled, has SwiGLU layers, and a step has 512 tokens or more",
     applies=lambda engine: not engine.compiled and not engine.has_experts,
+    why_inapplicable=functools.partial(why_inapplicable, needs_compiled=False),
+    why_unreached=_needs_a_large_step,
     install=lambda _: _enable("PN12"),
     counts="activations written in place",
-    depends_on=(loading.LOAD_MODEL, "vllm.model_executor.layers.activation:SiluAndMul"),
+    depends_on=(
+        loading.LOAD_MODEL,
+        warm_up.INITIALIZE_CACHE,
+        "vllm.model_executor.layers.activation:SiluAndMul",
+    ),
+    check_depends_on=(
+        f"{FUSION}:maybe_fused_act_quant",
+        "vllm.compilation.decorators:_support_torch_compile",
+    ),
     credit="Genesis; vllm#34207",
     recommended=True,
 )
@@ -68,6 +126,8 @@ PN25 = replace(
     ),
     applies_when="the model is compiled and has SwiGLU layers",
     applies=lambda engine: engine.compiled and not engine.has_experts,
+    why_inapplicable=functools.partial(why_inapplicable, needs_compiled=True),
+    why_unreached=always_reached,
     install=lambda _: _enable("PN25"),
     credit="Genesis",
     recommended=False,

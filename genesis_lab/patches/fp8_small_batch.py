@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch
+from genesis_lab.catalogue.loaded_model import LoadedModel, type_names
 from genesis_lab.overlay import engagement, tuned
 from genesis_lab.overlay.hooks import around_launch
 from genesis_lab.patches import _tiles
 
 UTILS = "vllm.model_executor.layers.quantization.utils.fp8_utils"
+TRITON_KERNEL = "vllm.model_executor.kernels.linear.scaled_mm.triton:TritonFp8BlockScaledMMKernel"
 
 
 def untuned_settings(rows: int) -> dict[str, int]:
@@ -35,6 +37,17 @@ def install(_: Mapping[str, Any]) -> None:
         return stock(*args, **config | _tiles.for_vllm(settings))
 
 
+def why_inapplicable(loaded: LoadedModel) -> str | None:
+    from vllm import envs
+
+    if not loaded.linear_kernels:
+        return "no linear layer has a quantised kernel"
+    if not loaded.kernels(TRITON_KERNEL):
+        running = type_names(loaded.linear_kernels)
+        return f"the quantised layers run on {running}, not Triton's block-FP8 kernel"
+    return "VLLM_BATCH_INVARIANT is on" if envs.VLLM_BATCH_INVARIANT else None
+
+
 PATCHES = (
     Patch(
         id="P81",
@@ -47,6 +60,7 @@ PATCHES = (
         ),
         applies_when="FP8 weights run on --linear-backend triton",
         applies=lambda engine: engine.quantization == "fp8",
+        why_inapplicable=why_inapplicable,
         install=install,
         counts="matrix products with our launch",
         depends_on=(
@@ -54,6 +68,7 @@ PATCHES = (
             f"{UTILS}:w8a8_triton_block_scaled_mm",
             f"{UTILS}:get_w8a8_block_fp8_configs",
         ),
+        check_depends_on=(TRITON_KERNEL,),
         credit="Genesis; vllm#40925",
     ),
 )

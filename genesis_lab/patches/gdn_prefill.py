@@ -5,12 +5,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch
+from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.overlay import engagement, loading, tuned
 from genesis_lab.overlay.hooks import around
 
 # Not imported here: that would create a CUDA context in the API server.
 CHUNK_MODULE = "vllm.third_party.flash_linear_attention.ops.chunk"
 FUNCTION = "chunk_gated_delta_rule_fwd"
+GDN_MODULE = "vllm.model_executor.layers.mamba.gdn.qwen_gdn_linear_attn"
+GDN_LAYER = f"{GDN_MODULE}:QwenGatedDeltaNetAttention"
 
 
 def _forward(stock: Callable[..., Any], **given: Any) -> Any:
@@ -47,6 +50,23 @@ def install(_: Mapping[str, Any]) -> None:
     loading.after_loading(route)
 
 
+def why_inapplicable(loaded: LoadedModel) -> str | None:
+    from genesis_kernels.gdn.prefill import HEAD_SIZES
+
+    layers = loaded.layers(GDN_LAYER)
+    if not layers:
+        return "the model has no GDN layers"
+    backends = {layer.gdn_prefill_backend for layer in layers}
+    if "triton" not in backends:
+        return f"GDN prefill runs on {', '.join(sorted(backends))}, not Triton"
+    if not any({layer.head_k_dim, layer.head_v_dim} <= set(HEAD_SIZES) for layer in layers):
+        return f"our kernel takes only GDN heads of size {', '.join(map(str, HEAD_SIZES))}"
+    # On a CPU a layer names Triton as its backend, and takes another path.
+    if all(layer._forward_method == layer.forward_cpu for layer in layers):
+        return "GDN prefill runs in vLLM's CPU kernel"
+    return None
+
+
 PN59 = Patch(
     id="PN59",
     name="gdn-windowed-prefill",
@@ -61,9 +81,11 @@ PN59 = Patch(
         "--gdn-prefill-backend triton"
     ),
     applies=lambda engine: engine.has_gdn,
+    why_inapplicable=why_inapplicable,
     install=install,
     counts="GDN layers that prefilled in our kernel",
     depends_on=(loading.LOAD_MODEL,),
+    check_depends_on=(f"{GDN_LAYER}.__init__", f"{GDN_MODULE}:ChunkGatedDeltaRule.__init__"),
     credit="Genesis; the chunked delta rule is by Yang, Kautz and Hatamizadeh (2024)",
     recommended=True,
 )

@@ -6,11 +6,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch
+from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.overlay import engagement
 from genesis_lab.overlay.hooks import around
 from genesis_lab.patches.demos import layers
 
 SMALLEST_GROUP = 32
+_LAYERS = "vllm.model_executor.layers"
+_GPTQ = f"{_LAYERS}.quantization.auto_gptq:AutoGPTQLinearMethod"
 
 
 def install_router(_: Mapping[str, Any]) -> None:
@@ -63,6 +66,15 @@ def install_groups(_: Mapping[str, Any]) -> None:
         stock(method, layer, shard, output_partition_sizes, input_size, *args, **options)
 
 
+def why_no_group_is_cut(loaded: LoadedModel) -> str | None:
+    # Its work is done while the layers are built, and leaves no cut group to find.
+    if engagement.totals().get("P91"):
+        return None
+    if not loaded.kernels(_GPTQ):
+        return "no layer is loaded as GPTQ"
+    return "every shard holds whole groups"
+
+
 def install_gates(_: Mapping[str, Any]) -> None:
     from vllm.model_executor.layers.mamba.gdn import qwen_gdn_linear_attn as gdn
 
@@ -77,7 +89,6 @@ def install_gates(_: Mapping[str, Any]) -> None:
         return stock(layer, mixed_qkv, b, a, *args, **kw)
 
 
-_LAYERS = "vllm.model_executor.layers"
 _GDN = f"{_LAYERS}.mamba.gdn.qwen_gdn_linear_attn:QwenGatedDeltaNetAttention"
 
 PATCHES = (
@@ -112,10 +123,11 @@ PATCHES = (
         ),
         applies_when="tensor parallelism cuts a GPTQ layer inside a group",
         applies=lambda engine: "gptq" in (engine.quantization or "") and engine.sharded,
+        why_inapplicable=why_no_group_is_cut,
         install=install_groups,
         counts="layers regrouped",
         depends_on=(
-            f"{_LAYERS}.quantization.auto_gptq:AutoGPTQLinearMethod.create_weights",
+            f"{_GPTQ}.create_weights",
             "vllm.model_executor.parameter:RowvLLMParameter.load_row_parallel_weight",
         ),
         credit="Genesis; vllm#39460, vllm#38064",

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch
+from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.overlay import engagement, loading
 
 EMBEDDINGS = "vllm.model_executor.layers.vocab_parallel_embedding"
@@ -46,6 +47,23 @@ def install(_: Mapping[str, Any]) -> None:
     loading.after_loading(move_tables)
 
 
+def why_inapplicable(loaded: LoadedModel) -> str | None:
+    from vllm.utils.platform_utils import is_uva_available
+
+    # The table that moved may be a drafter's.
+    if engagement.totals().get("GL1"):
+        return None
+    config = loaded.vllm_config
+    if loading.is_tied(config.model_config):
+        return "the embedding table also gives the logits"
+    tables = movable_tables(loaded.models[0], config, config.model_config)
+    if not tables:
+        return "this worker has no unquantised embedding table of its own"
+    if not any(table.is_cuda for table in tables):
+        return "the embedding table is not on a GPU"
+    return None if is_uva_available() else "the GPU cannot read pinned host memory here"
+
+
 GL1 = Patch(
     id="GL1",
     name="host-embedding-table",
@@ -57,6 +75,7 @@ GL1 = Patch(
     ),
     applies_when="the model is on a GPU that can pin memory, and its embeddings are not tied",
     applies=lambda engine: engine.has_untied_table_on_gpu,
+    why_inapplicable=why_inapplicable,
     install=install,
     counts="tables moved to the host",
     depends_on=(

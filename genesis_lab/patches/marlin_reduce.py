@@ -4,10 +4,20 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch, Tunable, optional, switch
+from genesis_lab.catalogue.loaded_model import LoadedModel, type_names
 from genesis_lab.overlay import engagement, tuned
 from genesis_lab.overlay.hooks import around
 
 VARIABLE = "VLLM_MARLIN_FP32_REDUCE"
+_LINEAR = "vllm.model_executor.kernels.linear"
+DENSE_KERNELS = (
+    f"{_LINEAR}.mixed_precision.marlin:MarlinLinearKernel",
+    f"{_LINEAR}.scaled_mm.marlin:MarlinFP8ScaledMMLinearKernel",
+    f"{_LINEAR}.mxfp4.marlin:MarlinMxFp4LinearKernel",
+    f"{_LINEAR}.mxfp8.marlin:MarlinMxfp8LinearKernel",
+    f"{_LINEAR}.nvfp4.marlin:MarlinNvFp4LinearKernel",
+)
+EXPERTS_KERNEL = "vllm.model_executor.layers.fused_moe.experts.marlin_moe:MarlinExpertsBase"
 
 
 def install(tunables: Mapping[str, Any]) -> None:
@@ -42,6 +52,19 @@ def install(tunables: Mapping[str, Any]) -> None:
             return stock(*args, **kwargs | {"use_fp32_reduce": forced})
 
 
+def why_inapplicable(loaded: LoadedModel) -> str | None:
+    if not loaded.kernels(*DENSE_KERNELS, EXPERTS_KERNEL):
+        running = type_names([*loaded.linear_kernels, *loaded.expert_kernels])
+        return f"the layers run on {running}, not Marlin" if running else "no layer runs on Marlin"
+    if tuned.overrides.get("marlin"):
+        return None
+    if not loaded.kernels(*DENSE_KERNELS):
+        return f"only experts run on Marlin, and they need {VARIABLE}"
+    if not tuned.has_entries("marlin"):
+        return f"{VARIABLE} is not set, and no tuning table has `marlin` for this card"
+    return None
+
+
 PATCHES = (
     Patch(
         id="P23",
@@ -54,12 +77,14 @@ PATCHES = (
         ),
         applies_when="quantised weights run on Marlin",
         applies=lambda engine: engine.quantization is not None,
+        why_inapplicable=why_inapplicable,
         install=install,
         counts="Marlin products whose reduction we chose",
         depends_on=(
             "vllm.model_executor.layers.quantization.utils.marlin_utils:_marlin_gemm",
             "vllm._custom_ops:moe_wna16_marlin_gemm",
         ),
+        check_depends_on=(*DENSE_KERNELS, EXPERTS_KERNEL),
         credit="Genesis",
         exact=False,
         tunables=(

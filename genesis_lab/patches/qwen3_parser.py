@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Engine, Patch
+from genesis_lab.catalogue.traffic import needs_chat
 from genesis_lab.overlay.hooks import around
 from genesis_lab.patches.demos import replies
 
@@ -54,6 +55,7 @@ _READER = Patch(
     ),
     applies_when=_WHEN,
     applies=_parses_qwen3,
+    why_unreached=needs_chat,
     install=install_reader,
     counts="replies read",
     depends_on=(
@@ -97,6 +99,7 @@ PATCHES = (
         ),
         applies_when=_WHEN,
         applies=_parses_qwen3,
+        why_unreached=needs_chat,
         install=install_values,
         counts="values typed differently from stock",
         depends_on=(

@@ -7,6 +7,7 @@ from typing import Any
 from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.overlay import engagement
 from genesis_lab.overlay.hooks import around_launch
+from genesis_lab.patches import _turboquant_layers
 
 # The widest that P18b can make it.
 WIDEST_TILE = 256
@@ -38,6 +39,7 @@ PN14 = Patch(
     ),
     applies_when="stock's kernel reads a TurboQuant cache",
     applies=lambda engine: engine.turboquant,
+    why_inapplicable=_turboquant_layers.why_stock_kernel_is_unused,
     install=install,
     counts="launches of stock's decode kernel",
     depends_on=("vllm.v1.attention.ops.triton_turboquant_decode:_tq_decode_stage1",),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch, Tunable, number
+from genesis_lab.catalogue.traffic import needs_cached_tokens
 from genesis_lab.patches.turboquant_kernel import BACKEND
 
 # A window is whole pages, and no page is larger.
@@ -49,6 +50,7 @@ P38 = Patch(
     ),
     applies_when="the cache is TurboQuant, and a prompt goes on from cached tokens",
     applies=lambda engine: engine.turboquant,
+    why_unreached=needs_cached_tokens,
     install=install,
     counts="times that a layer attended over a request's cached prefix",
     depends_on=(

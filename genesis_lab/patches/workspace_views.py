@@ -5,12 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch
+from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.overlay import engagement
 from genesis_lab.overlay.hooks import around
+from genesis_lab.patches import _turboquant_layers
+from genesis_lab.patches.gdn_prefill import GDN_LAYER
 
 MANAGER = "vllm.v1.worker.workspace:WorkspaceManager"
 # Prefill asks for a new shape at most steps, so the memory needs a bound.
 MAX_REMEMBERED = 256
+MODULAR_KERNEL = "vllm.model_executor.layers.fused_moe.modular_kernel:FusedMoEKernelModularImpl"
 
 
 def _remembered(manager: Any) -> dict[Any, tuple[int, list[Any]]]:
@@ -49,6 +53,17 @@ def install(_: Mapping[str, Any]) -> None:
         return list(views)
 
 
+def why_inapplicable(loaded: LoadedModel) -> str | None:
+    has_p38_scratch = "P38" in loaded.patch_ids and _turboquant_layers.implementations(loaded)
+    has_gdn_checkpoints = any(
+        layer.get_cache_checkpoint_alignment() for layer in loaded.layers(GDN_LAYER)
+    )
+    if has_p38_scratch or has_gdn_checkpoints or loaded.kernels(MODULAR_KERNEL):
+        return None
+    reason = _turboquant_layers.why_stock_kernel_is_unused(loaded)
+    return reason and f"{reason}, and no experts use the shared workspace"
+
+
 P99 = Patch(
     id="P99",
     name="workspace-view-cache",
@@ -60,11 +75,16 @@ P99 = Patch(
     ),
     applies_when="stock's kernel reads a TurboQuant cache, or the model has experts",
     applies=lambda engine: engine.turboquant or engine.has_experts,
+    why_inapplicable=why_inapplicable,
     install=install,
     counts="requests for scratch that were answered from memory",
     depends_on=tuple(
         f"{MANAGER}.{name}"
         for name in ("get_simultaneous", "get_retained", "_ensure_workspace_size")
+    ),
+    check_depends_on=(
+        f"{MODULAR_KERNEL}._allocate_buffers",
+        f"{GDN_LAYER}.get_cache_checkpoint_alignment",
     ),
     credit="Genesis; vllm#40941",
 )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -81,14 +82,31 @@ def test_the_table_says_when_a_patch_has_nothing_to_do():
     assert p77.endswith("yes")
 
 
-def test_the_plan_keys_the_compile_cache():
+def test_the_table_gives_no_flat_answer_where_only_a_worker_can_tell():
+    plan = resolve({"GENESIS_PATCHES": "PN59,P23"})
+    _, _, pn59, p23 = installer.table(plan, Engine(has_gdn=True), "folder").splitlines()
+    assert pn59.endswith(" likely; the workers will say")
+    assert p23.endswith(" unlikely; the workers will say")
+
+
+def test_the_plan_keys_the_compile_cache_and_its_forecast_needs_no_workers_code():
     script = f"""
+        import argparse, sys
         from vllm.engine.arg_utils import EngineArgs
+        from genesis_lab.overlay.plugin import register
+        register()
         model = {str(synthetic.folder(synthetic.TINY))!r}
-        arguments = EngineArgs(model, additional_config={{"a": 1}})
-        print(arguments.create_engine_config().additional_config)
+        given = argparse.Namespace(model=model, tool_call_parser="qwen3_coder")
+        given.additional_config = {{"a": 1}}
+        config = EngineArgs.from_cli_args(given).create_engine_config()
+        print([name for name in sys.modules if name.endswith(("gdn_linear_attn", "gpu_worker"))])
+        print(config.additional_config)
     """
-    done = python(script, GENESIS_PATCHES="P40", VLLM_TARGET_DEVICE="cpu", CUDA_VISIBLE_DEVICES="")
-    digest = resolve({"GENESIS_PATCHES": "P40"}).digest
+    flags = {"GENESIS_PATCHES": "P40,PN59,P61c"}
+    done = python(script, **flags, VLLM_TARGET_DEVICE="cpu", CUDA_VISIBLE_DEVICES="")
+    digest = resolve(flags).digest
+    # Importing those would create a CUDA context in the API server.
+    assert done.stdout.splitlines()[-2].endswith("[]")
+    assert re.search(r"lists P61c +yes", done.stdout)
     assert done.stdout.splitlines()[-1].endswith(str({"a": 1, "genesis_plan": digest}))
     assert f"genesis-lab plan {digest}" in done.stdout

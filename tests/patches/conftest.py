@@ -1,10 +1,12 @@
+import tempfile
+
 import pytest
 import torch
 
 from genesis_lab.catalogue import tuning_table
 from genesis_lab.catalogue.plan import resolve
-from genesis_lab.overlay import engagement, hooks, tuned
-from genesis_lab.patches import turboquant_sparse
+from genesis_lab.overlay import engagement, hooks, tuned, warm_up
+from genesis_lab.patches import _page_layout, turboquant_sparse
 from genesis_lab.server import synthetic
 from tests.patches.one_layer import DEVICE, PRESET
 
@@ -15,6 +17,8 @@ def switch_on(monkeypatch, tmp_path):
     monkeypatch.setattr(hooks, "setattr", monkeypatch.setattr, raising=False)
     monkeypatch.setattr(tuned, "overrides", {})
     monkeypatch.setattr(engagement, "_watched", {})
+    monkeypatch.setattr(warm_up, "_warm_ups", [])
+    monkeypatch.setattr(_page_layout, "_patch_ids", set())
     monkeypatch.setattr(turboquant_sparse, "_rules", {})
     monkeypatch.setattr(turboquant_sparse, "_ready", {})
     monkeypatch.setenv(tuning_table.CARD_VARIABLE, "card")
@@ -45,6 +49,18 @@ def config():
     ).create_engine_config()
     with set_current_vllm_config(config):
         yield config
+
+
+@pytest.fixture(scope="module")
+def one_rank(config):
+    from vllm import distributed
+
+    with tempfile.TemporaryDirectory() as folder:
+        distributed.init_distributed_environment(1, 0, f"file://{folder}/group", 0, "gloo")
+        distributed.ensure_model_parallel_initialized(1, 1)
+        yield
+        distributed.destroy_model_parallel()
+        distributed.destroy_distributed_environment()
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import tempfile
 
 import pytest
 import torch
@@ -10,18 +9,6 @@ import torch
 from genesis_lab.overlay import engagement
 from genesis_lab.patches import host_embedding
 from tests.patches.one_layer import DEVICE
-
-
-@pytest.fixture(scope="module")
-def one_rank(config):
-    from vllm import distributed
-
-    with tempfile.TemporaryDirectory() as folder:
-        distributed.init_distributed_environment(1, 0, f"file://{folder}/group", 0, "gloo")
-        distributed.ensure_model_parallel_initialized(1, 1)
-        yield
-        distributed.destroy_model_parallel()
-        distributed.destroy_distributed_environment()
 
 
 @pytest.fixture

@@ -21,7 +21,8 @@ import genesis_lab
 from genesis_lab.catalogue import registry
 from genesis_lab.overlay import receipts
 from genesis_lab.patches.demos import replay, replies
-from genesis_lab.server import synthetic, synthetic_weights
+from genesis_lab.recipes.logs import log_patches
+from genesis_lab.server import log_figures, synthetic, synthetic_weights
 from genesis_lab.server.local import LocalServer
 from genesis_lab.server.spec import ServerSpec
 from tests.programs import PASSWORD, redis_server
@@ -109,7 +110,7 @@ def served(tmp_path_factory):
                 "GENESIS_P68_P69_LONG_CTX_THRESHOLD_CHARS": "100",
                 "GENESIS_ENABLE_P84": "1",
             },
-            ("P15", "P107", "P41", "P68", "P69", "PN16", "P70", "P82", "EX1"),
+            ("P15", "P107", "P41", "P68", "P69", "PN16", "P70", "P82", "EX1", "PN12", "PN14"),
         )
         with LocalServer(spec, "cpu", folder / "log") as server:
             server.site, server.files = site, files_in(site)
@@ -219,6 +220,21 @@ def test_the_model_answers_when_an_entry_is_damaged_or_redis_is_gone(served):
     assert complete() == first
     served.store.kill()
     assert complete() == first and counts(served)["P41"] == before + 1
+
+
+def test_each_rank_checks_what_it_loaded_and_one_logs_it(served):
+    """The config promises PN12 a dense, eager model. Each rank's half of a layer is too narrow."""
+    found, log = served.receipts(), served.log.read_text()
+    (first,) = (receipt for receipt in found if "forecast" in receipt)
+    assert first["forecast"]["PN12"] and first["max_num_batched_tokens"] == 1024
+    checks = [receipt["checks"]["PN12"] for receipt in found if "checks" in receipt]
+    assert [check["applies"] for check in checks] == [False, False]
+    assert log.count("genesis-lab plan ") == log.count("PN12 does not apply") == 1
+    assert log_patches.inapplicable(log) == {
+        "PN12": checks[0]["reason"],
+        "PN14": "no layer has a TurboQuant cache",
+    }
+    assert log_figures.settings(log)[1].count("PN12") == 1
 
 
 def test_both_spawned_ranks_engage_and_nothing_is_written_or_leaked(served):

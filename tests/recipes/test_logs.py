@@ -96,6 +96,21 @@ def test_the_patches_of_our_plan(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("how", ["plain", "coloured", "service and time", "json", "folded"])
+def test_what_the_workers_found_changes_the_advice(tmp_path, how):
+    reason = "GDN prefill runs on flashinfer, not Triton"
+    found = logged(
+        f"genesis-lab: PN59 does not apply to the loaded model: {reason}.",
+        "genesis-lab: GL1 applies to the layers of rank 0.",
+        "genesis-lab: GL1 does not apply to the layers of rank 1: it has no table.",
+    )
+    log = BOOT + found + traceback("fla/ops/chunk.py")
+    summary = inspected(tmp_path, "\n".join(map(MANGLED[how], log.splitlines())))
+    assert summary["inapplicable_patches"] == {"PN59": reason}
+    assert f"PN59 is on but does not apply: {reason}" in said(summary)
+    assert inspected(tmp_path, BOOT)["inapplicable_patches"] is None
+
+
 def test_restarts(tmp_path):
     looping = inspected(tmp_path, CRASH * 5 + START)
     assert (columns(looping), looping["starts"], looping["restart_loop"]) == (COLUMNS, 6, True)

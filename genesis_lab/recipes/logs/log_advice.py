@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from genesis_lab.recipes.findings import Finding
+from genesis_lab.recipes.logs import log_patches
 from genesis_lab.recipes.logs.log_boots import Boot
 from genesis_lab.server import deaths, log_figures
 
@@ -27,6 +28,7 @@ _AT_A_SITE = {
     "--language-model-only. Check with nvidia-smi that nothing else holds the card.",
     "graph": "Lower --max-num-seqs, or try --enforce-eager.",
 }
+_PATCH_OF_A_SITE = {"gdn": "PN59", "ffn": "PN12"}
 # What a crash says, and what to try. The first that matches counts.
 _CRASHES = {
     r"Workspace is locked": "The TurboQuant workspace was sized too small, and then locked. "
@@ -71,6 +73,9 @@ def _after_running_out(boot: Boot, death: deaths.Death) -> Finding:
     message += f", {_PLACES[death.site]}" if death.site else ""
     message += f", {death.reached:,} tokens into a prompt." if death.reached else "."
     steps = [_AT_A_SITE.get(death.site or "", "")]
+    remedy = _PATCH_OF_A_SITE.get(death.site or "", "")
+    if reason := log_patches.inapplicable(boot.text).get(remedy):
+        steps = [f"{remedy} is on but does not apply: {reason}. So {_SMALLER_STEPS}."]
     if death.site == "attention" and "turboquant" in boot.text:
         steps = ["Switch P38 on, so that a TurboQuant prefill's memory stops growing with length."]
     if death.reached:

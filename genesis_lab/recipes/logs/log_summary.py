@@ -7,7 +7,14 @@ from typing import Any
 
 from genesis_lab.errors import InputError
 from genesis_lab.recipes.findings import VLLM_VERSION, Finding, listed
-from genesis_lab.recipes.logs import log_advice, log_boots, log_digest, log_text, original_log
+from genesis_lab.recipes.logs import (
+    log_advice,
+    log_boots,
+    log_digest,
+    log_patches,
+    log_text,
+    original_log,
+)
 from genesis_lab.recipes.logs.log_boots import OK, Boot
 from genesis_lab.server import deaths, log_figures
 
@@ -91,6 +98,7 @@ def inspect(path: Path) -> dict[str, Any]:
         "starts": starts,
         "restart_loop": is_loop,
         "patches": patches,
+        "inapplicable_patches": log_patches.inapplicable(told.text) or None,
         "original_genesis": original,
         "findings": listed(findings),
     }

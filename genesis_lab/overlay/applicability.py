@@ -1,0 +1,102 @@
+"""Whether each patch applies: forecast from the config, then checked on what a worker has loaded.
+
+Nothing here changes what is served, so nothing here may stop a boot.
+"""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, TypedDict
+
+from genesis_lab.catalogue.declaration import Engine
+from genesis_lab.catalogue.loaded_model import LoadedModel
+from genesis_lab.catalogue.plan import Plan
+from genesis_lab.overlay.hooks import around
+
+logger = logging.getLogger("vllm.genesis_lab")
+
+
+class Check(TypedDict):
+    # None if the check itself failed.
+    applies: bool | None
+    reason: str
+
+
+_for_receipt: dict[str, Any] = {}
+os.register_at_fork(after_in_child=_for_receipt.clear)
+
+
+def for_receipt() -> dict[str, Any]:
+    """What this process has found out, if it built the config or loaded a model."""
+    return dict(_for_receipt)
+
+
+def record_forecast(plan: Plan, engine: Engine, vllm_config: Any) -> None:
+    _for_receipt["forecast"] = {patch.id: bool(patch.applies(engine)) for patch in plan.patches}
+    _for_receipt["max_num_batched_tokens"] = vllm_config.scheduler_config.max_num_batched_tokens
+
+
+def check(plan: Plan, loaded: LoadedModel) -> dict[str, Check]:
+    """By id, for the patches that declare `why_inapplicable`."""
+    checks: dict[str, Check] = {}
+    for patch in plan.patches:
+        if patch.why_inapplicable is None:
+            continue
+        try:
+            reason = patch.why_inapplicable(loaded)
+            checks[patch.id] = Check(applies=not reason, reason=str(reason or ""))
+        except Exception as error:
+            logger.warning("genesis-lab: could not check whether %s applies: %r", patch.id, error)
+            # Receipts are shared, and the error's text may hold a path.
+            failure = f"its check raised {type(error).__name__}"
+            checks[patch.id] = Check(applies=None, reason=failure)
+    return checks
+
+
+def log_lines(checks: dict[str, Check], subject: str) -> Iterator[str]:
+    for patch_id, found in checks.items():
+        if found["applies"]:
+            yield f"{patch_id} applies to {subject}."
+        elif found["applies"] is not None:
+            yield f"{patch_id} does not apply to {subject}: {found['reason']}."
+
+
+def check_worker(plan: Plan, worker: Any) -> None:
+    """Puts the checks into this worker's receipt. One worker of each pipeline stage logs them."""
+    models = (worker.get_model(), worker.get_draft_model())
+    present = tuple(model for model in models if model is not None)
+    checks = check(plan, LoadedModel(present, worker.vllm_config, tuple(plan.settings)))
+    _for_receipt["checks"] = checks
+    if worker.is_driver_worker:
+        is_staged = worker.vllm_config.parallel_config.pipeline_parallel_size > 1
+        subject = f"the layers of rank {worker.rank}" if is_staged else "the loaded model"
+        for line in log_lines(checks, subject):
+            logger.info("genesis-lab: %s", line)
+
+
+def check_after_loading(plan: Plan) -> None:
+    """Has each worker run the checks once it holds the model and the drafter."""
+    if not any(patch.why_inapplicable for patch in plan.patches):
+        return
+    try:
+        # The wrapper, because the API server must not import a worker's own class.
+        from vllm.v1.worker.worker_base import WorkerWrapperBase
+
+        @around(WorkerWrapperBase, "init_device")
+        def init_device(stock: Callable[..., Any], wrapper: Any, *args: Any, **kwargs: Any) -> Any:
+            follow_loading(plan, wrapper.worker)
+            return stock(wrapper, *args, **kwargs)
+
+    except (ImportError, AttributeError) as error:
+        logger.warning("genesis-lab: the workers cannot check which patches apply: %r", error)
+
+
+def follow_loading(plan: Plan, worker: Any) -> None:
+    @around(worker, "load_model")
+    def load_model(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result = stock(*args, **kwargs)
+        try:
+            check_worker(plan, worker)
+        except Exception as error:
+            logger.warning("genesis-lab: could not check which patches apply: %r", error)
+        return result
