@@ -18,6 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import hf_hub_download
 from record import write_record
 
 from genesis_lab.overlay.hooks import around
@@ -42,7 +43,7 @@ def overhead(folder: Path) -> dict[str, Any]:
         finally:
             spans.append((started, time.monotonic()))
 
-    for owner, name in ((Client, "generate"), (Client, "regrets"), (Process, "stop")):
+    for owner, name in ((Client, "generate"), (Client, "replay"), (Process, "stop")):
         around(owner, name)(timed)
     started = time.monotonic()
     run = executor.execute(ablation, loader.load(EXPERIMENT), folder)
@@ -54,10 +55,17 @@ def overhead(folder: Path) -> dict[str, Any]:
     return {"work": "overhead", "boots": len(run.trials), "seconds": total, "harness_seconds": rest}
 
 
+def tokenizer_folder(server: LocalServer) -> Path:
+    """The snapshot that is served. Given a name, `vllm bench` would read the head of `main`."""
+    revision = server.engine.get("revision")
+    return Path(hf_hub_download(server.spec.model, "tokenizer.json", revision=revision)).parent
+
+
 def theirs(server: LocalServer, scratch: Path) -> dict[str, float]:
     options = {
         "base-url": server.url,
         "model": server.spec.model,
+        "tokenizer": tokenizer_folder(server),
         "dataset-name": "custom",
         "dataset-path": scratch / "prompts.jsonl",
         "custom-output-len": TOKENS,

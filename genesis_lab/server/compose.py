@@ -23,6 +23,7 @@ from genesis_lab.server.spec import Container
 PROGRAM_VARIABLE = "GENESIS_LAB_COMPOSE"
 OWN_SERVICE, INNER_PORT = "vllm", 8000
 MOUNTED, RECEIPTS, MODEL = "/genesis-lab", "/genesis-receipts", "/genesis-model"
+DRAFTER = "/genesis-drafter"
 # Where vLLM's official image keeps its downloads.
 HUB_CACHE = "/root/.cache/huggingface"
 # Passed on by name, so that no file holds them.
@@ -70,6 +71,12 @@ def _mount(source: str | Path, target: str, read_only: bool = True) -> dict[str,
     return {"type": "bind", **place, "read_only": read_only}
 
 
+def _inside(model: str, target: str) -> str:
+    """What the container calls a model. One that is a folder here is mounted at `target`."""
+    location = models.location(model)
+    return target if Path(location).is_dir() else location
+
+
 def _write_entry_point(folder: Path) -> Path:
     """What an install would leave, so that vLLM finds the plugin in any image."""
     info = folder / "genesis_lab-0.dist-info"
@@ -86,6 +93,9 @@ class ComposeServer(LocalServer):
         assert self.spec.container
         return self.spec.container
 
+    def _drafter_location(self, drafter: str) -> str:
+        return _inside(drafter, DRAFTER)
+
     def _service(self) -> dict[str, Any]:
         packages = (
             Path(str(package.__file__)).parent for package in (genesis_lab, genesis_kernels)
@@ -94,16 +104,15 @@ class ComposeServer(LocalServer):
             _mount(p, f"{MOUNTED}/{p.name}") for p in (*packages, _write_entry_point(self._folder))
         ]
         mounts.append(_mount(self._folder, RECEIPTS, read_only=False))
-        model = models.location(self.spec.model)
-        if Path(model).is_dir():
-            mounts.append(_mount(model, MODEL))
-            model = MODEL
+        for model, target in (self.spec.model, MODEL), (self.spec.drafter, DRAFTER):
+            if model and Path(source := models.location(model)).is_dir():
+                mounts.append(_mount(source, target))
         variables: dict[str, Any] = command.environment(self.spec, self.device, {})
         variables |= {"PYTHONPATH": MOUNTED, receipts.FOLDER_VARIABLE: RECEIPTS}
         service = {
             "entrypoint": ["vllm", "serve"],
             # Inside the container it must listen everywhere. Only loopback is published.
-            "command": self._arguments(model, "0.0.0.0", INNER_PORT),
+            "command": self._arguments(_inside(self.spec.model, MODEL), "0.0.0.0", INNER_PORT),
             "ports": _Replacing([f"{HOST}:{self._port}:{INNER_PORT}"]),
             "container_name": self._boot_name,
             "restart": "no",

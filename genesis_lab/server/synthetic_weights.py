@@ -36,8 +36,33 @@ def _gdn(config: dict[str, Any]) -> Shapes:
     }
 
 
-def _shapes(config: dict[str, Any]) -> Shapes:
+def _layer(config: dict[str, Any], kind: str, prefix: str) -> Shapes:
     width, inner = config["hidden_size"], config["intermediate_size"]
+    layer = {
+        "input_layernorm.weight": (width,),
+        **(_attention(config) if kind == "full_attention" else _gdn(config)),
+        "post_attention_layernorm.weight": (width,),
+        "mlp.gate_proj.weight": (inner, width),
+        "mlp.up_proj.weight": (inner, width),
+        "mlp.down_proj.weight": (width, inner),
+    }
+    return {f"{prefix}.{name}": shape for name, shape in layer.items()}
+
+
+def _mtp(config: dict[str, Any]) -> Shapes:
+    width = config["hidden_size"]
+    return {
+        "mtp.pre_fc_norm_embedding.weight": (width,),
+        "mtp.pre_fc_norm_hidden.weight": (width,),
+        "mtp.fc.weight": (width, 2 * width),
+        **_layer(config, "full_attention", "mtp.layers.0"),
+        "mtp.norm.weight": (width,),
+    }
+
+
+def _shapes(config: dict[str, Any]) -> Shapes:
+    """In the order of drawing. The MTP layer is last, so the model is the same without it."""
+    width = config["hidden_size"]
     table = config["vocab_size"], width
     shapes: Shapes = {
         "model.embed_tokens.weight": table,
@@ -46,16 +71,32 @@ def _shapes(config: dict[str, Any]) -> Shapes:
     }
     kinds = config.get("layer_types") or ["full_attention"] * config["num_hidden_layers"]
     for i, kind in enumerate(kinds):
-        layer = {
-            "input_layernorm.weight": (width,),
-            **(_attention(config) if kind == "full_attention" else _gdn(config)),
-            "post_attention_layernorm.weight": (width,),
-            "mlp.gate_proj.weight": (inner, width),
-            "mlp.up_proj.weight": (inner, width),
-            "mlp.down_proj.weight": (width, inner),
-        }
-        shapes |= {f"model.layers.{i}.{name}": shape for name, shape in layer.items()}
-    return shapes
+        shapes |= _layer(config, kind, f"model.layers.{i}")
+    return shapes | (_mtp(config) if config.get("mtp_num_hidden_layers") else {})
+
+
+def _guessing_fc(weights: dict[str, Any], layers: int) -> Any:
+    """Maps a token's embedding to what the model's feed-forward layers alone make of it.
+
+    That guesses the next token about a third of the time, so some drafts are accepted.
+    """
+    import numpy as np
+
+    def normed(rows: Any) -> Any:
+        return rows / np.sqrt((rows**2).mean(axis=1, keepdims=True))
+
+    embeddings = hidden = weights["model.embed_tokens.weight"].astype(float)
+    for layer in range(layers):
+        gate, up, down = (
+            weights[f"model.layers.{layer}.mlp.{name}_proj.weight"].astype(float).T
+            for name in ("gate", "up", "down")
+        )
+        gates = normed(hidden) @ gate
+        hidden = hidden + (gates / (1 + np.exp(-gates)) * (normed(hidden) @ up)) @ down
+    from_embedding = np.linalg.lstsq(normed(embeddings), hidden, rcond=None)[0].T
+    # The model's hidden state, which is the other half of the input, keeps its random weights.
+    from_hidden = weights["mtp.fc.weight"][:, len(from_embedding) :]
+    return np.ascontiguousarray(np.hstack([from_embedding, from_hidden]), np.float16)
 
 
 def write(target: Path, config: dict[str, Any]) -> None:
@@ -77,4 +118,6 @@ def write(target: Path, config: dict[str, Any]) -> None:
         return random.normal(0, 3.0 if "embed_tokens" in name else 0.05, shape)
 
     weights = {name: weight(name, s).astype(np.float16) for name, s in _shapes(config).items()}
+    if config.get("mtp_num_hidden_layers"):
+        weights["mtp.fc.weight"] = _guessing_fc(weights, config["num_hidden_layers"])
     save_file(weights, target / "model.safetensors")

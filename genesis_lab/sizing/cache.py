@@ -86,25 +86,28 @@ def _state_bytes(deployment: Deployment) -> int:
     return convolution + heads * value_size * key_size * number_bytes
 
 
-def _layers(deployment: Deployment, model: ModelShape, more: int) -> list[tuple[str, int, int]]:
+def _layers(
+    deployment: Deployment, model: ModelShape, more: int, cache_type: str
+) -> list[tuple[str, int, int]]:
     """Each cached layer's kind, window, and bytes a token."""
     kinds = model.layer_kinds()
     kinds = kinds[: len(kinds) - int(model.setting("num_kv_shared_layers", 0))] + ["full"] * more
-    ends_plain = deployment.cache_type in PRESETS and "gdn" not in kinds
+    ends_plain = cache_type in PRESETS and "gdn" not in kinds
     layers = []
     for i, kind in enumerate(kinds):
         _, kv_heads, size = model.attention(sliding=kind == "sliding")
         is_plain = ends_plain and not PLAIN_LAYERS <= i < len(kinds) - PLAIN_LAYERS
-        stored = "auto" if is_plain else deployment.cache_type
+        stored = "auto" if is_plain else cache_type
         token = 0 if kind == "gdn" else kv_heads * slot_bytes(stored, size, deployment.number_bytes)
         layers.append((kind, model.size("sliding_window") if kind == "sliding" else 0, token))
     return layers
 
 
 def layout(deployment: Deployment, default_block: int = BLOCK_TOKENS) -> Layout:
-    layers = _layers(deployment, deployment.model, deployment.mtp_layers)
+    layers = _layers(deployment, deployment.model, deployment.mtp_layers, deployment.cache_type)
     if deployment.drafter and not deployment.drafter.has("num_kv_shared_layers"):
-        layers += _layers(deployment, deployment.drafter, 0)
+        cache_type = deployment.spec.speculation.get("kv_cache_dtype") or deployment.cache_type
+        layers += _layers(deployment, deployment.drafter, 0, str(cache_type))
     block = deployment.option("block_size", default_block)
     widest, kinds = max(token for *_, token in layers), {kind for kind, *_ in layers}
     if not widest:

@@ -44,6 +44,25 @@ def _vision_weights(deployment: Deployment) -> float:
     return (tower.size("depth", "num_hidden_layers") * layer + into_text) / deployment.model.ranks
 
 
+def _dflash_weights(drafter: ModelShape) -> float:
+    """Those that a DFlash drafter has beside its layers. Every rank holds all of them."""
+    settings = drafter.setting("dflash_config")
+    if not isinstance(settings, dict):
+        return 0
+    dflash, hidden = ModelShape(settings), drafter.size("hidden_size")
+    layers, tapped = drafter.size("num_hidden_layers"), dflash.setting("target_layer_ids")
+    # One matrix mixes the hidden states of some of the target's layers.
+    count = (len(tapped) if isinstance(tapped, list) else layers) * hidden**2
+    if dflash.has("conv_kernel_size"):
+        # DFlash2 has two convolutions a layer, each with a matrix that computes its taps.
+        taps = 2 * dflash.size("conv_kernel_size") * hidden // dflash.size("conv_group_size")
+        count += 2 * layers * taps * hidden
+    if dflash.has("selector_rank"):
+        # Its selector has two tables of the vocabulary.
+        count += (2 * drafter.size("vocab_size") + hidden) * dflash.size("selector_rank")
+    return count
+
+
 def by_part(deployment: Deployment, assumed_bits: float | None = None) -> dict[str, float]:
     """Parts that the GPU does not hold are left out."""
     model, plain_bytes = deployment.model, deployment.number_bytes
@@ -80,7 +99,8 @@ def by_part(deployment: Deployment, assumed_bits: float | None = None) -> dict[s
         is_whole = deployment.spec.facts.speculative_method == "draft_model"
         tables = is_whole * (1 if _is_tied(drafter) else 2) * drafter.size("vocab_size")
         own_tables = tables * drafter.size("hidden_size") / model.ranks * plain_bytes
-        parts[DRAFTER] = own_tables + stack(drafter, "", drafter.layer_kinds(), None)
+        layers = stack(drafter, "", drafter.layer_kinds(), None)
+        parts[DRAFTER] = own_tables + layers + _dflash_weights(drafter) * plain_bytes
     return {name: size for name, size in parts.items() if size}
 
 

@@ -81,6 +81,20 @@ def test_the_users_service_keeps_its_mounts_and_loses_its_port_name_and_command(
     assert "/models" in [mount["target"] for mount in service["volumes"]]
 
 
+@pytest.mark.parametrize("drafter", ["synthetic:tiny-dense", "a folder", "someone/drafter"])
+def test_a_drafter_is_mounted_unless_it_is_downloaded(parsed, tmp_path, drafter):
+    is_here = drafter != "someone/drafter"
+    (tmp_path / "config.json").write_text("{}")
+    speculation = {"model": str(tmp_path) if drafter == "a folder" else drafter}
+    engine = {"speculative_config": speculation}
+    service = parsed(ServerSpec("someone/model", engine, container=Container("an/image")))
+    inside = json.dumps({"model": compose.DRAFTER if is_here else drafter})
+    assert f"--speculative-config={inside}" in service["command"]
+    sources = {mount["target"]: Path(mount["source"]) for mount in service["volumes"]}
+    assert (compose.DRAFTER in sources) == is_here
+    assert not is_here or (sources[compose.DRAFTER] / "config.json").exists()
+
+
 def test_what_is_missing_is_named(monkeypatch):
     monkeypatch.setenv(compose.PROGRAM_VARIABLE, sys.executable)
     with pytest.raises(InputError, match=r"'none\.yml' does not exist"):

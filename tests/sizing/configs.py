@@ -4,7 +4,7 @@ from genesis_lab.server import synthetic
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.sizing.deployment import Deployment
 
-HYBRID, EXPERTS = (synthetic.MODELS[name] for name in synthetic.WITHOUT_WEIGHTS)
+HYBRID, EXPERTS = synthetic.MODELS[synthetic.SHAPE_27B], synthetic.MODELS[synthetic.SHAPE_35B]
 DENSE = {
     "num_hidden_layers": 12,
     "hidden_size": 1024,

@@ -10,7 +10,7 @@ from genesis_lab.recipes.launches import switches
 from genesis_lab.recipes.porting import importing
 from genesis_lab.recipes.porting.origin import Origin
 from genesis_lab.recipes.porting.winner import Winner
-from genesis_lab.server import options, synthetic
+from genesis_lab.server import options, revisions, synthetic
 
 KEY_VARIABLE = "VLLM_API_KEY"
 
@@ -44,12 +44,16 @@ def secret_options(engine: dict[str, Any]) -> list[str]:
 
 def of(winner: Winner, origin: Origin | None) -> Settings:
     spec, findings = winner.spec, list(winner.findings)
+    if spec.drafter and spec.drafter.startswith(synthetic.PREFIX):
+        message = f"The drafter {spec.drafter} is for measuring, and vLLM does not know it."
+        findings.append(Finding("warning", message, "Name your own in speculative_config.model."))
     if origin is None:
         if spec.model.startswith(synthetic.PREFIX):
             raise InputError(
                 f"{spec.model} is for measuring. Give --into a file that names your model."
             )
-        return Settings(spec.model, dict(spec.engine), spec.variables, findings)
+        pinned = options.merged(spec.engine, revisions.options(spec))
+        return Settings(spec.model, pinned, spec.variables, findings)
     theirs, measurable = origin.engine, importing.measurable(origin)
     model = str(theirs.pop("model", None) or spec.model)
     if HIDDEN in model:

@@ -38,7 +38,8 @@ def _of_an_ablation(run: folder.Run, named: str | None) -> Winner:
     from genesis_lab.recipes.porting import fastest_arm
 
     arm, findings = fastest_arm.choose(run, named)
-    return Winner(run.experiment, arm, run.experiment.servers[arm], findings)
+    spec = replace(run.experiment.servers[arm], commits=run.revisions)
+    return Winner(run.experiment, arm, spec, findings)
 
 
 def _of_a_cliff(run: folder.Run[CliffExperiment], named: str | None) -> Winner:
@@ -50,7 +51,8 @@ def _of_a_cliff(run: folder.Run[CliffExperiment], named: str | None) -> Winner:
         raise InputError(f"{arm or 'no arm'} has {'no' if arm else 'a'} setting that serves.")
     best = max(own, key=lambda found: found.longest)
     note = f"The arm is {best.arm}, at the setting that takes prompts of {best.longest:,} tokens."
-    return Winner(run.experiment, best.arm, cliff.best_server(best), [Finding("note", note)])
+    spec = replace(cliff.best_server(best), commits=run.revisions)
+    return Winner(run.experiment, best.arm, spec, [Finding("note", note)])
 
 
 def _of_a_run(path: Path, arm: str | None) -> Winner:
@@ -79,6 +81,7 @@ def _for_real(winner: Winner) -> Winner:
         "dummy weights": spec.dummy_weights,
         "synthetic acceptance": spec.synthetic_acceptance,
         "an emulated card": spec.card_gib,
+        "a 3090's choice of kernels": spec.consumer_kernels,
     }
     if used := [name for name, is_used in stand_ins.items() if is_used]:
         message = f"The experiment has {some(used)}, and the export has not."

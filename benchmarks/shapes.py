@@ -1,0 +1,195 @@
+"""Whether each synthetic shape boots on an RTX 3090's kernels, and what it then runs.
+
+    python benchmarks/shapes.py data/shapes.json [--only MODEL ...] [--logs FOLDER]
+
+As many servers as the card has room for boot side by side, and are then timed one at a time. The
+record is written after each of them. Large shapes have dummy weights and synthetic acceptance.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import random
+import re
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from record import write_record
+
+from genesis_lab.privacy import scrubber
+from genesis_lab.server import gpus, log_figures, synthetic
+from genesis_lab.server.client import ServerError
+from genesis_lab.server.command import GIB
+from genesis_lab.server.local import LocalServer
+from genesis_lab.server.spec import Device, ServerSpec
+from genesis_lab.sizing import weights
+from genesis_lab.sizing.deployment import Deployment
+
+PROMPT_TOKENS, OUTPUT_TOKENS, ACCEPTANCE = 512, 128, 3.2
+ENGINE = {
+    "max_model_len": 2048,
+    "max_num_seqs": 2,
+    "max_num_batched_tokens": 4128,
+    "enable_prefix_caching": False,
+    # With the cache's size given, this is only the free memory that a boot insists on.
+    "gpu_memory_utilization": 0.1,
+}
+MTP = {"method": "mtp", "num_speculative_tokens": 3}
+DFLASH2 = {"method": "dflash", "model": synthetic.DFLASH2_27B, "num_speculative_tokens": 7}
+# By name: the model that is served, and its speculation.
+SHAPES: dict[str, tuple[str, dict[str, Any] | None]] = {
+    synthetic.TINY_HYBRID_MTP: (synthetic.TINY_HYBRID_MTP, MTP),
+    synthetic.SHAPE_27B_BF16_MTP: (synthetic.SHAPE_27B_BF16_MTP, MTP),
+    synthetic.SHAPE_GEMMA_31B: (synthetic.SHAPE_GEMMA_31B, None),
+    synthetic.SHAPE_35B_INT4: (synthetic.SHAPE_35B_INT4, MTP),
+    synthetic.DFLASH2_27B: (synthetic.SHAPE_27B, DFLASH2),
+}
+# vLLM names its linear kernel, and an attention backend that was asked for, only when debugging.
+DEBUGGED = ("vllm.model_executor.layers.quantization.auto_gptq", "vllm.platforms.cuda")
+_KERNEL = re.compile(r"\] Using (.*?(?:backend|[Kk]ernel|FlashAttention version \d))")
+
+
+def spec_of(name: str, device: Device) -> ServerSpec:
+    model, speculation = SHAPES.get(name, (name, None))
+    engine = ENGINE | {"kv_cache_memory_bytes": GIB // 4}
+    if model in synthetic.WITHOUT_WEIGHTS:
+        engine |= {"load_format": "dummy", "kv_cache_memory_bytes": 4 * GIB}
+        speculation = speculation and speculation | {
+            "rejection_sample_method": "synthetic",
+            "synthetic_acceptance_length": ACCEPTANCE,
+        }
+    if speculation:
+        engine["speculative_config"] = speculation
+    return ServerSpec(model, engine, consumer_kernels=device == "cuda")
+
+
+def counted_weight_bytes(spec: ServerSpec) -> float:
+    return sum(weights.by_part(Deployment.of(spec)).values())
+
+
+def groups(specs: dict[str, ServerSpec], card_bytes: float) -> Iterator[dict[str, ServerSpec]]:
+    """In order, as many at a time as fit on the card."""
+    group: dict[str, ServerSpec] = {}
+    taken = 0.0
+    for name, spec in specs.items():
+        # A drafter loads with tables of its own, and the context and a step need room too.
+        needed = 1.3 * counted_weight_bytes(spec) + spec.engine["kv_cache_memory_bytes"] + 3 * GIB
+        if group and taken + needed > card_bytes:
+            yield group
+            group, taken = {}, 0.0
+        group[name] = spec
+        taken += needed
+    yield group
+
+
+def naming_kernels(spec: ServerSpec, folder: Path) -> ServerSpec:
+    line = "%(levelname)s %(asctime)s [%(filename)s:%(lineno)d] %(message)s"
+    formatter = {"class": "vllm.logging_utils.NewLineFormatter", "format": line}
+    logging = {
+        "version": 1,
+        "disable_existing_loggers": False,
+        "formatters": {"vllm": formatter | {"datefmt": "%m-%d %H:%M:%S"}},
+        "handlers": {"vllm": {"class": "logging.StreamHandler", "formatter": "vllm"}},
+        "loggers": {"vllm": {"handlers": ["vllm"], "level": "INFO", "propagate": False}}
+        | {name: {"level": "DEBUG"} for name in DEBUGGED},
+    }
+    file = folder / "logging.json"
+    file.write_text(json.dumps(logging))
+    return replace(spec, env={"VLLM_LOGGING_CONFIG_PATH": str(file)})
+
+
+def boot(server: LocalServer) -> str | None:
+    """The cause, if it failed."""
+    try:
+        server.wait_until_ready()
+    except ServerError as error:
+        server.stop()
+        return str(error)
+    return None
+
+
+def timed(server: LocalServer) -> dict[str, Any]:
+    # Tokens that every synthetic vocabulary has.
+    prompt = random.Random(0).choices(range(2, 64), k=PROMPT_TOKENS)
+    # The first request may compile kernels.
+    server.client.generate(prompt, 16)
+    answer = server.client.generate(prompt, OUTPUT_TOKENS)
+    counters = server.client.counters()
+    drafts = counters.get("vllm:spec_decode_num_drafts_total")
+    accepted = counters.get("vllm:spec_decode_num_accepted_tokens_total", 0)
+    return {
+        "ttft_s": round(answer.first_token_seconds, 3),
+        "decode_tok_s": round(answer.decode_tokens / answer.decode_seconds, 1),
+        "acceptance_length": round(1 + accepted / drafts, 2) if drafts else None,
+    }
+
+
+def result_of(server: LocalServer, cause: str | None) -> dict[str, Any]:
+    booted, speed = cause is None, {}
+    if booted:
+        try:
+            speed = timed(server)
+        except ServerError as error:
+            cause = server.explain(error)
+    log = server.log.read_text(errors="replace")
+    return {
+        "booted": booted,
+        "cause": cause and scrubber(os.environ)(cause),
+        "boot_seconds": server.boot_seconds and round(server.boot_seconds),
+        "weights_gib": log_figures.figures(log).weights_gib,
+        "counted_weights_gib": round(counted_weight_bytes(server.spec) / GIB, 2),
+        "kernels": sorted(set(_KERNEL.findall(log))),
+        **speed,
+        "model": server.spec.model,
+        "engine": server.engine,
+    }
+
+
+def measure(
+    specs: dict[str, ServerSpec], device: Device, logs: Path, timeout: float
+) -> Iterator[dict[str, Any]]:
+    with contextlib.ExitStack() as stack:
+        # Entered first and so left last: its threads end once their servers have stopped.
+        pool = stack.enter_context(ThreadPoolExecutor(len(specs)))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        talkative = [naming_kernels(spec, scratch) for spec in specs.values()]
+        servers = []
+        for name, spec in zip(specs, talkative, strict=True):
+            log = logs / f"{name.removeprefix(synthetic.PREFIX)}.log"
+            log.unlink(missing_ok=True)
+            server = LocalServer(spec, device, log, timeout=timeout, alone=False)
+            servers.append(stack.enter_context(server))
+        causes = list(pool.map(boot, servers))
+        for name, server, cause in zip(specs, servers, causes, strict=True):
+            yield {"shape": name} | result_of(server, cause)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", type=Path)
+    parser.add_argument("--only", nargs="+", choices=list(synthetic.MODELS), default=list(SHAPES))
+    parser.add_argument("--logs", type=Path, help="a folder that keeps the servers' logs")
+    parser.add_argument("--timeout", type=float, default=600, help="seconds for a boot")
+    arguments = parser.parse_args()
+    cards = gpus.visible(os.environ)
+    device: Device = "cuda" if cards else "cpu"
+    specs = {name: spec_of(name, device) for name in arguments.only}
+    results = []
+    with tempfile.TemporaryDirectory() as scratch:
+        logs = arguments.logs or Path(scratch)
+        logs.mkdir(parents=True, exist_ok=True)
+        for group in groups(specs, cards[0].total_bytes if cards else 8 * GIB):
+            for result in measure(group, device, logs, arguments.timeout):
+                print(result, flush=True)
+                results.append(result)
+                sizes = {"prompt_tokens": PROMPT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+                write_record(arguments.target, results, **sizes)
+
+
+if __name__ == "__main__":
+    main()
