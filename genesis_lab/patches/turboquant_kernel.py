@@ -5,16 +5,20 @@ from dataclasses import replace
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch, Tunable, number, optional
-from genesis_lab.overlay import tuned
+from genesis_lab.catalogue.traffic import needs_drafts, needs_plain_decode
+from genesis_lab.overlay import tuned, warm_up
+from genesis_lab.patches import _page_layout
 
 SPLITS = "GENESIS_P67_NUM_KV_SPLITS"
 BACKEND = "vllm.v1.attention.backends.turboquant_attn"
 
 
 def _route(patch_id: str) -> None:
-    from genesis_lab.patches import _turboquant_backend
+    from genesis_lab.patches import _turboquant_backend, _turboquant_warm_up
 
     _turboquant_backend.enable(patch_id)
+    _page_layout.guard(patch_id)
+    warm_up.register(_turboquant_warm_up.warm_up)
 
 
 def _install_p67(tunables: Mapping[str, Any]) -> None:
@@ -34,6 +38,7 @@ P40 = Patch(
     ),
     applies_when="the cache is TurboQuant",
     applies=lambda engine: engine.turboquant,
+    why_unreached=needs_plain_decode,
     install=lambda _: _route("P40"),
     counts="attention calls with one row a request",
     depends_on=(
@@ -44,7 +49,13 @@ P40 = Patch(
         f"{BACKEND}:TurboQuantAttentionImpl._store_kv",
         f"{BACKEND}:triton_turboquant_decode_attention",
         f"{BACKEND}:_tq_full_dequant_kv",
+        f"{BACKEND}:_CONTINUATION_DECODE_THRESHOLD",
+        f"{BACKEND}:TurboQuantAttentionImpl.do_kv_cache_update",
+        "vllm.v1.attention.backend:max_decode_query_len",
+        warm_up.INITIALIZE_CACHE,
+        *_page_layout.DEPENDS_ON,
     ),
+    check_depends_on=(_page_layout.NIXL_HASH,),
     credit="Genesis; vllm#40792",
     recommended=True,
 )
@@ -62,6 +73,7 @@ P67 = replace(
     ),
     applies_when="the cache is TurboQuant and speculation is on",
     applies=lambda engine: engine.turboquant and engine.speculative_method is not None,
+    why_unreached=needs_drafts,
     install=_install_p67,
     counts="attention calls with several rows a request; without P40, with one too",
     credit="Genesis; vllm#40880, vllm#40914, vllm#53410",

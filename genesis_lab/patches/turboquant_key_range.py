@@ -6,6 +6,7 @@ from typing import Any
 from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.overlay import engagement, warm_up
 from genesis_lab.overlay.hooks import around, around_launch
+from genesis_lab.patches import _page_layout
 
 # e4m3 and e4b15 lay their bits out alike, with exponent biases of 7 and 15. So a reader of stock's,
 # which takes our bytes for e4b15, gets every key exactly this much too small.
@@ -23,6 +24,7 @@ def install(_: Mapping[str, Any]) -> None:
 
     global installed
     installed = True
+    _page_layout.guard("GL2")
     warm_up.register(_turboquant_warm_up.warm_up)
 
     @around(backend, "triton_turboquant_store")
@@ -67,7 +69,9 @@ PATCHES = (
             "vllm.v1.attention.ops.triton_turboquant_decode:_tq_decode_stage1",
             "vllm.v1.attention.ops.triton_turboquant_decode:_use_fp8_e4b15",
             warm_up.INITIALIZE_CACHE,
+            *_page_layout.DEPENDS_ON,
         ),
+        check_depends_on=(_page_layout.NIXL_HASH,),
         credit="genesis-lab",
         recommended=True,
     ),
