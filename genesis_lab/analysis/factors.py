@@ -6,7 +6,7 @@ import pandas as pd
 
 from genesis_lab.analysis import ablation, tables
 from genesis_lab.analysis.memo import once_a_run
-from genesis_lab.inference import factors
+from genesis_lab.inference import factors, request_noise
 from genesis_lab.runs.folder import Run
 from genesis_lab.studies import samples
 
@@ -23,8 +23,9 @@ def effects(run: Run) -> pd.DataFrame:
         speeds = samples.decode_speeds(tables.requests(run))
         speeds = speeds[speeds["arm"].isin(checks.index[is_trusted])]
         alpha, names = samples.alpha(experiment, run.trials), list(experiment.factors)
+        noise = request_noise.estimate(speeds)
         for workload, own in speeds.groupby("workload", sort=False):
-            each = factors.factor_effects(own, experiment.mixes, names, pairs, alpha)
+            each = factors.factor_effects(own, experiment.mixes, names, pairs, alpha, noise)
             found.append(each.assign(workload=workload))
     if not found:
         return pd.DataFrame(columns=[*factors.COLUMNS, "workload"])

@@ -50,8 +50,11 @@ class Fitted:
     freedom: int
 
     @classmethod
-    def of(cls, boots: pd.DataFrame, terms: Any) -> "Fitted":
-        """`terms` has a row a boot. Taking each round's mean away fits the rounds."""
+    def of(cls, boots: pd.DataFrame, terms: Any, least_noise: float = 0) -> "Fitted":
+        """`terms` has a row a boot. Taking each round's mean away fits the rounds.
+
+        A few boots may agree by chance, so the noise is taken to be at least `least_noise`.
+        """
         rounds = pd.factorize(boots["round"])[0] if "round" in boots else np.zeros(len(boots), int)
         both = pd.DataFrame(np.column_stack([terms, boots["log"]]).astype(float))
         centred = (both - both.groupby(rounds).transform("mean")).to_numpy()
@@ -60,7 +63,7 @@ class Fitted:
         estimates = inverse @ logs
         freedom = len(boots) - len(set(rounds)) - round(np.einsum("ij,ji->", inverse, within))
         squares = ((logs - within @ estimates) ** 2).sum()
-        noise = np.sqrt(squares / freedom) if freedom > 0 else np.nan
+        noise = max(np.sqrt(squares / freedom), least_noise) if freedom > 0 else np.nan
         return cls(within, inverse, estimates, noise, freedom)
 
     def ratios(self, contrasts: Any, alpha: float) -> Any:

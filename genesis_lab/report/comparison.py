@@ -10,6 +10,7 @@ from genesis_lab.analysis.any_run import AnyRun
 from genesis_lab.analysis.changes.change import IMPROVEMENT, REGRESSION, SAME, UNDECIDED, Change
 from genesis_lab.report import provenance
 from genesis_lab.report.provenance import listed
+from genesis_lab.report.ratios import with_interval
 from genesis_lab.runs.folder import Run, differences
 
 MOST_NAMED, MOST_DIFFERENCES = 3, 8
@@ -33,8 +34,9 @@ def headline(changes: Sequence[Change]) -> str:
 def _speed(change: Change) -> str:
     if change.ratio is None:
         return ""
-    ends = "one boot" if change.low is None else f"{change.low:.2f} to {change.high:.2f}"
-    return f"{change.ratio:.2f}x ({ends})"
+    if change.low is None or change.high is None:
+        return f"{change.ratio:.2f}x (one boot)"
+    return with_interval(change.ratio, change.low, change.high)
 
 
 def table(changes: Sequence[Change]) -> pd.DataFrame:

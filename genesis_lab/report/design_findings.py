@@ -8,6 +8,7 @@ import pandas as pd
 from genesis_lab.analysis import ablation, factors
 from genesis_lab.inference.factors import BUNDLE, INTERACTION, REMOVAL, SHARE
 from genesis_lab.report.provenance import listed
+from genesis_lab.report.ratios import with_interval
 from genesis_lab.runs.designs import ALL, STOCK
 from genesis_lab.runs.folder import Run
 from genesis_lab.studies.blame import WRONG, Inquiry
@@ -16,8 +17,9 @@ DECIDED = ["faster", "slower"]
 
 
 def interval(row: Any) -> str:
-    span = "no interval" if pd.isna(row.low) else f"{row.low:.2f} to {row.high:.2f}"
-    return f"{row.ratio:.2f}x ({span})"
+    if pd.isna(row.low):
+        return f"{row.ratio:.2f}x (no interval)"
+    return with_interval(row.ratio, row.low, row.high)
 
 
 def _decided(run: Run, kind: str) -> pd.DataFrame:

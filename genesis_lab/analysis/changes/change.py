@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from genesis_lab.errors import InputError
+from genesis_lab.inference import request_noise
 from genesis_lab.inference.regression import ALPHA, Fitted, boot_means, verdict
 from genesis_lab.runs.folder import Run
 
@@ -35,7 +36,7 @@ class Change:
 
 
 class Timed(NamedTuple):
-    """Each side has the columns `boot` and `value`."""
+    """Each side has the columns `boot` and `value`, and may have `prompt`."""
 
     subject: str
     measure: str
@@ -56,9 +57,15 @@ def of_a_fault(was_bad: bool, is_bad: bool) -> str:
 def of_speeds(pairs: Sequence[Timed], margin: float) -> Iterator[Change]:
     """All their intervals hold at once. As within a run, a measure has one noise level."""
     measures = list(dict.fromkeys(pair.measure for pair in pairs))
+    # Measures of one unit are the same quantity on other workloads.
+    noises = {
+        unit: request_noise.estimate(_samples([pair for pair in pairs if pair.unit == unit]))
+        for unit in {pair.unit for pair in pairs}
+    }
     for measure in measures:
         own = [pair for pair in pairs if pair.measure == measure]
-        for pair, (ratio, low, high) in zip(own, _ratios(own, ALPHA / len(measures)), strict=True):
+        ratios = _ratios(own, ALPHA / len(measures), noises[own[0].unit])
+        for pair, (ratio, low, high) in zip(own, ratios, strict=True):
             before, after = (_typical(side, pair.unit) for side in pair.sides)
             words = pair.subject, measure, before, after
             if min(side["boot"].nunique() for side in pair.sides) < 2:
@@ -68,12 +75,22 @@ def of_speeds(pairs: Sequence[Timed], margin: float) -> Iterator[Change]:
                 yield Change(*words, found, ratio, low, high)
 
 
-def _ratios(pairs: Sequence[Timed], alpha: float) -> Any:
+def _samples(pairs: Sequence[Timed]) -> pd.DataFrame:
+    """Each side of each pair is an arm, numbered in order."""
+    sides = [(pair.measure, side) for pair in pairs for side in pair.sides]
+    return pd.concat(
+        side.filter(["boot", "prompt", "value"]).assign(arm=number, workload=measure)
+        for number, (measure, side) in enumerate(sides)
+    )
+
+
+def _ratios(pairs: Sequence[Timed], alpha: float, borrowed_noise: float | None) -> Any:
     """Two runs share no round, so their boots are not paired."""
-    sides = [side for pair in pairs for side in pair.sides]
-    boots = boot_means(pd.concat(s[["boot", "value"]].assign(arm=n) for n, s in enumerate(sides)))
+    samples = _samples(pairs)
+    boots = boot_means(samples)
+    least_noise = request_noise.of_a_boots_mean(samples, borrowed_noise)
     gains = np.diag([-1 if pair.is_a_time else 1 for pair in pairs])
-    fitted = Fitted.of(boots, np.eye(len(sides))[boots["arm"]])
+    fitted = Fitted.of(boots, np.eye(2 * len(pairs))[boots["arm"]], least_noise)
     return fitted.ratios(np.kron(gains, [-1, 1]), alpha).tolist()
 
 

@@ -1,0 +1,21 @@
+"""A ratio and its interval as text."""
+
+import math
+
+
+def rounded(ratio: float, low: float, high: float, decimals: int = 2) -> tuple[str, str, str]:
+    """Equal ends would claim certainty, so they get one more decimal, and are then moved apart."""
+
+    def text(number: float) -> str:
+        return f"{number:.{decimals}f}"
+
+    if math.isfinite(low) and text(low) == text(high):
+        decimals += 1
+    if math.isfinite(low) and text(low) == text(high):
+        low, high = low - 10**-decimals, high + 10**-decimals
+    return text(ratio), text(low), text(high)
+
+
+def with_interval(ratio: float, low: float, high: float, unit: str = "x") -> str:
+    ratio_text, low_text, high_text = rounded(ratio, low, high)
+    return f"{ratio_text}{unit} ({low_text} to {high_text})"
