@@ -56,7 +56,7 @@ _KERNEL = re.compile(r"\] Using (.*?(?:backend|[Kk]ernel|FlashAttention version 
 
 def spec_of(name: str, device: Device) -> ServerSpec:
     model, speculation = SHAPES.get(name, (name, None))
-    engine = ENGINE | {"kv_cache_memory_bytes": GIB // 4}
+    engine: dict[str, Any] = ENGINE | {"kv_cache_memory_bytes": GIB // 4}
     if model in synthetic.WITHOUT_WEIGHTS:
         engine |= {"load_format": "dummy", "kv_cache_memory_bytes": 4 * GIB}
         speculation = speculation and speculation | {

@@ -23,6 +23,14 @@ def test_heads_are_those_of_one_rank(model, ranks, heads):
     assert (shape["heads"], shape["kv_heads"], shape["head_size"]) == (*heads, 256)
 
 
+def test_the_int4_shapes_give_their_own_sizes():
+    gemma = planned(kernel="marlin", model=synthetic.SHAPE_GEMMA_31B).shapes
+    sizes = {(shape["outputs"], shape["inputs"]) for shape in gemma}
+    assert {(43008, 5376), (16384, 5376), (20480, 5376), (5376, 16384)} <= sizes
+    experts = planned(kernel="moe", model=synthetic.SHAPE_35B_INT4).shapes
+    assert experts == planned(kernel="moe", model=synthetic.SHAPE_35B).shapes
+
+
 def test_matrix_shapes_are_fused_and_split_as_vllm_does():
     shapes = planned(kernel="FP8_matmul", tensor_parallel=2).shapes
     sizes = {(shape["outputs"], shape["inputs"]) for shape in shapes}
