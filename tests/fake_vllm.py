@@ -1,6 +1,7 @@
 """Stands in for `vllm serve` where a test needs a fault at an exact moment.
 
-`FAULT` in its environment is `hang`, `cut` or `short`, and spoils every completion.
+`FAULT` in its environment is `hang`, `cut` or `short`, and spoils every completion. With
+`COMPILES_AT`, a completion of that many tokens logs a kernel's compile, which needs a GPU in vLLM.
 """
 
 import http.server
@@ -33,6 +34,12 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def complete(self, wanted):
         time.sleep(600 if FAULT == "hang" else 0)
+        if str(wanted) == os.environ.get("COMPILES_AT"):
+            print(
+                "Triton kernel JIT compilation during inference: _slow (key).", flush=True
+            )
+            # As long as a quick compile, in which the line reaches the log.
+            time.sleep(0.3)
         count = wanted // 2 if FAULT else wanted
         for done in range(1, count + 1):
             end = {"cut": None, "short": "stop"}.get(FAULT, "length") if done == count else None

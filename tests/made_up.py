@@ -2,8 +2,9 @@
 
 from genesis_lab.runs import loader
 from genesis_lab.runs.folder import Run, Trial
+from genesis_lab.server import precision
 from genesis_lab.studies import ablation as study
-from genesis_lab.studies import choice
+from genesis_lab.studies import choice, perplexity
 
 TURBOQUANT = {
     "kv_cache_dtype": "turboquant_k8v4",
@@ -13,30 +14,55 @@ RIG = {"gpus": [], "cpu": "a processor", "libraries": {"vllm": "0.35.0", "torch"
 TOKENS = 100
 
 
+def _timing(job, number, speed, engaged):
+    request = {
+        "prompt_digest": "digest",
+        "prompt_tokens": 10,
+        "token_ids": [1] * TOKENS,
+        "output_tokens": TOKENS,
+        "decode_tokens": TOKENS,
+        "first_token_seconds": 0.1,
+        "wall_seconds": TOKENS / speed + 0.1,
+        "decode_seconds": TOKENS / speed * (1 + 0.001 * (number % 3)),
+    }
+    counts = dict.fromkeys(job.server.plan.settings, engaged)
+    each = {"drafts": 10, "accepted": 5, "requests": [request], "engaged": counts}
+    workloads = [{"name": workload.name, **each} for workload in job.task.workloads]
+    return {"workloads": workloads, "peak_memory_bytes": 2**30, "receipts": [{"engaged": counts}]}
+
+
+def _scoring(task, agreed):
+    """A token that stock does not choose is a near-tie if there are few, or else a gross error."""
+    scores, distances = {}, {}
+    for answer in task.answers:
+        count = agreed(answer) if agreed else TOKENS
+        choices = [(position, 2) for position in range(TOKENS - count)]
+        score = {"tokens": TOKENS, "agreed": count, "regret_nats": 0.0, "stock_choices": choices}
+        scores.setdefault(answer.trial, []).append(score | {"workload": answer.workload.name})
+    for answer in [*task.answers, *task.scored_elsewhere] if task.judges else ():
+        differing = TOKENS - (agreed(answer) if agreed else TOKENS)
+        regrets = [(position, 0.01 if differing < 5 else 3.0, 0) for position in range(differing)]
+        found = {"workload": answer.workload.name, "prompt_digest": "digest", "regrets": regrets}
+        distances.setdefault(answer.trial, []).append(found)
+    return {"scores": scores, "distances": distances}
+
+
+def _perplexity(job, engaged):
+    """2 nats a token, and about 0.1 more through a compressed cache."""
+    more = 0.1 * precision.has_compressed_cache(job.server)
+    blocks = [(100, 100 * (2 + more * share)) for share in (0.9, 1, 1.1)]
+    texts = [{"name": w.name, "digest": "text", "blocks": blocks} for w, _ in job.task.workloads]
+    return {"texts": texts, "engaged": dict.fromkeys(job.server.plan.settings, engaged)}
+
+
 def finish(job, number, speed=10.0, agreed=None, engaged=5, cause=None):
     """The trial that `job` would leave. `agreed` maps an answer to its count of agreed tokens."""
-    result = {}
     if job.kind == study.TIMING:
-        request = {
-            "prompt_digest": "digest",
-            "token_ids": [1] * TOKENS,
-            "output_tokens": TOKENS,
-            "decode_tokens": TOKENS,
-            "first_token_seconds": 0.1,
-            "wall_seconds": TOKENS / speed + 0.1,
-            "decode_seconds": TOKENS / speed * (1 + 0.001 * (number % 3)),
-        }
-        counts = dict.fromkeys(job.server.plan.settings, engaged)
-        each = {"drafts": 10, "accepted": 5, "requests": [request], "engaged": counts}
-        workloads = [{"name": workload.name, **each} for workload in job.task.workloads]
-        result = {"workloads": workloads, "peak_memory_bytes": 2**30}
-        result["receipts"] = [{"engaged": counts}]
+        result = _timing(job, number, speed, engaged)
+    elif job.kind == perplexity.KIND:
+        result = _perplexity(job, engaged)
     else:
-        result = {"scores": {}}
-        for answer in job.task.answers:
-            score = {"workload": answer.workload.name, "tokens": TOKENS, "regret_nats": 0.0}
-            count = agreed(answer) if agreed else TOKENS
-            result["scores"].setdefault(answer.trial, []).append(score | {"agreed": count})
+        result = _scoring(job.task, agreed)
     return Trial(
         id=f"{number:03}-{job.arm}",
         kind=job.kind,

@@ -5,10 +5,12 @@ import pandas as pd
 
 from genesis_lab.analysis import tables
 from genesis_lab.analysis.memo import once_a_run
+from genesis_lab.inference import request_noise
 from genesis_lab.inference.effects import effects
 from genesis_lab.runs.folder import Run
-from genesis_lab.studies import samples
-from genesis_lab.studies.ablation import why_unchecked
+from genesis_lab.server import precision
+from genesis_lab.studies import output_check, samples
+from genesis_lab.studies.references import why_unchecked
 
 PASSED, FAILED, UNCHECKED = "passed", "failed", "not checked"
 SPEED_WORDS = {"higher": "faster", "lower": "slower"}
@@ -19,31 +21,46 @@ UNSCORED, NO_BASELINE, WRONG_BASELINE = "not scored yet", "no baseline", "baseli
 
 
 @once_a_run
+def output_checks(run: Run) -> dict[str, output_check.ArmCheck]:
+    return output_check.by_arm(run.experiment, run.trials)
+
+
+def figures_of(check: output_check.Check | None) -> dict[str, float]:
+    """Missing where the arm was not scored, or the rule does not use them."""
+    distance = check.distance if check else None
+    return {
+        "scored_tokens": check.tokens if check else 0,
+        "agreement": check.agreement if check else np.nan,
+        "regret_nats": check.regret_nats if check else np.nan,
+        "distance": distance.own if distance else np.nan,
+        "stock_distance": distance.stock if distance else np.nan,
+        "limit": distance.limit if distance else np.nan,
+    }
+
+
+@once_a_run
 def outputs(run: Run) -> pd.DataFrame:
-    """One row an arm. It fails if any one workload does, so short prompts cannot hide long ones."""
-    scores, boots = tables.scores(run), tables.workloads(run)
-    rows = {}
+    """One row an arm, over all its workloads."""
+    boots, rows = tables.workloads(run), {}
     for arm in run.experiment.servers:
-        own = scores[scores["arm"] == arm]
-        sums = own.groupby("workload")[["tokens", "agreed"]].sum()
+        check = output_checks(run).get(arm)
         booted = set(boots.loc[boots["arm"] == arm, "boot"])
         why = why_unchecked(run.experiment, arm)
-        if (sums["agreed"] < run.experiment.min_agreement * sums["tokens"]).any():
+        if check and check.is_wrong:
             output = FAILED
-        elif booted and booted == set(own["boot"]):
+        elif check and check.boots == booted:
             output = PASSED
         else:
             output, why = UNCHECKED, why or (UNSCORED if booted else NO_BOOT)
-        tokens = int(own["tokens"].sum())
-        rows[arm] = {
-            "boots": len(booted),
-            "output": output,
-            "why": why,
-            "scored_tokens": tokens,
-            "agreement": own["agreed"].sum() / tokens if tokens else np.nan,
-            "regret_nats": own["regret_nats"].sum() / tokens if tokens else np.nan,
-        }
+        figures = figures_of(check.overall if check else None)
+        rows[arm] = {"boots": len(booted), "output": output, "why": why, **figures}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("arm")
+
+
+def may_lose_needles(run: Run, arm: str) -> bool:
+    """A compressed cache may lose one by chance. That is its cost, and no fault of the arm's."""
+    server = run.experiment.servers[arm]
+    return precision.has_compressed_cache(server) and not precision.lossy_patches(server)
 
 
 def recall(run: Run) -> pd.DataFrame:
@@ -91,16 +108,17 @@ def verdicts(run: Run) -> pd.DataFrame:
     compared = [arm for arm, why in withheld.items() if why in (None, BASELINE)]
     timed = samples.decode_speeds(tables.requests(run))
     timed = timed[timed["arm"].isin(compared)]
+    alpha, noise = samples.alpha(experiment, run.trials), request_noise.estimate(timed)
     # However often it is timed, a server that was already running is one boot.
     running = [arm for arm, server in experiment.servers.items() if server.url]
     in_baseline = set(tables.installed(run, baseline))
     retired_in_baseline = set(experiment.servers[baseline].plan.retired)
 
     rows = []
-    for workload in (workload.name for workload in experiment.workloads):
+    for workload in (workload.name for workload in experiment.timed_workloads):
         own, found = timed[timed["workload"] == workload], {}
         if baseline in set(own["arm"]):
-            each = effects(own, baseline, alpha=samples.alpha(experiment, run.trials))
+            each = effects(own, baseline, alpha=alpha, borrowed_noise=noise)
             is_one_boot = each["arm"].isin(running) | (baseline in running)
             each.loc[is_one_boot, ["low", "high", "verdict"]] = np.nan, np.nan, ONE_BOOT
             found = each.set_index("arm").to_dict("index")
@@ -108,7 +126,8 @@ def verdicts(run: Run) -> pd.DataFrame:
             added = set(tables.installed(run, arm)) - in_baseline
             row = {"verdict": withheld[arm] or "undecided"}
             asked = added or set(experiment.servers[arm].plan.retired) - retired_in_baseline
-            if withheld[arm] is None and asked and added <= set(idle.get((arm, workload), ())):
+            never_ran = {*idle.get((arm, workload), ()), *idle.get((arm, tables.THE_BOOT), ())}
+            if withheld[arm] is None and asked and added <= never_ran:
                 row = {"verdict": IDLE}
             elif arm in found:
                 row = found[arm] | {"verdict": SPEED_WORDS.get(v := found[arm]["verdict"], v)}

@@ -9,8 +9,10 @@ from genesis_lab.analysis.memo import once_a_run
 from genesis_lab.catalogue.registry import find
 from genesis_lab.runs.folder import Run, Trial
 from genesis_lab.studies import samples
-from genesis_lab.studies.samples import SCORING, TIMING
+from genesis_lab.studies.samples import TIMING
 
+# In place of a workload's name, for a patch whose work is over before the first request.
+THE_BOOT = "the boot"
 _RECORDED = ("drafts", "accepted", "seconds", "joules", "cache_queries", "cache_hits")
 
 
@@ -49,6 +51,13 @@ def flags(run: Run) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["trial", "arm", "flag"])
 
 
+def compiled(run: Run, arm: str) -> list[str]:
+    """The kernels that compiled inside the arm's timed requests."""
+    results = (trial.result for trial in _finished(run, TIMING) if trial.arm == arm)
+    each = (workload.get("compiled", ()) for own in results for workload in own["workloads"])
+    return sorted(set().union(*each))
+
+
 @once_a_run
 def _receipted(run: Run) -> dict[str, list[str]]:
     receipts = ((trial.arm, trial.result["receipts"]) for trial in _finished(run, TIMING))
@@ -69,7 +78,7 @@ def engagement(run: Run) -> pd.DataFrame:
         at_boot = early.get(trial.arm, [])
         for patch in at_boot:
             count = sum(receipt["engaged"][patch] for receipt in trial.result["receipts"])
-            rows.append((trial.arm, trial.id, "the boot", patch, count))
+            rows.append((trial.arm, trial.id, THE_BOOT, patch, count))
         for workload in trial.result["workloads"]:
             counts = (pair for pair in workload["engaged"].items() if pair[0] not in at_boot)
             rows += [(trial.arm, trial.id, workload["name"], *pair) for pair in counts]
@@ -88,22 +97,6 @@ def needles(run: Run) -> pd.DataFrame:
         if "recalled" in request
     ]
     return pd.DataFrame(rows, columns=["arm", "round", "workload", "request", "recalled"])
-
-
-@once_a_run
-def scores(run: Run) -> pd.DataFrame:
-    """One row a request that a reference has scored."""
-    arms = {trial.id: trial.arm for trial in _finished(run, TIMING)}
-    rows = [
-        {"arm": arms[boot], "boot": boot, **score}
-        for trial in _finished(run, SCORING)
-        for boot, boot_scores in trial.result["scores"].items()
-        if boot in arms
-        for score in boot_scores
-    ]
-    return pd.DataFrame(
-        rows, columns=["arm", "boot", "workload", "tokens", "agreed", "regret_nats"]
-    )
 
 
 def failures(run: Run[Any], stands: Callable[[Trial], bool] = lambda t: t.ok) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""What recorded runs found about each patch. `make figures` writes it from `data/`."""
+"""What recorded runs found about each patch and cache. `make figures` writes it from `data/`."""
 
 import json
 from importlib import resources
@@ -6,8 +6,20 @@ from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch
 
+# The key, beside the patches' ids, of what the TurboQuant presets cost.
+CACHES = "caches"
+
+
+def _evidence() -> dict[str, Any]:
+    return dict(json.loads(resources.files(__package__).joinpath("evidence.json").read_text()))
+
 
 def measured(patch: Patch) -> list[dict[str, Any]]:
     """Entries with a `run`, a `setting` and a `finding`."""
-    evidence = json.loads(resources.files(__package__).joinpath("evidence.json").read_text())
-    return list(evidence.get(patch.alias_of or patch.id, []))
+    return list(_evidence().get(patch.alias_of or patch.id, []))
+
+
+def cache_costs() -> str:
+    """What each TurboQuant preset costs in perplexity, and on which model."""
+    (entry,) = _evidence()[CACHES]
+    return f"{entry['finding']} ({entry['run']})"

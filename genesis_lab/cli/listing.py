@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from rich.console import Console
 from rich.table import Column, Table
 
-from genesis_lab.catalogue import facts
+from genesis_lab.catalogue import evidence, facts
+from genesis_lab.catalogue.declaration import Engine, Patch
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.catalogue.registry import all_patches, find
 
@@ -39,11 +40,18 @@ def show_patches(environ: Mapping[str, str], as_json: bool) -> None:
     Console(markup=False).print(table)
 
 
+def _needs_turboquant(patch: Patch) -> bool:
+    compressed, plain = (Engine(cache, "mtp") for cache in ("turboquant_k8v4", "auto"))
+    return not patch.retired and patch.applies(compressed) and not patch.applies(plain)
+
+
 def explanation(word: str) -> str:
     patch = find(word)
     said = facts.declared(patch) | (
         {} if patch.retired else {"Measured": facts.measurements(patch)}
     )
+    if _needs_turboquant(patch):
+        said["Cache's cost"] = [evidence.cache_costs()]
     lines = [f"{patch.id} {patch.name}", "", textwrap.fill(patch.purpose, 100), ""]
     for label, entries in said.items():
         for number, entry in enumerate(entries):

@@ -8,7 +8,7 @@ from typing import Any
 
 from genesis_lab import notebook, shipped
 from genesis_lab.errors import InputError
-from genesis_lab.notebook import _ablation, _cliff, _tuning
+from genesis_lab.notebook import _ablation, _cliff, _status, _tuning
 from genesis_lab.notebook._parameters import PARAMETERS
 from genesis_lab.report import cliff_findings, findings, tuning_findings
 from genesis_lab.runs import loader
@@ -49,7 +49,7 @@ def _ablate(experiment: str, out: Path | None, **options: Any) -> int:
     _say(findings.headline(measured), findings.sentences(measured))
     title, baseline = measured.experiment.title, measured.experiment.baseline_arm
     print(f"\nReport: {write_report(measured.folder, 'ablation', title, baseline=baseline)}")
-    return 0 if any(map(choice.of(measured.experiment).stands, measured.trials)) else 1
+    return 1 if _status.of_boots(measured, choice.of(measured.experiment)) else 0
 
 
 def _tune(experiment: str, out: Path | None, install: bool = True, **options: Any) -> int:
@@ -57,14 +57,14 @@ def _tune(experiment: str, out: Path | None, install: bool = True, **options: An
     _say(tuning_findings.headline(measured), tuning_findings.sentences(measured))
     print(f"\nReport: {write_report(measured.folder, 'tuning', measured.experiment['title'])}")
     print(notebook.tuning(out=measured.folder, install=install).table())
-    return 1 if all(candidate.cause for candidate in measured.candidates.values()) else 0
+    return 1 if _status.of_candidates(measured) else 0
 
 
 def _find_cliff(experiment: str, out: Path | None, **options: Any) -> int:
     measured = _cliff.measure(experiment, out, **options)
     _say(cliff_findings.headline(measured), cliff_findings.sentences(measured))
     print(f"\nReport: {write_report(measured.folder, 'cliff', measured.experiment.title)}")
-    return 0 if any(map(cliff.stands, measured.trials)) else 1
+    return 1 if _status.of_boots(measured, cliff) else 0
 
 
 _STUDIES: dict[str, Callable[..., int]] = {

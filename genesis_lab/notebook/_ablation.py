@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab import shipped
+from genesis_lab.notebook import _status
 from genesis_lab.notebook._parameters import as_path, check_budget
 from genesis_lab.report import factor_forest, page, preview, quality_plot, real_use
 from genesis_lab.report.blocks import Block, hint
@@ -17,10 +18,11 @@ from genesis_lab.studies import blame, choice
 DEFAULT_EXPERIMENT = "quickstart"
 
 
-class Ablation:
+class Ablation(_status.Report):
     """A run, as the parts of its report."""
 
-    def __init__(self, run: Run, figures: Path | None) -> None:
+    def __init__(self, run: Run, figures: Path | None, why_empty: str | None = None) -> None:
+        super().__init__(why_empty)
         self._run, self._figures = blame.with_its_arms(run), figures
 
     def setup(self) -> Block:
@@ -46,7 +48,7 @@ class Ablation:
 
     def quality(self) -> Picture | Block:
         if quality_plot.points(self._run).empty:
-            return hint("No arm has a lossy patch, and there is no `score_command`.")
+            return hint("This needs a lossy patch, a `perplexity` workload or a `score_command`.")
         return picture(quality_plot.draw(self._run), self._figures and self._figures / "quality")
 
     def flags(self) -> Block:
@@ -113,10 +115,13 @@ def ablation(
     `out` as well, that is the recorded quickstart.
     """
     overrides = {"model": model, "patches": patches, "rounds": rounds}
+    why_empty = None
     if experiment or any(value is not None for value in (*overrides.values(), budget_minutes)):
         run = measure(experiment, out, budget_minutes, baseline=baseline, **overrides)
+        why_empty = _status.of_boots(run, choice.of(run.experiment))
     elif out:
         run = folder.open_run(as_path(out), baseline=baseline)
     else:
         return Ablation(folder.open_run(shipped.RECORDED_QUICKSTART, baseline=baseline), None)
-    return Ablation(run, run.folder / "figures" if os.access(run.folder, os.W_OK) else None)
+    figures = run.folder / "figures" if os.access(run.folder, os.W_OK) else None
+    return Ablation(run, figures, why_empty)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab import shipped
+from genesis_lab.notebook import _status
 from genesis_lab.notebook._parameters import as_path, check_budget
 from genesis_lab.report import cliff_map, cliff_page, real_use
 from genesis_lab.report.blocks import Block
@@ -15,10 +16,11 @@ from genesis_lab.runs.cliff_experiment import CliffExperiment
 from genesis_lab.studies import cliff as study
 
 
-class Cliff:
+class Cliff(_status.Report):
     """A run, as the parts of its report."""
 
-    def __init__(self, run: CliffRun, figures: Path | None) -> None:
+    def __init__(self, run: CliffRun, figures: Path | None, why_empty: str | None = None) -> None:
+        super().__init__(why_empty)
         self._run, self._figures = run, figures
 
     def setup(self) -> Block:
@@ -84,10 +86,13 @@ def cliff(
     """
     axes = {"utilisation": utilisation, "cache_gib": cache_gib, "target": target}
     overrides = {"model": model, "patches": patches, **axes}
+    why_empty = None
     if experiment or any(value is not None for value in (*overrides.values(), budget_minutes)):
         run = measure(experiment, out, budget_minutes, **overrides)
+        why_empty = _status.of_boots(run, study)
     elif out:
         run = folder.open_as(CliffExperiment, as_path(out))
     else:
         return Cliff(folder.open_as(CliffExperiment, shipped.RECORDED_CLIFF), None)
-    return Cliff(run, run.folder / "figures" if os.access(run.folder, os.W_OK) else None)
+    figures = run.folder / "figures" if os.access(run.folder, os.W_OK) else None
+    return Cliff(run, figures, why_empty)

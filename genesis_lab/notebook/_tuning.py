@@ -10,6 +10,7 @@ from genesis_lab.analysis import tuning as analysis
 from genesis_lab.catalogue import tuning_table
 from genesis_lab.catalogue.declaration import switch
 from genesis_lab.errors import InputError
+from genesis_lab.notebook import _status
 from genesis_lab.notebook._parameters import as_path, check_budget
 from genesis_lab.report import curves, heat_maps, tuning_page
 from genesis_lab.report.blocks import Block
@@ -21,10 +22,13 @@ from genesis_lab.tuning import runner
 from genesis_lab.tuning.folder import Run, open_run
 
 
-class Tuning:
+class Tuning(_status.Report):
     """A run, as the parts of its report. A figure's `shapes` are numbered as in `setup`."""
 
-    def __init__(self, run: Run, figures: Path | None, install: bool) -> None:
+    def __init__(
+        self, run: Run, figures: Path | None, install: bool, why_empty: str | None = None
+    ) -> None:
+        super().__init__(why_empty)
         self._run, self._figures, self._install = run, figures, install
 
     def setup(self) -> Block:
@@ -121,4 +125,4 @@ def tuning(
     else:
         return Tuning(open_run(shipped.RECORDED_TUNING), None, installing)
     figures = run.folder / "figures" if os.access(run.folder, os.W_OK) else None
-    return Tuning(run, figures, installing)
+    return Tuning(run, figures, installing, _status.of_candidates(run) if measuring else None)

@@ -123,13 +123,16 @@ _SUBJECTS = {
 
 def sentences(run: CliffRun) -> list[str]:
     found, lines = ledges(run.experiment, run.trials), []
+    stopped = cliff.why_stopped(run.experiment, run.trials)
     for arm in run.experiment.servers:
         own = [ledge for ledge in found if ledge.arm == arm]
         failed = [t.cause for t in run.trials if t.arm == arm and not cliff.stands(t)]
         lines += _of_an_arm(arm, own)
         untried = len({*run.experiment.settings} - {ledge.setting for ledge in own})
+        if stopped:
+            continue
         if failed and untried:
             lines.append(f"{arm} failed to boot, and not for lack of memory: {failed[-1]}")
         elif untried:
             lines.append(f"Settings that {arm} has yet to try: {untried}. Run it again to resume.")
-    return lines + real_use.sentences(run)
+    return lines + ([stopped] if stopped else []) + real_use.sentences(run)

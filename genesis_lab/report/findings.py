@@ -1,17 +1,15 @@
 """What an ablation found, in sentences computed from its trials."""
 
-from typing import Any
-
 import pandas as pd
 
 from genesis_lab.analysis import ablation, tables
-from genesis_lab.catalogue.plan import RECOMMENDED
 from genesis_lab.catalogue.registry import find
-from genesis_lab.report import design_findings, real_use
+from genesis_lab.report import design_findings, idle_patches, quality, real_use
 from genesis_lab.report.design_findings import interval
 from genesis_lab.report.provenance import listed
 from genesis_lab.runs.folder import Run
 from genesis_lab.studies import choice
+from genesis_lab.workloads import timing
 
 FALLBACK = "P65"
 # Answers run past their end-of-text token, so the baseline may loop too.
@@ -24,10 +22,13 @@ def headline(run: Run) -> str:
         return design_findings.blame_headline(run)
     checks, verdicts = ablation.outputs(run), ablation.verdicts(run)
     baseline = run.experiment.baseline_arm
+    if choice.of(run.experiment).why_stopped(run.experiment, run.trials):
+        return f"The baseline, {baseline}, cannot boot"
     wrong = list(checks.index[checks["output"] == ablation.FAILED])
     right = list(checks.index[checks["output"] == ablation.PASSED])
     parts = [f"Output is wrong with {listed(wrong)}"] if wrong else []
-    if forgetful := list(ablation.recall(run).query("lost > 0").index):
+    losers = ablation.recall(run).query("lost > 0").index
+    if forgetful := [arm for arm in losers if not ablation.may_lose_needles(run, arm)]:
         return "; ".join(
             [*parts, f"Needles that {baseline} finds are lost with {listed(forgetful)}"]
         )
@@ -37,9 +38,9 @@ def headline(run: Run) -> str:
         decided = verdicts[verdicts["verdict"] == verdict].sort_values("ratio")
         if len(decided):
             top = decided.iloc[-1 if verdict == "faster" else 0]
-            parts.append(
-                f"{top.arm} decodes at {top.ratio:.2f}x the speed of {baseline} ({top.workload})"
-            )
+            speed = f"{top.arm} decodes at {top.ratio:.2f}x the speed of {baseline}"
+            cost = quality.brief_cost(run, top.arm)
+            parts.append(f"{speed} ({top.workload})" + (f", with {cost}" if cost else ""))
             return "; ".join(parts)
     if wrong:
         others_right = len(right) > 2 and len(wrong) + len(right) == len(checks)
@@ -55,24 +56,6 @@ def headline(run: Run) -> str:
     return f"No speed verdict: {listed(sorted(others))}"
 
 
-def output(check: Any) -> str:
-    """From a row of `ablation.outputs`."""
-    if check.output == ablation.UNCHECKED:
-        return f"Output not checked: {check.why}."
-    return (
-        f"Output {'is WRONG' if check.output == ablation.FAILED else 'passed'}: the reference "
-        f"agrees with {check.agreement:.1%} of {check.scored_tokens:,} tokens."
-    )
-
-
-def _recall(recall: pd.DataFrame, arm: str) -> list[str]:
-    if arm not in recall.index:
-        return []
-    hidden, recalled, lost = recall.loc[arm]
-    missed = f", and missed {lost} that the baseline recalled" if lost else ""
-    return [f"It recalled {recalled} of {hidden} needles{missed}."]
-
-
 def _speed(rows: pd.DataFrame, baseline: str) -> str:
     measured = rows.dropna(subset="ratio")
     if len(measured):
@@ -84,20 +67,10 @@ def _speed(rows: pd.DataFrame, baseline: str) -> str:
     )
 
 
-def _idle(run: Run, arm: str, idle: dict[tuple[str, str], list[str]]) -> list[str]:
-    where: dict[str, list[str]] = {}
-    for (idle_arm, workload), patches in idle.items():
-        for patch in patches if idle_arm == arm else ():
-            where.setdefault(patch, []).append(workload)
-    facts, reasons = run.experiment.servers[arm].facts, run.experiment.servers[arm].plan.reasons
+def _idle(run: Run, arm: str) -> list[str]:
+    reasons = run.experiment.servers[arm].plan.reasons
     retired = {name: server.plan.retired for name, server in run.experiment.servers.items()}
-    return [
-        f"{patch} was installed but never engaged on {listed(workloads)}"
-        + ("." if find(patch).applies(facts) else f": it applies when {find(patch).applies_when}.")
-        for patch, workloads in where.items()
-        # `recommended` means those that apply.
-        if reasons[patch] != RECOMMENDED or find(patch).applies(facts)
-    ] + [
+    return idle_patches.of_an_arm(run, arm) + [
         reasons[patch]
         for patch in retired[arm]
         if patch not in retired[run.experiment.baseline_arm]
@@ -112,7 +85,7 @@ def _wrong_baseline(run: Run, checks: pd.DataFrame) -> str:
     ):
         return (
             f"{said} {FALLBACK}, the usual correct baseline, does not help here. Choose another "
-            "baseline, or check that `reference` and `min_agreement` suit this model."
+            "baseline, or check that `reference` and any `min_agreement` suit this model."
         )
     for arm, server in servers.items():
         if (
@@ -130,13 +103,13 @@ def _wrong_baseline(run: Run, checks: pd.DataFrame) -> str:
 
 
 def by_arm(run: Run) -> dict[str, str]:
-    verdicts, idle, found = ablation.verdicts(run), ablation.idle_patches(run), {}
+    verdicts, found = ablation.verdicts(run), {}
     recall = ablation.recall(run)
-    for check in ablation.outputs(run).itertuples():
-        arm = check.Index
+    for arm in run.experiment.servers:
         speed = _speed(verdicts[verdicts["arm"] == arm], run.experiment.baseline_arm)
-        notes = *_recall(recall, arm), *_idle(run, arm, idle)
-        found[arm] = " ".join([f"{arm}:", speed, output(check), *notes])
+        output = quality.output(run, arm)
+        notes = *quality.needles(run, recall, arm), *_idle(run, arm)
+        found[arm] = " ".join([f"{arm}:", speed, *quality.cost(run, arm), output, *notes])
     return found
 
 
@@ -148,10 +121,7 @@ def _of_a_screens_arms(run: Run, checks: pd.DataFrame) -> list[str]:
     lines = [f"Output, by arm: {tally}."]
     if (checks["output"] == ablation.FAILED).any() or not tables.failures(run).empty:
         lines.append("`design: blame` finds the factors behind a crash or wrong output.")
-    counts = tables.engagement(run).groupby("patch")["count"].sum()
-    return lines + [
-        f"{patch} was installed but never engaged." for patch in counts.index[counts == 0]
-    ]
+    return lines + idle_patches.of_a_screen(run)
 
 
 def _doubts(run: Run) -> list[str]:
@@ -162,7 +132,8 @@ def _doubts(run: Run) -> list[str]:
         for arm, share in loops[loops > usual + MORE_LOOPS].items()
     ]
     for (arm, flag), count in tables.flags(run).groupby(["arm", "flag"]).size().items():
-        lines.append(f"In {count} of its boots, {arm} was flagged: {flag}.")
+        kernels = f" ({listed(tables.compiled(run, arm))})" if flag == timing.COMPILED else ""
+        lines.append(f"In {count} of its boots, {arm} was flagged: {flag}{kernels}.")
     return lines
 
 
@@ -176,12 +147,16 @@ def sentences(run: Run) -> list[str]:
         lines += by_arm(run).values()
         if checks.loc[experiment.baseline_arm, "output"] == ablation.FAILED:
             lines.append(_wrong_baseline(run, checks))
-    lines += _doubts(run)
+    lines += quality.of_the_rule(run) + _doubts(run)
+    stopped = choice.of(experiment).why_stopped(experiment, run.trials)
     failures = tables.failures(run, choice.of(experiment).stands)
     for (arm, cause), count in failures.groupby(["arm", "cause"]).size().items():
-        lines.append(f"{arm} failed in {count} of its boots: {cause}")
+        if not (stopped and stopped.endswith(cause)):
+            lines.append(f"{arm} failed in {count} of its boots: {cause}")
     lines += real_use.sentences(run)
-    if left := choice.of(experiment).boots_left(experiment, run.trials):
+    if stopped:
+        lines.append(stopped)
+    elif left := choice.of(experiment).boots_left(experiment, run.trials):
         lines.append(f"The run is not finished. Boots to go: {left}. Run it again to resume.")
     elif experiment.stop_early and (most := checks["boots"].max()) < experiment.rounds:
         lines.append(

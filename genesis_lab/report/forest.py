@@ -9,26 +9,30 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from genesis_lab.analysis import ablation, tables
+from genesis_lab.analysis import ablation
 from genesis_lab.inference.regression import ALPHA
-from genesis_lab.report import findings
+from genesis_lab.report import findings, quality
 from genesis_lab.report.design_findings import interval
 from genesis_lab.report.provenance import provenance, rests_on
 from genesis_lab.report.style import BLUE, GREEN, GREY, INK, VERMILION, caption, sheet, styled
 from genesis_lab.runs.folder import Run
+from genesis_lab.studies import output_check
 
 COLOURS = {"faster": BLUE, "slower": VERMILION, "equivalent": GREEN, ablation.WRONG: VERMILION}
 ROW_INCHES = 0.34
 
 
 def _rows(run: Run) -> pd.DataFrame:
-    """The verdicts with their speed and agreement."""
-    sums = tables.scores(run).groupby(["workload", "arm"])[["agreed", "tokens"]].sum()
+    """The verdicts with their speed, output check and cost."""
     rows = ablation.verdicts(run).join(
         ablation.metrics(run)["decode_tok_s"], on=["workload", "arm"]
     )
-    rows = rows.join((sums["agreed"] / sums["tokens"]).rename("agreement"), on=["workload", "arm"])
-    return stacked(rows)
+    checks, figures = ablation.output_checks(run), []
+    for row in rows.itertuples():
+        check = checks[row.arm].by_workload.get(row.workload) if row.arm in checks else None
+        own = {"is_wrong": check and check.is_wrong, "cost": quality.brief_cost(run, row.arm)}
+        figures.append(ablation.figures_of(check) | own)
+    return stacked(rows.join(pd.DataFrame(figures)))
 
 
 def stacked(rows: pd.DataFrame) -> pd.DataFrame:
@@ -53,6 +57,8 @@ def draw_speed(axes: Axes, rows: pd.DataFrame, label: str) -> None:
             axes.plot(1, row.y, "D", color=GREY, markersize=5)
         if pd.notna(row.decode_tok_s) and row.verdict != ablation.WRONG:
             words = f"{row.decode_tok_s:,.{int(row.decode_tok_s < 100)}f} tok/s, {words}"
+        if pd.notna(cost := getattr(row, "cost", None)):
+            words += f"\n{cost}"
         _note(axes, 1.02, row.y, words, color=colour, fontsize=9)
 
     ends = rows[["ratio", "low", "high"]].astype(float).stack().dropna().clip(1 / 30, 30)
@@ -84,12 +90,33 @@ def _draw_agreement(axes: Axes, rows: pd.DataFrame, minimum: float) -> None:
     axes.set_xlabel(f"Tokens the reference agrees with\n(dashed: the {minimum:.0%} needed)")
 
 
+def _draw_distance(axes: Axes, rows: pd.DataFrame) -> None:
+    # The right half of the panel is left to the words.
+    right_edge = 2.2 * rows["limit"].max()
+    for row in rows.itertuples():
+        if pd.isna(row.distance):
+            _note(axes, 0.02, row.y, ablation.UNCHECKED, color=GREY, fontsize=9)
+            continue
+        colour, word = (VERMILION, "wrong") if row.is_wrong else (GREEN, "right")
+        axes.barh(row.y, row.distance, height=0.62, color=colour, alpha=0.4)
+        axes.plot(row.stock_distance, row.y, "o", color=GREY, markersize=4, clip_on=False)
+        axes.plot(row.limit, row.y, "|", color=INK, markersize=14)
+        _note(axes, 0.98, row.y, f"{row.distance:.3f}, {word}", color=INK, fontsize=9, ha="right")
+    axes.set_xlim(0, right_edge)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.set_xlabel("Distance from the uncompressed\nmodel (nats a token)")
+
+
 def footer(run: Run, rows: pd.DataFrame) -> str:
     boots = sorted(set(ablation.outputs(run)["boots"]))
     count = f"{boots[0]} to {boots[-1]}" if len(boots) > 1 else str(boots[0])
     notes = [provenance(run), f"Boots an arm: {count}."]
     if rows["low"].notna().any():
         notes.append(f"Lines are simultaneous {1 - ALPHA:.0%} intervals.")
+    if ablation.outputs(run)["distance"].notna().any():
+        notes.append(
+            "Dots are stock's distance with the same cache, and ticks the limit."
+        )
     if caveats := rests_on(run):
         notes.append(caveats)
     if ablation.outputs(run)["agreement"].isna().all():
@@ -112,7 +139,10 @@ def draw(run: Run) -> Figure:
     figure = sheet(1.7 + ROW_INCHES * depth)
     if rows["agreement"].notna().any():
         first, speed = figure.subplots(1, 2, sharey=True, width_ratios=[2, 3])
-        _draw_agreement(first, rows, run.experiment.min_agreement)
+        if least := output_check.least_agreement(run.experiment, run.trials):
+            _draw_agreement(first, rows, least)
+        else:
+            _draw_distance(first, rows)
     else:
         first = speed = figure.subplots()
     baseline = textwrap.shorten(run.experiment.baseline_arm, 24)

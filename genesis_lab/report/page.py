@@ -4,9 +4,9 @@ import shlex
 
 import pandas as pd
 
-from genesis_lab.analysis import ablation, factors, tables
+from genesis_lab.analysis import ablation, factors, perplexity, tables
 from genesis_lab.catalogue.registry import find
-from genesis_lab.report import blocks, findings
+from genesis_lab.report import blocks, findings, idle_patches, quality
 from genesis_lab.report.blocks import Block, numbers, paragraph, table
 from genesis_lab.report.provenance import caveats, listed, provenance
 from genesis_lab.runs.arms import Arm
@@ -33,7 +33,10 @@ def setup(run: Run) -> Block:
     if experiment.design in ("screening", "blame"):
         mixes = [" + ".join(mix) or "-" for mix in experiment.mixes.values()]
         arms = arms[["arm"]].assign(factors=mixes)
-    work = [f"{w.name} ({w.requests} x {w.output_tokens} tokens)" for w in experiment.workloads]
+    work = [
+        f"{workload.name} ({workload.requests} x {workload.output_tokens} tokens)"
+        for workload in experiment.timed_workloads
+    ]
     block = paragraph(experiment.title or "Ablation", "h3") + paragraph(provenance(run))
     if rests_on := caveats(run):
         block += paragraph(f"This run rests on {listed(rests_on)}.")
@@ -59,6 +62,9 @@ def speed(run: Run) -> Block:
         "peak memory (GiB)": numbers(rows["peak_gib"], ".2f"),
         "verdict": rows["verdict"],
     }
+    if not (costs := perplexity.costs(run)).empty:
+        increases = costs.groupby("arm")["increase"].max()
+        frame["perplexity over uncompressed"] = numbers(rows["arm"].map(increases), "+.1%")
     return table(pd.DataFrame(frame))
 
 
@@ -103,15 +109,37 @@ def output(run: Run) -> Block:
         "scored tokens": rows["scored_tokens"],
         "agreement": numbers(rows["agreement"], ".3f"),
         "mean regret (nats)": numbers(rows["regret_nats"], ".4f"),
-        "output": rows["output"] + rows["why"].map(lambda why: "" if pd.isna(why) else f": {why}"),
     }
-    return table(pd.DataFrame(frame))
+    if rows["distance"].notna().any():
+        del frame["mean regret (nats)"]
+        frame["distance (nats a token)"] = numbers(rows["distance"], ".4f")
+        frame["stock's distance"] = numbers(rows["stock_distance"], ".4f")
+        frame["limit"] = numbers(rows["limit"], ".4f")
+    why = rows["why"].map(lambda why: "" if pd.isna(why) else f": {why}")
+    checks = table(pd.DataFrame(frame | {"output": rows["output"] + why}))
+    return checks if perplexity.costs(run).empty else checks + _perplexities(run)
+
+
+def _perplexities(run: Run) -> Block:
+    rows = perplexity.costs(run)
+    intervals = {
+        "over uncompressed": ["increase", "low", "high"],
+        "over the baseline": ["over_baseline", "baseline_low", "baseline_high"],
+    }
+    frame = rows[["text", "arm", "tokens"]].assign(perplexity=numbers(rows["perplexity"], ".3f"))
+    for name, columns in intervals.items():
+        frame[name] = [quality.share(*row) for row in rows[columns].itertuples(index=False)]
+    return table(frame)
 
 
 def receipts(run: Run) -> Block:
     counts = tables.engagement(run).groupby(["arm", "patch"], as_index=False)["count"].sum()
     meanings = counts["patch"].map(lambda patch: find(patch).counts)
-    return table(counts.assign(of=meanings), "No patch was installed.")
+    counts = counts.assign(of=meanings)
+    applies = [idle_patches.applies_cell(run, row.arm, row.patch) for row in counts.itertuples()]
+    if any(applies):
+        counts = counts.assign(applies=applies)
+    return table(counts, "No patch was installed.")
 
 
 def flags(run: Run) -> Block:

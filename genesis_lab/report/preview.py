@@ -41,13 +41,13 @@ def _seconds_a_boot(experiment: Experiment, trials: Sequence[Trial]) -> tuple[fl
     boot, prefill, decode = ON_A_GPU if _on_a_gpu(experiment) else ON_A_CPU
     work = sum(
         (w.requests + w.warm_ups) * ((w.prompt_tokens or 0) / prefill + w.output_tokens / decode)
-        for w in experiment.workloads
+        for w in experiment.timed_workloads
     )
     return boot + work, f"at {boot} s a boot and {decode} tok/s"
 
 
 def smallest_effect(experiment: Experiment) -> float | None:
-    alpha = (ALPHA / 2 if experiment.stop_early else ALPHA) / len(experiment.workloads)
+    alpha = (ALPHA / 2 if experiment.stop_early else ALPHA) / len(experiment.timed_workloads)
     arms, rounds, count = len(experiment.servers), experiment.rounds, len(experiment.factors)
     if experiment.design not in ("factorial", "screening"):
         error, freedom = BOOT_NOISE * math.sqrt(2 / rounds), (arms - 1) * (rounds - 1)

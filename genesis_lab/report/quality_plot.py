@@ -1,35 +1,52 @@
-"""Speed against quality, for patches that trade one for the other."""
+"""Speed against quality, for patches and caches that trade one for the other."""
 
 import textwrap
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from genesis_lab.analysis import ablation, real_use, tables
+from genesis_lab.analysis import ablation, perplexity, real_use, tables
 from genesis_lab.catalogue.registry import find
 from genesis_lab.report.provenance import provenance, rests_on
 from genesis_lab.report.style import BLUE, ORANGE, caption, sheet, styled
 from genesis_lab.runs.folder import Run
+from genesis_lab.server import precision
+
+SCORE, AGREEMENT = "Your command's score", "Tokens the reference agrees with"
+PERPLEXITY = "Perplexity (lower is better)"
+
+
+def _quality(run: Run) -> tuple[str, pd.Series]:
+    """The best measure that the run has, and its value for each arm."""
+    if scores := real_use.scores(run):
+        return SCORE, pd.Series(scores, dtype=float)
+    if not (costs := perplexity.costs(run)).empty:
+        of_the_first_text = costs[costs["text"] == costs["text"].iloc[0]]
+        return PERPLEXITY, of_the_first_text.set_index("arm")["perplexity"]
+    return AGREEMENT, ablation.outputs(run)["agreement"]
 
 
 def points(run: Run) -> pd.DataFrame:
-    """One row an arm. Empty unless an arm is lossy or the user's command gave a score."""
-    scores = pd.Series(real_use.scores(run), dtype=float)
-    arms = pd.DataFrame(
-        {
-            "speed": ablation.geometric_means(tables.requests(run), ["arm"])["decode_tok_s"],
-            "quality": scores if len(scores) else ablation.outputs(run)["agreement"],
-        }
-    ).dropna()
+    """One row an arm. Empty without a lossy patch, a perplexity or a score of the user's."""
+    measure, quality = _quality(run)
+    speed = ablation.geometric_means(tables.requests(run), ["arm"])["decode_tok_s"]
+    arms = pd.DataFrame({"speed": speed, "quality": quality}).dropna()
     is_lossy = [any(not find(p).exact for p in tables.installed(run, arm)) for arm in arms.index]
-    return arms.assign(lossy=is_lossy) if any(is_lossy) or len(scores) else arms[:0]
+    if measure == AGREEMENT and not any(is_lossy):
+        return arms[:0]
+    arms["lossy"] = is_lossy
+    if measure == PERPLEXITY:
+        servers = run.experiment.servers
+        arms["lossy"] |= arms.index.map(lambda arm: precision.has_compressed_cache(servers[arm]))
+        # The text is scored without the drafts that a fault may lie in.
+        return arms[ablation.outputs(run).loc[arms.index, "output"] != ablation.FAILED]
+    return arms
 
 
 @styled
 def draw(run: Run) -> Figure:
-    arms, figure = points(run), sheet(5)
-    quality = "Your command's score" if real_use.scores(run) else "Tokens the reference agrees with"
-    axes = figure.add_subplot(xlabel="Decode speed (tok/s)", ylabel=quality)
+    arms, figure, measure = points(run), sheet(5), _quality(run)[0]
+    axes = figure.add_subplot(xlabel="Decode speed (tok/s)", ylabel=measure)
     for is_lossy, own in arms.groupby("lossy"):
         label, marker, colour = ("lossy", "s", ORANGE) if is_lossy else ("exact", "o", BLUE)
         axes.plot(own["speed"], own["quality"], marker, color=colour, label=label)
@@ -39,14 +56,15 @@ def draw(run: Run) -> Figure:
     axes.margins(0.2)
     axes.set_xlim(0, 1.2 * arms["speed"].max())
     axes.legend(frameon=False)
-    if not real_use.scores(run):
+    if measure == AGREEMENT:
         axes.set_ylim(top=1.005)
-    worst, best = arms["quality"].idxmin(), arms["quality"].idxmax()
-    low, high = arms.loc[[worst, best], "quality"]
+    lowest, highest = arms["quality"].idxmin(), arms["quality"].idxmax()
+    low, high = arms.loc[[lowest, highest], "quality"]
+    noun = "perplexity" if measure == PERPLEXITY else "quality"
     finding = (
-        f"Quality runs from {low:.4g} with {worst} to {high:.4g} with {best}"
+        f"{noun.capitalize()} runs from {low:.4g} with {lowest} to {high:.4g} with {highest}"
         if low < high
-        else f"Every arm has the same quality, {high:.4g}"
+        else f"Every arm has the same {noun}, {high:.4g}"
     )
     method = "Speed is the geometric mean over all requests; the verdicts say which differ."
     return caption(

@@ -16,7 +16,7 @@ from genesis_lab.runs.designs import ALL, STOCK
 from genesis_lab.schema import Section, lower_case, snake_case
 from genesis_lab.server import models
 from genesis_lab.server.spec import Device, ServerSpec
-from genesis_lab.workloads import own_prompts
+from genesis_lab.workloads import own_prompts, perplexity
 from genesis_lab.workloads.prompts import Workload
 
 _SAMPLED = {"warm_ups": 3, "requests": 5, "temperature": 0.6, "top_p": 0.95, "top_k": 20}
@@ -27,6 +27,7 @@ COMMUNITY = [
 ]
 # The rule of run folders of format 1, which hold no distances.
 DEFAULT_MIN_AGREEMENT = 0.9
+DEFAULT_WORKLOADS = [Workload(kind="prose"), Workload(kind="code")]
 Design = Literal["arms", "add-one", "leave-one-out", "factorial", "screening", "blame"]
 
 
@@ -70,11 +71,11 @@ class Experiment(Setup):
     stop_early: bool = False
     ray: bool = False
     workloads: Annotated[list[Workload], BeforeValidator(_workloads)] = Field(
-        [Workload(kind="prose"), Workload(kind="code")], min_length=1, max_length=32
+        DEFAULT_WORKLOADS, min_length=1, max_length=32
     )
 
     reference: Reference = Reference()
-    min_agreement: float = Field(0.9, gt=0, le=1)
+    min_agreement: float | None = Field(None, gt=0, le=1)
 
     @model_validator(mode="before")
     @classmethod
@@ -82,6 +83,15 @@ class Experiment(Setup):
         keys = {snake_case(k): v for k, v in given.items()} if isinstance(given, dict) else {}
         is_single = _design(keys.get("design")) in ("screening", "blame") and "rounds" not in keys
         return given | {"rounds": 1} if is_single else given
+
+    @property
+    def timed_workloads(self) -> list[Workload]:
+        """A cost in perplexity stands beside a speed, so there always are some."""
+        return [w for w in self.workloads if w.kind != "perplexity"] or DEFAULT_WORKLOADS
+
+    @property
+    def perplexity_workloads(self) -> list[Workload]:
+        return [workload for workload in self.workloads if workload.kind == "perplexity"]
 
     @cached_property
     def mixes(self) -> designs.Mixes:
@@ -128,9 +138,12 @@ class Experiment(Setup):
             models.check(self.reference.model)
 
     def input_digests(self) -> dict[str, str]:
-        files = [workload.file for workload in self.workloads if workload.file]
+        files = [workload.file for workload in self.timed_workloads if workload.file]
         for file in files:
             own_prompts.read(file)
+        for workload in self.perplexity_workloads:
+            perplexity.read(workload.file)
+            files.append(workload.file or str(perplexity.DEFAULT_TEXT))
         return super().input_digests() | {Path(file).name: digest_of(file) for file in files}
 
     def _check_design(self) -> None:
@@ -142,6 +155,8 @@ class Experiment(Setup):
             raise InputError("a design makes its own arms: use `factors` and `always` instead.")
         if self.stop_early and self.design in ("screening", "blame"):
             raise InputError(f"stop_early is for designs with repeated rounds, not {self.design}.")
+        if self.perplexity_workloads and self.design == "blame":
+            raise InputError("blame looks for crashes and wrong output; drop `perplexity`.")
         if self.ray and self.design == "blame":
             raise InputError("blame boots one server at a time; switch `ray` off.")
         if {STOCK, ALL} & set(self.factors) or any(factor.url for factor in self.factors.values()):
@@ -171,7 +186,8 @@ class Experiment(Setup):
         super()._check_server(server)
         if self.side_by_side and "kv_cache_memory_bytes" not in server.engine and not server.url:
             raise InputError("side_by_side needs engine.kv_cache_memory_bytes, or one takes all.")
-        needed = max((w.prompt_tokens or 1) + w.output_tokens for w in self.workloads)
+        timed = [(w.prompt_tokens or 1) + w.output_tokens for w in self.timed_workloads]
+        needed = max(timed + [(w.prompt_tokens or 1) + 1 for w in self.perplexity_workloads])
         limit = server.engine.get("max_model_len")
         if isinstance(limit, int) and 0 < limit < needed:
             raise InputError(f"a workload needs {needed:,} tokens, and max_model_len is {limit:,}.")

@@ -202,23 +202,39 @@ class Client:
         pairs = zip(answer, steps[len(prompt) :], strict=True)
         return sum(step[str(token)]["rank"] == 1 for token, step in pairs)
 
-    def regrets(self, prompt: Sequence[int], token_ids: Sequence[int]) -> list[float]:
-        """How far each token's log-probability is below the best one's, given those before it.
+    def prompt_logprobs(self, prompt: Sequence[int]) -> list[float]:
+        """The log-probability of each token after the first, given those before it."""
+        body = {"prompt": prompt, "max_tokens": 1, "prompt_logprobs": 0}
+        steps = self._json("/v1/completions", body)["choices"][0]["prompt_logprobs"]
+        pairs = zip(prompt[1:], steps[1:], strict=True)
+        return [step[str(token)]["logprob"] for token, step in pairs]
+
+    def replay(
+        self,
+        prompt: Sequence[int],
+        token_ids: Sequence[int],
+        alternatives: int,
+        salt: str | None = None,
+    ) -> list[dict[int, float]]:
+        """For each token, the log-probabilities of it and of the best `alternatives` in its place.
 
         The server is made to decode exactly these tokens, so it reads its cache as it would when
         generating. It needs `enable_trace_replay` and `enable_scale_out`.
         """
         sampling = {
             "max_tokens": len(token_ids),
-            "logprobs": 1,
+            "logprobs": alternatives,
             "trace_decode_token_ids": token_ids,
         }
         body = {
             "token_ids": prompt,
-            "cache_salt": uuid.uuid4().hex,
+            "cache_salt": salt or uuid.uuid4().hex,
             "sampling_params": sampling | _GREEDY,
         }
         steps = self._json("/inference/v1/generate", body)["choices"][0]["logprobs"]["content"]
         if [step["token_id"] for step in steps] != list(token_ids):
             raise ServerError("the reference did not follow the tokens that it was given")
-        return [max(top["logprob"] for top in s["top_logprobs"]) - s["logprob"] for s in steps]
+        return [
+            {entry["token_id"]: entry["logprob"] for entry in (step, *step["top_logprobs"])}
+            for step in steps
+        ]

@@ -24,6 +24,7 @@ _ECHO = re.compile(
 # vLLM prints these tracebacks and goes on.
 _OPTIONAL_IMPORT = re.compile(r"was found but failed to import\nTraceback.*\n( .*\n)*.*")
 _NEXT_TRACEBACK = re.compile(r"Traceback \(most|During handling of|The above exception|Exception ")
+_COMPILE = re.compile(r"compilation during inference: (\w+)")
 _PYDANTIC_DETAIL = re.compile(r" \[type=.*")
 
 
@@ -39,6 +40,20 @@ def tail(log: Path) -> str:
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - TAIL_BYTES, 0))
         return file.read().decode(errors="replace")
+
+
+def size(log: Path) -> int:
+    """A server that was already running has no log here."""
+    return log.stat().st_size if log.exists() else 0
+
+
+def kernels_compiled(log: Path, since_bytes: int) -> list[str]:
+    """Those that vLLM's JIT monitor names after that much of the log."""
+    if size(log) <= since_bytes:
+        return []
+    with log.open("rb") as file:
+        file.seek(since_bytes)
+        return sorted(set(_COMPILE.findall(file.read().decode(errors="replace"))))
 
 
 def _find_error(text: str) -> tuple[list[str], list[str], int] | None:

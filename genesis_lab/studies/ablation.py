@@ -1,44 +1,24 @@
-"""Boots every arm once a round, then boots a reference to score what the arms said."""
+"""Boots every arm once a round, then boots references to score what the arms said."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
-from genesis_lab.overlay.plugin import PREFIXES
 from genesis_lab.runs.boots import Job
 from genesis_lab.runs.experiment import Experiment
 from genesis_lab.runs.folder import Trial
-from genesis_lab.server import options
-from genesis_lab.server.spec import ServerSpec
-from genesis_lab.studies import boot_failures, real_use, samples
-from genesis_lab.studies.samples import SCORING, TIMING
-from genesis_lab.workloads.scoring import REFERENCE_ENGINE, Answer, Scoring
+from genesis_lab.studies import boot_failures, perplexity, real_use, references, samples
+from genesis_lab.studies.samples import TIMING
 from genesis_lab.workloads.timing import Timing
 
 
-def why_unchecked(experiment: Experiment, arm: str) -> str | None:
-    server = experiment.servers[arm]
-    reasons = {
-        "a server that was already running": server.url,
-        "dummy weights": server.dummy_weights,
-        "synthetic acceptance": server.synthetic_acceptance,
-        "every workload is sampled": all(workload.temperature for workload in experiment.workloads),
-    }
-    return next((why for why, holds in reasons.items() if holds), None)
-
-
-def reference_for(experiment: Experiment, arm: ServerSpec) -> ServerSpec:
-    """The experiment's checkpoint with the arm's cache type, no speculation and no patches."""
-    plain = {"speculative_config": None, "kv_cache_dtype": arm.engine.get("kv_cache_dtype")}
-    engine = options.merged(
-        experiment.engine, plain | REFERENCE_ENGINE | experiment.reference.engine
-    )
-    env = {k: v for k, v in experiment.env.items() if not k.startswith(PREFIXES)}
-    inside = experiment.container.spec if experiment.container else None
-    return ServerSpec(experiment.reference.model or experiment.model, engine, env, container=inside)
-
-
 def timing_job(experiment: Experiment, arm: str, round_: int) -> Job:
-    return Job(TIMING, arm, round_, experiment.servers[arm], Timing(experiment.workloads, round_))
+    server = experiment.servers[arm]
+    # Another install's vLLM may lack the option.
+    if not (server.url or server.python or server.container):
+        # Without it, vLLM logs only a kernel's first compile, which the warm-up may have had.
+        server = replace(server, engine={"jit_monitor_verbose": True} | server.engine)
+    return Job(TIMING, arm, round_, server, Timing(experiment.timed_workloads, round_))
 
 
 def _timing_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
@@ -55,40 +35,6 @@ def _timing_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
     return [] if jobs and not unfinished and samples.is_decided(experiment, trials) else jobs
 
 
-def _answers(experiment: Experiment, trial: Trial) -> Iterator[Answer]:
-    assert trial.round is not None
-    for workload, result in zip(experiment.workloads, trial.result["workloads"], strict=True):
-        for number, request in enumerate([] if workload.temperature else result["requests"]):
-            tokens = tuple(request["token_ids"])
-            yield Answer(trial.id, workload, trial.round, number, request["prompt_digest"], tokens)
-
-
-def _references(experiment: Experiment) -> dict[str, tuple[ServerSpec, list[str]]]:
-    """Each reference by name, with the arms that it scores."""
-    references: dict[str, tuple[ServerSpec, list[str]]] = {}
-    for arm, server in experiment.servers.items():
-        if why_unchecked(experiment, arm) is None:
-            reference = reference_for(experiment, server)
-            name = f"reference ({reference.facts.kv_cache_dtype} cache)"
-            references.setdefault(name, (reference, []))[1].append(arm)
-    return references
-
-
-def scoring_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
-    scorings = [trial for trial in trials if trial.kind == SCORING]
-    scored = {id_ for trial in scorings if trial.ok for id_ in trial.result["scores"]}
-    given_up = {trial.arm for trial in scorings if not trial.ok}
-    unscored = [t for t in trials if t.kind == TIMING and t.ok and t.id not in scored]
-    jobs = []
-    for name, (server, arms) in _references(experiment).items():
-        answers = [
-            a for trial in unscored if trial.arm in arms for a in _answers(experiment, trial)
-        ]
-        if answers and name not in given_up:
-            jobs.append(Job(SCORING, name, None, server, Scoring(answers)))
-    return jobs
-
-
 def next_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
     jobs = _timing_jobs(experiment, trials)
     if jobs and experiment.side_by_side:
@@ -96,7 +42,9 @@ def next_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
     if len(boot_failures.unexplained(trials, experiment.baseline_arm)) == 1:
         # Its second boot shows whether the run can go on, so it does not wait for its round.
         jobs.sort(key=lambda job: job.arm != experiment.baseline_arm)
-    jobs = jobs or scoring_jobs(experiment, trials)
+    jobs = jobs or references.jobs(experiment, trials) or perplexity.jobs(experiment, trials)
+    if jobs and experiment.side_by_side:
+        return jobs[: len(experiment.servers)]
     return (jobs or real_use.jobs(experiment, experiment.servers, trials))[:1]
 
 
@@ -115,7 +63,10 @@ def stands(trial: Trial) -> bool:
 
 
 def boots_left(experiment: Experiment, trials: Sequence[Trial]) -> int:
-    last = len(real_use.jobs(experiment, experiment.servers, trials))
-    if timings := len(_timing_jobs(experiment, trials)):
-        return timings + len(_references(experiment)) + last
-    return len(scoring_jobs(experiment, trials)) + last
+    timings = len(_timing_jobs(experiment, trials))
+    return (
+        timings
+        + references.boots_left(experiment, trials, is_timing=bool(timings))
+        + len(perplexity.jobs(experiment, trials))
+        + len(real_use.jobs(experiment, experiment.servers, trials))
+    )

@@ -1,6 +1,5 @@
 """Finds the smallest set of factors that still crashes, or still gives wrong output."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,8 +7,8 @@ from genesis_lab.runs.boots import Job
 from genesis_lab.runs.designs import ALL, STOCK
 from genesis_lab.runs.experiment import Experiment
 from genesis_lab.runs.folder import Run, Trial
-from genesis_lab.studies import ablation
-from genesis_lab.studies.samples import SCORING, TIMING
+from genesis_lab.studies import ablation, output_check, references
+from genesis_lab.studies.samples import TIMING
 
 Mix = tuple[str, ...]
 WRONG = "wrong output"
@@ -77,18 +76,12 @@ class Inquiry:
             raise _Unknown
         if not trial.ok:
             return trial.cause
-        if self.seeks_a_crash or ablation.why_unchecked(self.experiment, ALL):
+        if self.seeks_a_crash or references.why_unchecked(self.experiment, ALL):
             return None
-        scorings = (t.result["scores"] for t in self.trials if t.kind == SCORING and t.ok)
-        scores = next((each[trial.id] for each in scorings if trial.id in each), None)
-        if scores is None:
+        mixed = self.experiment.mixing({arm: self.mixes[arm]})
+        if not (check := output_check.by_arm(mixed, self.trials).get(arm)):
             raise _Unknown
-        margins: Counter[str] = Counter()
-        for score in scores:
-            margins[score["workload"]] += (
-                score["agreed"] - self.experiment.min_agreement * score["tokens"]
-            )
-        return WRONG if min(margins.values()) < 0 else None
+        return WRONG if check.is_wrong else None
 
 
 def with_its_arms(run: Run) -> Run:
@@ -103,7 +96,7 @@ def next_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
         return []
     mixed, arm = experiment.mixing(inquiry.mixes), list(inquiry.mixes)[-1]
     if any(trial.arm == arm for trial in trials):
-        return ablation.scoring_jobs(mixed, trials)[:1]
+        return references.jobs(mixed, trials)[:1]
     return [ablation.timing_job(mixed, arm, 1)]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from genesis_lab.inference import power
+from genesis_lab.inference import power, request_noise
 from genesis_lab.inference.effects import effects
 from genesis_lab.inference.regression import ALPHA
 from genesis_lab.runs.experiment import Experiment
@@ -26,13 +26,15 @@ def requests(trials: Sequence[Trial]) -> pd.DataFrame:
             request["decode_tokens"] / request["decode_seconds"]
             if request["decode_tokens"]
             else None,
+            request.get("prompt_digest"),
         )
         for trial in trials
         if trial.kind == TIMING and trial.ok
         for workload in trial.result["workloads"]
         for request in workload["requests"]
     ]
-    frame = pd.DataFrame(rows, columns=["arm", "boot", "round", "workload", "loops", *SPEEDS])
+    columns = ["arm", "boot", "round", "workload", "loops", *SPEEDS, "prompt"]
+    frame = pd.DataFrame(rows, columns=columns)
     return frame.astype(dict.fromkeys(["loops", *SPEEDS], float))
 
 
@@ -50,7 +52,7 @@ def alpha(experiment: Experiment, trials: Sequence[Trial]) -> float:
     spent = (
         power.alpha_at(_rounds_begun(trials), experiment.rounds) if experiment.stop_early else ALPHA
     )
-    return spent / len(experiment.workloads)
+    return spent / len(experiment.timed_workloads)
 
 
 def is_decided(experiment: Experiment, trials: Sequence[Trial]) -> bool:
@@ -58,9 +60,12 @@ def is_decided(experiment: Experiment, trials: Sequence[Trial]) -> bool:
     if not experiment.stop_early or _rounds_begun(trials) < power.FIRST_LOOK:
         return False
     baseline, level = experiment.baseline_arm, alpha(experiment, trials)
-    each = [samples for _, samples in decode_speeds(requests(trials)).groupby("workload")]
+    speeds = decode_speeds(requests(trials))
+    noise = request_noise.estimate(speeds)
+    each = [samples for _, samples in speeds.groupby("workload")]
     return bool(each) and all(
         baseline in set(samples["arm"])
-        and "undecided" not in set(effects(samples, baseline, alpha=level)["verdict"])
+        and "undecided"
+        not in set(effects(samples, baseline, alpha=level, borrowed_noise=noise)["verdict"])
         for samples in each
     )

@@ -34,6 +34,8 @@ QUESTIONS = {
         "Write a Go HTTP server for a to-do list, with create, list, update and delete.",
     ),
 }
+# A `perplexity` workload's passages, unless it names their length.
+PASSAGE_TOKENS, MIN_PASSAGE_TOKENS = 2000, 64
 # One word from each line makes a sentence of filler.
 _SENTENCE = [
     choices.split()
@@ -64,7 +66,8 @@ def filler(client: Client, length: int, seed: str) -> list[int]:
 
 class Workload(Section):
     kind: Annotated[
-        Literal["prose", "code", "length", "needle", "file"], BeforeValidator(lower_case)
+        Literal["prose", "code", "length", "needle", "file", "perplexity"],
+        BeforeValidator(lower_case),
     ]
     prompt_tokens: int | None = Field(None, ge=1, le=2**21)
     output_tokens: int = Field(256, ge=8, le=2**16)
@@ -77,8 +80,18 @@ class Workload(Section):
     top_p: float = Field(1, gt=0, le=1)
     top_k: int = Field(0, ge=0)
 
+    def _check_perplexity(self) -> None:
+        own = {"kind", "file", "prompt_tokens", "requests"}
+        if others := self.model_dump(exclude=own, exclude_defaults=True):
+            raise ValueError(f"`perplexity` generates nothing, so it takes no {min(others)}")
+        if self.prompt_tokens and self.prompt_tokens < MIN_PASSAGE_TOKENS:
+            raise ValueError(f"a passage needs {MIN_PASSAGE_TOKENS} prompt_tokens or more")
+
     @model_validator(mode="after")
     def _has_the_lengths_of_its_kind(self) -> Self:
+        if self.kind == "perplexity":
+            self._check_perplexity()
+            return self
         if (self.kind in ("length", "needle")) != bool(self.prompt_tokens):
             raise ValueError(
                 "prompt_tokens goes with the kinds `length` and `needle`, which need it"
@@ -103,8 +116,9 @@ class Workload(Section):
 
     @property
     def name(self) -> str:
-        noun = "haystack" if self.kind == "needle" else "prompt"
+        noun = {"needle": "haystack", "perplexity": "passages"}.get(self.kind, "prompt")
         parts = [
+            self.kind * (self.kind == "perplexity"),
             f"{self.prompt_tokens:,}-token {noun}" if self.prompt_tokens else "",
             Path(self.file).name if self.file else self.kind * (self.kind in QUESTIONS),
             f"{self.shared_tokens:,} shared" * bool(self.shared_tokens),

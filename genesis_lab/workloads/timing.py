@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from genesis_lab.overlay.receipts import engaged
+from genesis_lab.server import log
 from genesis_lab.server.client import Client, Generation
 from genesis_lab.server.conditions import Conditions
 from genesis_lab.server.launch import Server
@@ -18,6 +19,7 @@ WARM_UP_OUTPUT_TOKENS = 8
 # Long enough to span two steps, which compiles continued prefill too.
 WARM_UP_PROMPT_TOKENS = 10_000
 STOPPED_SHORT = "stopped short"
+COMPILED = "a kernel compiled inside a timed request"
 COUNTERS = {
     "drafts": "vllm:spec_decode_num_drafts_total",
     "accepted": "vllm:spec_decode_num_accepted_tokens_total",
@@ -38,13 +40,15 @@ class Timing:
         receipts = server.receipts()
         with server.peak_memory, Conditions(server.gpus, server.own_gpu_users) as conditions:
             for workload in self.workloads:
-                result = self._time(workload, server.client, conditions)
+                result = self._time(workload, server, conditions)
                 # Differences, so that the boot's dummy runs and the warm-up do not count.
                 before, receipts = engaged(receipts), server.receipts()
                 gained = {id_: count - before[id_] for id_, count in engaged(receipts).items()}
                 measured.append(result | {"engaged": gained})
                 if any(r["output_tokens"] < workload.output_tokens for r in result["requests"]):
                     conditions.flags.add(STOPPED_SHORT)
+                if result["compiled"]:
+                    conditions.flags.add(COMPILED)
         return {
             "workloads": measured,
             "peak_memory_bytes": server.peak_memory.bytes,
@@ -79,13 +83,15 @@ class Timing:
 
         return in_streams(answer, range(len(prompts)), workload.streams)
 
-    def _time(self, workload: Workload, client: Client, conditions: Conditions) -> dict[str, Any]:
+    def _time(self, workload: Workload, server: Server, conditions: Conditions) -> dict[str, Any]:
+        client = server.client
         salt = uuid.uuid4().hex if workload.shared_tokens else None
         numbers = range(-workload.warm_ups, workload.requests)
         prompts = [workload.prompt(client, self.round, number) for number in numbers]
         self._send(workload, client, prompts[: workload.warm_ups], salt)
         del prompts[: workload.warm_ups]
 
+        logged_bytes = log.size(server.log)
         before, energy, started = client.counters(), conditions.joules(), time.perf_counter()
         answers = self._send(workload, client, prompts, salt)
         seconds, energy_now = time.perf_counter() - started, conditions.joules()
@@ -109,5 +115,6 @@ class Timing:
             "joules": energy and energy_now and energy_now - energy,
             **{key: gained.get(name, 0) for key, name in COUNTERS.items()},
             "accepted_by_position": [gained.get(f"{BY_POSITION}{i}", 0) for i in range(positions)],
+            "compiled": log.kernels_compiled(server.log, since_bytes=logged_bytes),
             "requests": requests,
         }

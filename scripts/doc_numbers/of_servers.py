@@ -6,7 +6,7 @@ import pandas as pd
 
 from genesis_lab.analysis import ablation, tables
 from genesis_lab.report.provenance import listed
-from genesis_lab.studies import ledge
+from genesis_lab.studies import ledge, output_check
 from scripts import recorded
 from scripts.doc_numbers.passages import README, Passage, Sentence, Table
 
@@ -114,11 +114,11 @@ def _output() -> Iterator[Passage]:
         README,
     )
     run = recorded.ablation("turboquant-output", "P67")
-    eager = tables.scores(run).query("arm == 'stock, eager'")
-    same_prompts = eager[eager["boot"].str.endswith("round-1")]
+    first_round = [trial for trial in run.trials if trial.round in (1, None)]
+    eager = output_check.by_arm(run.experiment, first_round)["stock, eager"].overall
     yield Sentence(
         f"agrees on {sync.agreement:.3f} of {sync.scored_tokens:,} tokens, against "
-        f"{same_prompts['agreed'].sum() / same_prompts['tokens'].sum():.3f} on"
+        f"{eager.agreement:.3f} on"
     )
     added = ablation.verdicts(run).set_index("arm").loc["P40+P67+P77"]
     yield Sentence(f"P67 ran at {added.ratio:.2f} ({added.low:.2f} to {added.high:.2f}) of")

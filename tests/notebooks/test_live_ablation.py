@@ -72,6 +72,7 @@ def test_the_output_check_tells_right_from_garbled(run):
         "patched": "undecided",
     }
     assert ablation.outputs(run).loc[["stock", "patched"], "agreement"].tolist() == [1, 1]
+    assert ablation.outputs(run).loc[["stock", "patched"], "distance"].tolist() == [0, 0]
 
 
 def test_p77_verifies_far_fewer_drafts_for_the_same_text(run):
@@ -101,7 +102,9 @@ def test_the_cpu_server_agrees_with_transformers(run):
     tokenizer = AutoTokenizer.from_pretrained(models.DEFAULT, revision=commit)
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
     request = prose(run, "stock")["requests"][0]
-    model = AutoModelForCausalLM.from_pretrained(models.DEFAULT, revision=commit, dtype=torch.float32)
+    model = AutoModelForCausalLM.from_pretrained(
+        models.DEFAULT, revision=commit, dtype=torch.float32
+    )
     with torch.no_grad():
         logits = model(torch.tensor([[*prompt, *request["token_ids"]]])).logits[0]
     assert logits[len(prompt) - 1 : -1].argmax(-1).tolist() == list(request["token_ids"])

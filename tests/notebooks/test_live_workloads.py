@@ -5,6 +5,7 @@ import shlex
 import sys
 
 import pytest
+import torch
 
 from genesis_lab import notebook
 from genesis_lab.analysis import ablation
@@ -14,6 +15,8 @@ from genesis_lab.report import real_use
 from genesis_lab.server import models
 from genesis_lab.server.local import LocalServer
 from genesis_lab.server.spec import ServerSpec
+from genesis_lab.workloads import perplexity
+from genesis_lab.workloads.prompts import Workload
 
 pytestmark = pytest.mark.boot
 ENGINE = {
@@ -68,6 +71,21 @@ def test_workloads_checks_and_the_users_score(server, tmp_path):
     assert "accepted by draft position" in repr(shown.more_speed())
     assert "Say: one" not in "".join(path.read_text() for path in run.folder.rglob("*.json"))
     assert server.client.is_healthy()
+
+
+def test_a_texts_score_is_that_of_transformers(server):
+    from transformers import AutoModelForCausalLM
+
+    workload = Workload(kind="perplexity", requests=1)
+    (text,) = perplexity.Perplexity([(workload, 140)])(server)["texts"]
+    assert [tokens for tokens, _ in text["blocks"]] == [128, 11]
+    model = AutoModelForCausalLM.from_pretrained(
+        models.DEFAULT, revision=models.PINNED[models.DEFAULT], dtype=torch.float32
+    )
+    tokens = torch.tensor(perplexity.passages(server.client, workload, 140))
+    with torch.no_grad():
+        loss = float(model(tokens, labels=tokens).loss)
+    assert sum(nats for _, nats in text["blocks"]) / 139 == pytest.approx(loss, abs=1e-3)
 
 
 @pytest.mark.slow

@@ -111,4 +111,4 @@ def test_blame_without_a_culprit(fault, said):
 def test_a_lossy_patch_gets_a_plot_of_speed_against_quality():
     lossy = sweep({"design": "add-one", "factors": "P23"})
     assert "the same quality, 0.99" in repr(Ablation(lossy, None).quality())
-    assert "No arm has a lossy" in repr(Ablation(sweep({"design": "add-one"}), None).quality())
+    assert "needs a lossy patch" in repr(Ablation(sweep({"design": "add-one"}), None).quality())

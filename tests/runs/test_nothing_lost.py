@@ -11,7 +11,9 @@ import psutil
 import pytest
 
 from genesis_lab import notebook
+from genesis_lab.analysis import tables
 from genesis_lab.errors import InputError
+from genesis_lab.report import findings
 from genesis_lab.runs import folder
 from tests.processes import assert_all_end, wait_for
 
@@ -105,3 +107,11 @@ def test_changed_prompts_are_not_mixed_in(experiment, tmp_path):
     (tmp_path / "own.jsonl").write_text('"two"')
     with pytest.raises(InputError, match=r"inputs\.own\.jsonl was"):
         notebook.measure(source, place)
+
+
+@pytest.mark.parametrize(("tokens", "is_flagged"), [(256, True), (8, False)])
+def test_a_compile_is_flagged_in_a_timed_request_and_not_before(experiment, tokens, is_flagged):
+    run = notebook.measure(*experiment({"env": {"COMPILES_AT": tokens}}))
+    said = "second was flagged: a kernel compiled inside a timed request (_slow)."
+    assert any(line.endswith(said) for line in findings.sentences(run)) == is_flagged
+    assert tables.flags(run)["arm"].tolist() == ["second"] * is_flagged

@@ -1,5 +1,6 @@
 from genesis_lab.runs import loader
 from genesis_lab.studies import ablation as study
+from genesis_lab.studies import references
 from tests.made_up import TURBOQUANT, made_up_run
 
 
@@ -36,7 +37,7 @@ def test_the_reference_keeps_the_cache_type_and_drops_speculation_and_patches():
             "arms": {"a": {"patches": "P67"}, "b": {"engine": {"kv_cache_dtype": None}}},
         }
     )
-    a, b = (study.reference_for(experiment, arm) for arm in experiment.servers.values())
+    a, b = (references.stock_like(experiment, arm) for arm in experiment.servers.values())
     assert (a.facts.kv_cache_dtype, b.facts.kv_cache_dtype) == ("turboquant_k8v4", "auto")
     assert not a.speculation and not a.plan.settings
     assert a.env == {"OTHER": "kept"}

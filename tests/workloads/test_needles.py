@@ -45,6 +45,16 @@ def test_a_faster_arm_that_loses_a_needle_is_not_praised():
     )
 
 
+def test_a_needle_lost_to_a_smaller_cache_is_a_cost():
+    arms = {"stock": {}, "3-bit": {"engine": {"kv_cache_dtype": "turboquant_3bit_nc"}}}
+    run = made_up_run({"arms": arms, "workloads": [NEEDLE]}, speeds={"3-bit": 20})
+    for trial in (trial for trial in run.trials if trial.kind == "timing"):
+        lost = (trial.arm, trial.round) == ("3-bit", 3)
+        trial.result["workloads"][0]["requests"][0]["recalled"] = not lost
+    assert findings.headline(run).startswith("3-bit decodes at 2.00x")
+    assert "recalled: a cost of its compressed cache" in findings.by_arm(run)["3-bit"]
+
+
 @pytest.mark.boot
 @pytest.mark.slow
 def test_a_real_model_recalls_them(tmp_path):

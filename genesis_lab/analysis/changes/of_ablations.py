@@ -17,7 +17,7 @@ def changes(before: Run, after: Run, margin: float) -> Iterator[Change]:
     if not (before.trials and after.trials):
         which = "second" if before.trials else "first"
         raise change.Incomparable(f"the {which} run has no finished trial.")
-    old, new = ([w.name for w in run.experiment.workloads] for run in (before, after))
+    old, new = ([w.name for w in run.experiment.timed_workloads] for run in (before, after))
     if not (workloads := [name for name in old if name in new]):
         raise change.nothing_shared("workload", old, new)
     timed: list[Timed] = []
@@ -56,6 +56,8 @@ def _agreement(check: pd.Series) -> str:
     if check["output"] == ablation.UNCHECKED:
         return f"{ablation.UNCHECKED}: {check['why']}"
     word = "WRONG" if check["output"] == ablation.FAILED else "right"
+    if pd.notna(check["distance"]):
+        return f"{word}, distance {check['distance']:.3f}"
     return f"{word}, {check['agreement']:.1%}"
 
 
@@ -74,6 +76,10 @@ def _recall(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Change]
     if len(both):
         was, now = both["recalled_x"].sum(), both["recalled_y"].sum()
         verdict = change.of_a_fault(was < now, now < was)
+        old_cache = before.experiment.servers[old_arm].facts.kv_cache_dtype
+        is_another_cache = after.experiment.servers[arm].facts.kv_cache_dtype != old_cache
+        if now < was and is_another_cache and ablation.may_lose_needles(after, arm):
+            verdict = UNDECIDED
         yield Change(arm, "needles", f"{was} of {len(both)}", f"{now} of {len(both)}", verdict)
 
 

@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from genesis_lab.overlay.hooks import around_launch
+
 
 def gumbel_sample(
     logits: torch.Tensor,
@@ -29,11 +31,25 @@ def token_logprobs(logits: torch.Tensor, token_ids: torch.Tensor) -> torch.Tenso
     return logits.float().log_softmax(-1).gather(-1, token_ids.long())
 
 
+def token_ranks(
+    _launch: Any,
+    ranks: torch.Tensor,
+    logits: torch.Tensor,
+    _stride: int,
+    token_ids: torch.Tensor,
+    _vocab_size: int,
+    **_: Any,
+) -> None:
+    own = logits.gather(-1, token_ids.long().view(-1, 1))
+    ranks.copy_((logits >= own).sum(-1))
+
+
 def install() -> None:
     from vllm.v1.sample.ops import topk_topp_sampler
     from vllm.v1.worker.gpu.sample import logprob, sampler
 
     sampler.gumbel_sample = gumbel_sample
     logprob.compute_token_logprobs = token_logprobs
+    around_launch(logprob, "_ranks_kernel")(token_ranks)
     # This module's own switch between its Triton and its torch top-k and top-p.
     topk_topp_sampler.HAS_TRITON = False

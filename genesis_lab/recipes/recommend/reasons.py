@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from genesis_lab.catalogue import evidence
 from genesis_lab.recipes.recommend.options import EIGHT_BITS, TURBOQUANT, Option
 from genesis_lab.recipes.recommend.request import TYPICAL_TOKENS
 from genesis_lab.sizing.fit import HEAVY, LIKELY
@@ -33,8 +34,9 @@ def _of_the_cache(chosen: Option, options: Sequence[Option]) -> str:
         said += f" This checkpoint makes {own} mean {stored}."
     if own == EIGHT_BITS:
         said += " Our TurboQuant kernel does not take this model's layers."
-    if own in (*TURBOQUANT, EIGHT_BITS):
         said += " It is lossy, and no run here has scored it on real weights."
+    if own in TURBOQUANT:
+        said += f" It is lossy. {evidence.cache_costs()}"
     return said
 
 

@@ -1,0 +1,85 @@
+"""How large a fault must be for the output check to see it, on real weights.
+
+    python benchmarks/planted_faults.py runs/planted-faults data/planted-faults.json
+
+For each cache, an ablation has one right arm and one for each fault of `faulty_attention.py`.
+They are ordinary runs, so running this again resumes them, and judges them by today's rule.
+"""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from record import write_record
+
+from genesis_lab.analysis import ablation, tables
+from genesis_lab.runs import executor, loader
+from genesis_lab.runs.experiment import Experiment
+from genesis_lab.runs.folder import Run
+from genesis_lab.server import models
+from genesis_lab.studies import ablation as study
+
+CACHES = ("turboquant_3bit_nc", "turboquant_k8v4")
+FAULTS = (
+    *("length:26", "length:13", "length:4"),
+    *("page:26", "page:13", "page:4"),
+    *("scale:2", "scale:1.5", "scale:1.2"),
+)
+RIGHT = "none"
+
+
+def experiment(cache: str) -> Experiment:
+    faulty = {
+        fault: {
+            "engine": {"worker_extension_cls": "faulty_attention.Extension"},
+            "env": {"PLANTED_FAULT": fault},
+        }
+        for fault in FAULTS
+    }
+    engine = {
+        "kv_cache_dtype": cache,
+        "speculative_config": {"method": "ngram", "num_speculative_tokens": 3},
+        "max_model_len": 512,
+        "max_num_seqs": 8,
+        "kv_cache_memory_bytes": 2**28,
+        "gpu_memory_utilization": 0.02,
+    }
+    workloads = [{"kind": kind, "requests": 8, "streams": 8} for kind in ("prose", "code")]
+    return loader.validated(
+        {
+            "model": models.DEFAULT,
+            "device": "cuda",
+            "consumer_kernels": True,
+            "engine": engine,
+            "always": ["recommended"],
+            "arms": {RIGHT: {}} | faulty,
+            "rounds": 1,
+            "side_by_side": True,
+            "workloads": workloads,
+        }
+    )
+
+
+def verdicts(cache: str, run: Run) -> Iterator[dict[str, Any]]:
+    figures = ["scored_tokens", "agreement", "distance", "stock_distance", "limit", "output"]
+    for fault, check in ablation.outputs(run)[figures].round(4).iterrows():
+        yield {"cache": cache, "fault": fault, **check.to_dict()}
+
+
+def main(folder: Path, target: Path) -> None:
+    # The servers inherit it, and so find `faulty_attention`.
+    paths = [str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    results: list[dict[str, Any]] = []
+    for cache in CACHES:
+        run = executor.execute(study, experiment(cache), folder / cache)
+        if not (failures := tables.failures(run)).empty:
+            sys.exit(failures.to_string())
+        results += verdicts(cache, run)
+    write_record(target, results, model=models.DEFAULT, revision=run.revisions[models.DEFAULT])
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,94 @@
+"""Words for the quality of an arm's output: its check, its needles and its perplexity."""
+
+import pandas as pd
+
+from genesis_lab.analysis import ablation, perplexity
+from genesis_lab.report.provenance import listed
+from genesis_lab.runs.folder import Run
+from genesis_lab.studies import output_check, references
+from genesis_lab.studies import perplexity as study
+
+
+def output(run: Run, arm: str) -> str:
+    check = ablation.outputs(run).loc[arm]
+    if check.output == ablation.UNCHECKED:
+        return f"Output not checked: {check.why}."
+    verdict = "is WRONG" if check.output == ablation.FAILED else "passed"
+    if pd.isna(check.distance):
+        return (
+            f"Output {verdict}: the reference agrees with {check.agreement:.1%} of "
+            f"{check.scored_tokens:,} tokens."
+        )
+    workloads = ablation.output_checks(run)[arm].by_workload
+    wrong = [name for name, own in workloads.items() if own.is_wrong]
+    where = f" on {listed(wrong)}" if 0 < len(wrong) < len(workloads) else ""
+    return (
+        f"Output {verdict}{where}: its distance from the uncompressed model is "
+        f"{check.distance:.3f} nats a token over {check.scored_tokens:,} tokens, stock's with the "
+        f"same cache {check.stock_distance:.3f}, and the limit {check.limit:.3f}."
+    )
+
+
+def of_the_rule(run: Run) -> list[str]:
+    """Whatever makes this run's output check weaker than usual."""
+    experiment = run.experiment
+    least = output_check.least_agreement(experiment, run.trials)
+    if least and not experiment.min_agreement:
+        return [
+            "This run is of format 1, which has no distances, so it keeps the old output check: "
+            f"{least:.0%} agreement. A right arm with a lossy cache can fail that."
+        ]
+    if references.judged_by_own_cache(experiment, run.trials):
+        return [
+            "The uncompressed model did not run, so distances are from stock with each arm's own "
+            "cache. They show a fault, but not what that cache costs."
+        ]
+    return []
+
+
+def needles(run: Run, recall: pd.DataFrame, arm: str) -> list[str]:
+    if arm not in recall.index:
+        return []
+    hidden, recalled, lost = recall.loc[arm]
+    missed = f", and missed {lost} that the baseline recalled" if lost else ""
+    is_right = ablation.outputs(run).loc[arm, "output"] != ablation.FAILED
+    if lost and is_right and ablation.may_lose_needles(run, arm):
+        missed += ": a cost of its compressed cache"
+    return [f"It recalled {recalled} of {hidden} needles{missed}."]
+
+
+def share(value: float, low: float, high: float) -> str:
+    if pd.isna(value):
+        return "-"
+    return f"{value:+.1%}" + (f" ({low:+.1%} to {high:+.1%})" if pd.notna(low) else "")
+
+
+def cost(run: Run, arm: str) -> list[str]:
+    if why := perplexity.why_unmeasured(run, arm):
+        matters = perplexity.may_cost(run, arm)
+        return [f"Its cost in perplexity is not measured: {why}."] * matters
+    costs, lines = perplexity.costs(run), []
+    for row in costs[costs["arm"] == arm].itertuples():
+        others = {
+            "the uncompressed model": (row.increase, row.low, row.high),
+            run.experiment.baseline_arm: (row.over_baseline, row.baseline_low, row.baseline_high),
+        }
+        if study.reference_name(run.experiment) == run.experiment.baseline_arm:
+            del others[run.experiment.baseline_arm]
+        against = [
+            f"{share(*increase)} against {name}"
+            for name, increase in others.items()
+            if pd.notna(increase[0])
+        ]
+        details = row.text.partition(", ")[2]
+        said = f"Its perplexity{f' ({details})' if details else ''} is {row.perplexity:.2f}"
+        lines.append(f"{said}: {listed(against)}." if against else f"{said}.")
+    return lines
+
+
+def brief_cost(run: Run, arm: str) -> str | None:
+    """For a figure or a headline: the largest increase over the baseline, if the arm may cost."""
+    costs = perplexity.costs(run)
+    largest = costs.loc[costs["arm"] == arm, "over_baseline"].max()
+    is_shown = pd.notna(largest) and perplexity.may_cost(run, arm)
+    return f"perplexity {largest:+.1%}" if is_shown else None
