@@ -52,7 +52,7 @@ BATCHES = (
     (100, 101, 102, 103, 104, 105, 106, 107),
     (1500, 100, 9001, 640, 4130, 111, 2049, 3333),
 )
-BOOT_SECONDS, TRAFFIC_SECONDS = 420, 55
+BOOT_SECONDS, TRAFFIC_SECONDS = 420, 90
 
 COMPILE = re.compile(r"JIT compilation during inference: ([\w.<>]*\w)")
 MONITOR_ON = "JIT monitor activated"
