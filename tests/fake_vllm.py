@@ -35,9 +35,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def complete(self, wanted):
         time.sleep(600 if FAULT == "hang" else 0)
         if str(wanted) == os.environ.get("COMPILES_AT"):
-            print(
-                "Triton kernel JIT compilation during inference: _slow (key).", flush=True
-            )
+            print("Triton kernel JIT compilation during inference: _slow (key).", flush=True)
             # As long as a quick compile, in which the line reaches the log.
             time.sleep(0.3)
         count = wanted // 2 if FAULT else wanted

@@ -69,7 +69,7 @@ def _compiled_modules(loaded: LoadedModel) -> set[Any]:
 def why_inapplicable(loaded: LoadedModel, needs_compiled: bool) -> str | None:
     layers = [module for module in loaded.modules if _is_plain_feed_forward(module)]
     if not layers:
-        return f"the model has no SwiGLU layer of width {MIN_WIDTH} or more on this worker"
+        return f"it has no SwiGLU layer of vLLM's own, {MIN_WIDTH} wide or more, on this worker"
     layers = [layer for layer in layers if not _is_fused_with_quantisation(layer)]
     if not layers:
         return "vLLM fuses the activation with the next layer's quantisation"

@@ -114,9 +114,7 @@ def footer(run: Run, rows: pd.DataFrame) -> str:
     if rows["low"].notna().any():
         notes.append(f"Lines are simultaneous {1 - ALPHA:.0%} intervals.")
     if ablation.outputs(run)["distance"].notna().any():
-        notes.append(
-            "Dots are stock's distance with the same cache, and ticks the limit."
-        )
+        notes.append("Dots are stock's distance with the same cache, and ticks the limit.")
     if caveats := rests_on(run):
         notes.append(caveats)
     if ablation.outputs(run)["agreement"].isna().all():

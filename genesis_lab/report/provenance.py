@@ -4,7 +4,7 @@ from typing import Any
 
 from genesis_lab.overlay import ampere_path
 from genesis_lab.runs.folder import Run
-from genesis_lab.server import synthetic
+from genesis_lab.server import revisions, synthetic
 
 
 def listed(items: list[str]) -> str:
@@ -31,7 +31,8 @@ def provenance(run: Run[Any]) -> str:
     libraries, servers = run.rig["libraries"], run.experiment.servers.values()
     is_elsewhere = any(server.url or server.python or server.container for server in servers)
     other = ", except where an arm brought its own" * is_elsewhere
-    commit = run.revisions.get(run.experiment.model)
+    asked = run.experiment.engine.get("revision")
+    commit = revisions.commit_of(run.experiment.model, asked, run.revisions)
     model = run.experiment.model + (f" at {commit[:7]}" if commit else "")
     return (
         f"{model}, measured on {hardware(run)} on {when} "

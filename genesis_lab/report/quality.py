@@ -1,5 +1,7 @@
 """Words for the quality of an arm's output: its check, its needles and its perplexity."""
 
+import math
+
 import pandas as pd
 
 from genesis_lab.analysis import ablation, perplexity
@@ -60,7 +62,11 @@ def needles(run: Run, recall: pd.DataFrame, arm: str) -> list[str]:
 def share(value: float, low: float, high: float) -> str:
     if pd.isna(value):
         return "-"
-    return f"{value:+.1%}" + (f" ({low:+.1%} to {high:+.1%})" if pd.notna(low) else "")
+    if pd.isna(low):
+        return f"{value:+.1%}"
+    # Rounded outwards, so that a narrow interval does not print as a point.
+    low, high = math.floor(1000 * low) / 1000, math.ceil(1000 * high) / 1000
+    return f"{value:+.1%} ({low:+.1%} to {high:+.1%})"
 
 
 def cost(run: Run, arm: str) -> list[str]:

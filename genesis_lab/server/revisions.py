@@ -68,11 +68,16 @@ def look_up(spec: ServerSpec, known: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
+def commit_of(model: str, asked: Any, known: Mapping[str, str]) -> str | None:
+    """The recorded commit of the model, at the revision that was asked for if any."""
+    return known.get(_key(model, asked))
+
+
 def options(spec: ServerSpec) -> dict[str, Any]:
     """The engine options that hold the server at its commits."""
 
     def held(model: str, asked: Any) -> dict[str, str]:
-        commit = spec.commits.get(_key(model, asked)) or asked or models.PINNED.get(model)
+        commit = commit_of(model, asked, spec.commits) or asked or models.PINNED.get(model)
         return {"revision": str(commit)} if commit else {}
 
     engine: dict[str, Any] = held(*_target(spec))

@@ -105,13 +105,12 @@ def test_a_lossy_patch_that_left_the_text_alone_is_not_called_free():
 
 @pytest.mark.boot
 @pytest.mark.slow
-def test_a_served_text_goes_through_the_cache_and_a_lossy_patch(tmp_path):
+def test_a_served_text_goes_through_the_cache_in_the_steps_of_decoding(tmp_path):
     keys = {
         "model": "synthetic:tiny-dense",
         "device": "cpu",
         "engine": TURBOQUANT | {"max_model_len": 128, "dtype": "float16"},
-        "env": {"GENESIS_P67_SPARSE_V_MIN_CTX": 0},
-        "arms": {"sparse": {"patches": "P67c"}},
+        "arms": {"sparse": {"patches": "P67c"}, "dense": {"patches": "P67"}},
         "rounds": 1,
         "workloads": [
             {"kind": "length", "prompt_tokens": 16, "requests": 1, "output_tokens": 8},
@@ -119,7 +118,11 @@ def test_a_served_text_goes_through_the_cache_and_a_lossy_patch(tmp_path):
         ],
     }
     run = executor.execute(ablation, loader.validated(keys), tmp_path)
-    assert [trial.cause for trial in run.trials] == [None] * 5
+    assert [trial.cause for trial in run.trials] == [None] * 7
     assert "Output passed: its distance" in findings.by_arm(run)["sparse"]
+    # The text is far shorter than the contexts at which values are skipped.
+    assert analysis.why_unmeasured(run, "sparse") == "P67c did not act on the scored text"
+    # Sixteen steps of a token and three drafts, in four compressed layers.
+    assert run.trials[-2].result["engaged"] == {"P67": 16 * 4}
     (cost,) = analysis.costs(run).itertuples()
     assert cost.tokens == 63 and 0 < abs(cost.increase) < 0.05
