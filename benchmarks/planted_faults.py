@@ -78,7 +78,10 @@ def main(folder: Path, target: Path) -> None:
         if not (failures := tables.failures(run)).empty:
             sys.exit(failures.to_string())
         results += verdicts(cache, run)
-    write_record(target, results, model=models.DEFAULT, revision=run.revisions[models.DEFAULT])
+    # A finished run is judged again on any machine, so the record names the run's own.
+    measured = {"created": run.created, "commit": run.commit, "rig": run.rig}
+    revision = run.revisions[models.DEFAULT]
+    write_record(target, results, **measured, model=models.DEFAULT, revision=revision)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from typing import Any
 from record import write_record
 
 from genesis_lab.privacy import scrubber
+from genesis_lab.runs.boots import wait_for_boot
 from genesis_lab.server import gpus, log_figures, synthetic
 from genesis_lab.server.client import ServerError
 from genesis_lab.server.command import GIB
@@ -103,16 +104,6 @@ def naming_kernels(spec: ServerSpec, folder: Path) -> ServerSpec:
     return replace(spec, env={"VLLM_LOGGING_CONFIG_PATH": str(file)})
 
 
-def boot(server: LocalServer) -> str | None:
-    """The cause, if it failed."""
-    try:
-        server.wait_until_ready()
-    except ServerError as error:
-        server.stop()
-        return str(error)
-    return None
-
-
 def timed(server: LocalServer) -> dict[str, Any]:
     # Tokens that every synthetic vocabulary has.
     prompt = random.Random(0).choices(range(2, 64), k=PROMPT_TOKENS)
@@ -164,7 +155,7 @@ def measure(
             log.unlink(missing_ok=True)
             server = LocalServer(spec, device, log, timeout=timeout, alone=False)
             servers.append(stack.enter_context(server))
-        causes = list(pool.map(boot, servers))
+        causes = list(pool.map(wait_for_boot, servers))
         for name, server, cause in zip(specs, servers, causes, strict=True):
             yield {"shape": name} | result_of(server, cause)
 

@@ -59,7 +59,7 @@ def applicability(run: Run, arm: str, patch_id: str) -> Applicability:
 
 def _traffic(run: Run, arm: str, name: str) -> Traffic | None:
     """Of the workload of that name, over the arm's boots. None for the boot itself."""
-    workload = next((each for each in run.experiment.workloads if each.name == name), None)
+    workload = next((each for each in run.experiment.timed_workloads if each.name == name), None)
     if workload is None:
         return None
     server = run.experiment.servers[arm]

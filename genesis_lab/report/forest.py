@@ -99,10 +99,10 @@ def _draw_distance(axes: Axes, rows: pd.DataFrame) -> None:
             continue
         colour, word = (VERMILION, "wrong") if row.is_wrong else (GREEN, "right")
         axes.barh(row.y, row.distance, height=0.62, color=colour, alpha=0.4)
-        axes.plot(row.stock_distance, row.y, "o", color=GREY, markersize=4, clip_on=False)
+        axes.plot(row.stock_distance, row.y, "o", color=GREY, markersize=4)
         axes.plot(row.limit, row.y, "|", color=INK, markersize=14)
         _note(axes, 0.98, row.y, f"{row.distance:.3f}, {word}", color=INK, fontsize=9, ha="right")
-    axes.set_xlim(0, right_edge)
+    axes.set_xlim(-0.02 * right_edge, right_edge)
     axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.set_xlabel("Distance from the uncompressed\nmodel (nats a token)")
 

@@ -80,7 +80,7 @@ def run_together(jobs: Sequence[Job], run: Run[Any]) -> list[Trial]:
             log = run.new_log(job.label)
             servers.append(server_for(job.server, run.rig["device"], log, timeout, len(jobs) == 1))
             stack.enter_context(servers[-1])
-        failures = list(pool.map(_boot, servers))
+        failures = list(pool.map(wait_for_boot, servers))
         for job, server, cause in zip(jobs, servers, failures, strict=True):
             outcome, result = "boot_failed", {}
             if cause is not None:
@@ -109,7 +109,7 @@ def run_together(jobs: Sequence[Job], run: Run[Any]) -> list[Trial]:
     return run.trials[-len(jobs) :]
 
 
-def _boot(server: Server) -> str | None:
+def wait_for_boot(server: Server) -> str | None:
     """The cause, if it failed."""
     try:
         server.wait_until_ready()

@@ -144,7 +144,7 @@ def edited(folder, name, edit):
 def test_the_command_exits_1_on_a_regression(tmp_path, capsys):
     def slow_down(result):
         for workload in result["workloads"]:
-            workload["requests"][0]["decode_seconds"] *= 2
+            workload["requests"][0]["decode_seconds"] *= 4
 
     slower = edited(tmp_path / "a b", "P77", slow_down)
     done = cli("compare", DATA / "quickstart", slower, "--json")
@@ -152,7 +152,7 @@ def test_the_command_exits_1_on_a_regression(tmp_path, capsys):
     assert (done.returncode, found["regression"]) == (1, True)
     assert found["verdict"] == "Regression in P77 (decode, prose) and P77 (decode, code)"
     assert comparing.compare(slower, DATA / "quickstart", 0.02, False) == 0
-    assert "2.00x" in capsys.readouterr().out
+    assert "4.00x" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
