@@ -22,6 +22,7 @@ from record import write_record
 
 import genesis_kernels
 from genesis_lab.overlay import receipts
+from genesis_lab.runs.boots import wait_for_boot
 from genesis_lab.server import gpus, synthetic
 from genesis_lab.server.client import Client, ServerError
 from genesis_lab.server.local import LocalServer
@@ -52,7 +53,7 @@ BATCHES = (
     (100, 101, 102, 103, 104, 105, 106, 107),
     (1500, 100, 9001, 640, 4130, 111, 2049, 3333),
 )
-BOOT_SECONDS, TRAFFIC_SECONDS = 420, 90
+BOOT_SECONDS, TRAFFIC_SECONDS = 420, 150
 
 COMPILE = re.compile(r"JIT compilation during inference: ([\w.<>]*\w)")
 MONITOR_ON = "JIT monitor activated"
@@ -135,11 +136,8 @@ def read_log(log: str) -> dict[str, Any]:
 
 
 def boot(server: LocalServer) -> dict[str, Any]:
-    try:
-        server.wait_until_ready()
-    except ServerError as error:
-        server.stop()
-        return {"error": str(error)}
+    if (cause := wait_for_boot(server)) is not None:
+        return {"error": cause}
     return {"boot_s": round(server.boot_seconds or 0)}
 
 
@@ -152,9 +150,9 @@ def serve(server: LocalServer, scale: float) -> dict[str, Any]:
     return measured | {"engaged": receipts.engaged(server.receipts())}
 
 
-def main(model: str, output: Path, scale: float, logs: Path | None) -> None:
+def main(model: str, only: list[str], output: Path, scale: float, logs: Path | None) -> None:
     device: Device = "cuda" if gpus.visible({}) else "cpu"
-    arms = {arm: server_spec(arm, model, device, scale) for arm in PATCHES}
+    arms = {arm: server_spec(arm, model, device, scale) for arm in only}
     settings = {"model": model, "scale": scale, "batches": BATCHES}
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         servers = {}
@@ -182,6 +180,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--model", default=synthetic.SHAPE_27B, help="on a GPU it needs an MTP layer"
     )
+    parser.add_argument("--only", nargs="+", choices=list(PATCHES), default=list(PATCHES))
     parser.add_argument("--output", type=Path, default=Path("data/serving-compiles.json"))
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every length")
     parser.add_argument("--logs", type=Path, help="a folder that keeps the servers' logs")

@@ -1,4 +1,4 @@
-# Needs a GPU: stock's fault lies in CUDA graphs.
+# Needs a GPU: stock's fault lies in CUDA graphs. Add rounds to compare speeds too.
 study: ablation
 title: On real weights, which arms are right when they speculate over a TurboQuant cache?
 model: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -24,11 +24,10 @@ arms:
   recommended, 3-bit: {patches: [recommended], engine: {kv_cache_dtype: turboquant_3bit_nc}}
   P65, 3-bit: {patches: [P65], engine: {kv_cache_dtype: turboquant_3bit_nc}}
 baseline: P65, k8v4
-rounds: 2
+rounds: 1
 side_by_side: true
 
 workloads:
   - {kind: prose, requests: 4, output_tokens: 128}
   - {kind: code, requests: 4, output_tokens: 128}
-  - {kind: needle, prompt_tokens: 2048, requests: 2, output_tokens: 32}
-  - perplexity
+  - {kind: needle, prompt_tokens: 2048, requests: 4, output_tokens: 32}
