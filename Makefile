@@ -3,10 +3,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 PROGRAMS := .venv/compose/bin/redis-server
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --durations=10
 # Without bytecode, every process would compile vLLM's imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lab test test-all lint figures vllm engine-options constraints
+.PHONY: install demo lab test test-slow test-all lint figures vllm engine-options constraints
 
 install: $(READY)
 
@@ -30,10 +31,13 @@ demo: $(READY)
 lab: $(READY)
 	$(BIN)/jupyter lab --ip 127.0.0.1 notebooks
 
-test: SELECTION := -m "not slow"
-test test-all: lint $(PROGRAMS)
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --nbval --nbval-current-env \
-		--durations=10 $(SELECTION) notebooks tests
+test: lint $(PROGRAMS)
+	$(PYTEST) -m "not slow" --nbval --nbval-current-env notebooks tests
+
+test-slow: $(PROGRAMS)
+	$(PYTEST) -m slow tests
+
+test-all: test test-slow
 
 lint: $(READY)
 	$(BIN)/ruff check .
