@@ -1,6 +1,6 @@
 """How large a fault must be for the output check to see it, on real weights.
 
-    python benchmarks/planted_faults.py runs/planted-faults data/planted-faults.json
+    python benchmarks/planted_faults.py runs/planted-faults
 
 For each cache, an ablation has one right arm and one for each fault of `faulty_attention.py`.
 They are ordinary runs, so running this again resumes them, and judges them by today's rule.
@@ -8,16 +8,11 @@ They are ordinary runs, so running this again resumes them, and judges them by t
 
 import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-from record import write_record
 
 from genesis_lab.analysis import ablation, tables
 from genesis_lab.runs import executor, loader
 from genesis_lab.runs.experiment import Experiment
-from genesis_lab.runs.folder import Run
 from genesis_lab.server import models
 from genesis_lab.studies import ablation as study
 
@@ -28,6 +23,7 @@ FAULTS = (
     *("scale:2", "scale:1.5", "scale:1.2"),
 )
 RIGHT = "none"
+SHOWN = ["agreement", "distance", "stock_distance", "limit", "output"]
 
 
 def experiment(cache: str) -> Experiment:
@@ -62,27 +58,16 @@ def experiment(cache: str) -> Experiment:
     )
 
 
-def verdicts(cache: str, run: Run) -> Iterator[dict[str, Any]]:
-    figures = ["scored_tokens", "agreement", "distance", "stock_distance", "limit", "output"]
-    for fault, check in ablation.outputs(run)[figures].round(4).iterrows():
-        yield {"cache": cache, "fault": fault, **check.to_dict()}
-
-
-def main(folder: Path, target: Path) -> None:
+def main(folder: Path) -> None:
     # The servers inherit it, and so find `faulty_attention`.
     paths = [str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    results: list[dict[str, Any]] = []
     for cache in CACHES:
         run = executor.execute(study, experiment(cache), folder / cache)
         if not (failures := tables.failures(run)).empty:
             sys.exit(failures.to_string())
-        results += verdicts(cache, run)
-    # A finished run is judged again on any machine, so the record names the run's own.
-    measured = {"created": run.created, "commit": run.commit, "rig": run.rig}
-    revision = run.revisions[models.DEFAULT]
-    write_record(target, results, **measured, model=models.DEFAULT, revision=revision)
+        print(cache, ablation.outputs(run)[SHOWN].round(3), sep="\n")
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(Path(sys.argv[1]))

@@ -1,4 +1,5 @@
-# Set your own model, and give `perplexity` a file like the texts that you serve.
+# For a model of your own, remove `side_by_side` and the two memory options, which suit a tiny one.
+# Give `perplexity` a file like the texts that you serve.
 study: ablation
 title: What does each TurboQuant preset cost in perplexity?
 model: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from genesis_lab.analysis import tuning
+from genesis_lab.catalogue.evidence import CACHES
 from genesis_lab.report import findings, quality, tuning_findings
-from genesis_lab.report.provenance import provenance, rests_on
+from genesis_lab.report.provenance import listed, provenance, rests_on
 from scripts import memory_figures, recorded
 
 # A patch's id, the record, its setting and its finding.
@@ -18,6 +19,7 @@ ARMS = (
     ("turboquant-vs-bf16", "recommended, 3-bit cache", ("P40", "P67"), "stock, BF16 cache"),
     ("turboquant-output", "P65", ("P65",), "stock, eager"),
     ("turboquant-output", "P40+P67+P77", ("P77",), "P67"),
+    ("turboquant-real-weights", "recommended, k8v4", ("P40", "P67"), None),
     ("turboquant-ampere", "GL2+PN14+P99", ("GL2", "PN14"), None),
     ("prefill-output-hybrid", "recommended", ("P38", "GL1", "PN59", "PN12"), None),
 )
@@ -104,10 +106,21 @@ def _of_replies() -> Iterator[Found]:
     yield "P82", "acceptance-bias", setting, finding
 
 
+def _of_caches() -> Iterator[Found]:
+    run, costs = recorded.ablation("cache-quality"), recorded.cache_costs()
+    each = [f"{row.increase:.1%} for {row.Index}" for row in costs.loc["recommended"].itertuples()]
+    model = run.experiment.model.rpartition("/")[2]
+    finding = (
+        f"Over a BF16 cache, the perplexity of {model} rises by {listed(each)}. "
+        "That model is small, and yours may lose less."
+    )
+    yield CACHES, "cache-quality", provenance(run), finding
+
+
 def by_patch() -> dict[str, list[dict[str, str]]]:
     found = [f for arm in ARMS for f in _of_arm(*arm)]
     found += [f for name in GRIDS for f in _of_grid(name)]
-    found += _of_replies()
+    found += [*_of_replies(), *_of_caches()]
     entries = defaultdict(list)
     for patch_id, run, setting, finding in (*found, *_of_benchmarks(), *_of_memory()):
         entries[patch_id].append({"run": run, "setting": setting, "finding": finding})

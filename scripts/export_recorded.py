@@ -38,10 +38,11 @@ def texts() -> dict[Path, str]:
 
 
 def main() -> None:
+    # First, as the recommended experiments quote it.
+    EVIDENCE.write_text(json.dumps(evidence.by_patch(), indent=1) + "\n")
     for file, text in texts().items():
         if not file.exists() or file.read_text(encoding="utf-8") != text:
             file.write_text(text, encoding="utf-8")
-    EVIDENCE.write_text(json.dumps(evidence.by_patch(), indent=1) + "\n")
     tuning_table.write(tuning_table.PACKAGED, table())
     for name, figure in figures().items():
         style.save(figure, recorded.ROOT / "figures" / name)

@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from genesis_lab.analysis import perplexity
+from genesis_lab.analysis.ablation import outputs
 from genesis_lab.report.cliff_findings import CliffRun
 from genesis_lab.runs import folder as server_folder
 from genesis_lab.runs.cliff_experiment import CliffExperiment
@@ -43,6 +45,24 @@ def benchmark(name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
         f"{rig['libraries']['triton']} and torch {rig['libraries']['torch']}."
     )
     return pd.DataFrame(record.pop("results")), record
+
+
+def cache_costs() -> pd.DataFrame:
+    """By patches ("stock" or "recommended") and TurboQuant preset."""
+    run = ablation("cache-quality")
+    costs = perplexity.costs(run)
+    costs = costs.assign(
+        patches=costs["arm"].str.partition(",")[0],
+        cache=[run.experiment.servers[arm].facts.kv_cache_dtype for arm in costs["arm"]],
+    )
+    return costs[costs["cache"] != "auto"].set_index(["patches", "cache"])
+
+
+def planted_faults() -> pd.DataFrame:
+    """The output check's figures, by cache and fault."""
+    folders = sorted((DATA / "planted-faults").iterdir())
+    checks = {folder.name: outputs(server_folder.open_run(folder)) for folder in folders}
+    return pd.concat(checks, names=["cache", "fault"])
 
 
 def sparse_curve() -> pd.DataFrame:

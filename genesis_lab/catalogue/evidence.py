@@ -1,10 +1,13 @@
-"""What recorded runs found about each patch. `make figures` writes it from `data/`."""
+"""What recorded runs found about each patch and cache. `make figures` writes it from `data/`."""
 
 import json
 from importlib import resources
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch
+
+# The key, beside the patches' ids, of what the TurboQuant presets cost.
+CACHES = "caches"
 
 
 def _evidence() -> dict[str, Any]:
@@ -17,5 +20,6 @@ def measured(patch: Patch) -> list[dict[str, Any]]:
 
 
 def cache_costs() -> str:
-    """No run in `data/` has measured them."""
-    return "`genesis-lab run cache-quality --model MODEL` measures what it costs in perplexity."
+    """What each TurboQuant preset costs in perplexity, and on which model."""
+    (entry,) = _evidence()[CACHES]
+    return f"{entry['finding']} ({entry['run']})"

@@ -16,8 +16,9 @@ SHARE_OF_STOCKS_DISTANCE, ROUNDING_NATS = 0.1, 0.003
 # What a lossy patch may cost, in nats a token, before that counts as a fault.
 LOSSY_PATCH_NATS = 0.1
 # A difference counts as noise up to twice stock's largest regret, and at least up to this.
-# Otherwise the few gross errors of a short answer would pass for its noise.
-LEAST_OUTLIER_NATS = 1.0
+# With more, the few gross errors of a short answer would pass for its noise. With less, one token
+# at the largest regret, 4 nats, would fail an arm, and rounding in a lossy cache can give one.
+LEAST_OUTLIER_NATS = 4 / STANDARD_ERRORS
 
 
 @dataclass(frozen=True)

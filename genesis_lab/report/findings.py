@@ -52,7 +52,7 @@ def headline(run: Run) -> str:
     if others == {"equivalent"}:
         return f"Every arm decodes as fast as {baseline}"
     if "undecided" in others:
-        return f"Undecided: no difference from {baseline} stands out from the noise"
+        return f"Undecided: no difference in speed from {baseline} stands out from the noise"
     return f"No speed verdict: {listed(sorted(others))}"
 
 

@@ -21,13 +21,20 @@ def output(run: Run, arm: str) -> str:
             f"Output {verdict}: the reference agrees with {check.agreement:.1%} of "
             f"{check.scored_tokens:,} tokens."
         )
-    workloads = ablation.output_checks(run)[arm].by_workload
-    wrong = [name for name, own in workloads.items() if own.is_wrong]
-    where = f" on {listed(wrong)}" if 0 < len(wrong) < len(workloads) else ""
+    checks = ablation.output_checks(run)[arm]
+    wrong = {name: own for name, own in checks.by_workload.items() if own.is_wrong}
+    if not wrong or (checks.overall.is_wrong and len(wrong) == len(checks.by_workload)):
+        return f"Output {verdict}: {_distance(checks.overall)}."
+    # All the answers together may lie within their limit.
+    return " ".join(f"Output {verdict} on {name}: {_distance(own)}." for name, own in wrong.items())
+
+
+def _distance(check: output_check.Check) -> str:
+    assert check.distance
     return (
-        f"Output {verdict}{where}: its distance from the uncompressed model is "
-        f"{check.distance:.3f} nats a token over {check.scored_tokens:,} tokens, stock's with the "
-        f"same cache {check.stock_distance:.3f}, and the limit {check.limit:.3f}."
+        f"its distance from the uncompressed model is {check.distance.own:.3f} nats a token over "
+        f"{check.tokens:,} tokens, stock's with the same cache {check.distance.stock:.3f}, and "
+        f"the limit {check.distance.limit:.3f}"
     )
 
 

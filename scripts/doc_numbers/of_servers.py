@@ -107,12 +107,6 @@ def _output() -> Iterator[Passage]:
             ("SM 8.6's code: `recommended`", *cells(ampere, "recommended")),
         ],
     )
-    low, high = sorted(new.agreement[["3-bit", "k8v4"]])
-    yield Sentence(
-        f"agrees with {old.agreement['stock']:.0%} of its tokens, and with {100 * low:.0f} to "
-        f"{high:.0%} under",
-        README,
-    )
     run = recorded.ablation("turboquant-output", "P67")
     first_round = [trial for trial in run.trials if trial.round in (1, None)]
     eager = output_check.by_arm(run.experiment, first_round)["stock, eager"].overall
@@ -124,6 +118,17 @@ def _output() -> Iterator[Passage]:
     yield Sentence(f"P67 ran at {added.ratio:.2f} ({added.low:.2f} to {added.high:.2f}) of")
 
 
+def _compiles() -> Iterator[Passage]:
+    results, _ = recorded.benchmark("serving-compiles")
+    ours = results.set_index("arm").loc["recommended"]
+    yield Sentence(f"served {ours.batches_served} batches of 1 to")
+    yield Sentence(
+        f"logged {sum(ours.our_compiles.values())} compiles of our kernels, and "
+        f"{sum(ours.vllm_compiles.values())} of its own"
+    )
+    yield Sentence(f"(kernel.md#warm-up) took {ours.warm_up_s:.0f} s")
+
+
 def passages() -> Iterator[Passage]:
-    for section in (_context, _decode, _step, _output):
+    for section in (_context, _decode, _step, _output, _compiles):
         yield from section()

@@ -7,6 +7,7 @@ import pytest
 
 from genesis_lab.inference.distance import distance
 from genesis_lab.inference.perplexity import increase, perplexity
+from genesis_lab.workloads.scoring import MAX_REGRET_NATS
 
 
 def regrets(random, tokens, flip_rate, own_flip_rate=None):
@@ -36,8 +37,13 @@ def test_rounds_that_repeat_an_answer_add_no_evidence():
     assert distance(once * 9, 9 * 200).limit == pytest.approx(distance(once, 200).limit)
 
 
-def test_a_few_gross_errors_do_not_pass_for_noise():
-    assert distance([(place, 4, 0) for place in range(3)], 24).is_too_far
+def test_two_gross_errors_do_not_pass_for_noise():
+    assert distance([(place, MAX_REGRET_NATS, 0) for place in range(2)], 24).is_too_far
+
+
+@pytest.mark.parametrize("rounds", [1, 5])
+def test_one_token_alone_fails_no_arm(rounds):
+    assert not distance([(0, MAX_REGRET_NATS, 0)] * rounds, 8 * rounds).is_too_far
 
 
 def test_a_lossy_patch_may_cost_a_little_and_not_garble():

@@ -77,7 +77,7 @@ def test_runs_of_one_name_keep_their_own_figures_and_unlike_ones_are_not_compare
     first, second = chapter.chapters([tmp_path / "a", tmp_path / "b"], [tmp_path / "old"])
     assert first.stem != second.stem
     assert first.since[0].startswith("Not compared") and second.since[0].startswith("No regression")
-    assert "3.14" in files.numbers([first])
+    assert "3.02" in files.numbers([first])
 
 
 def test_a_folder_without_runs(tmp_path):

@@ -62,6 +62,8 @@ def test_a_cache_is_lossy_only_if_it_must_be_and_patches_follow_the_settings():
     roomy, tight = (advice.given(request(HYBRID, card)) for card in ("80", "2x20"))
     assert roomy["engine"]["kv_cache_dtype"] == "auto" and not ids(roomy) & {"P40", "P38", "GL2"}
     assert tight["engine"]["kv_cache_dtype"] == "turboquant_k8v4" and {"P67", "GL2"} <= ids(tight)
+    assert "perplexity of SmolLM2" in tight["reasons"]["kv_cache_dtype"]
+    assert "perplexity" not in roomy["reasons"]["kv_cache_dtype"]
     assert "P61c" in ids(roomy) and "P61c" not in ids(advice.given(request(DENSE)))
     gemma = starting_points.MODELS["gemma-4-31b"][1] | {"vision_config": TOWER}
     found = advice.given(request(gemma, "2x20", bits=4))

@@ -49,8 +49,9 @@ def test_an_override_of_one_axis_replaces_the_other():
 def test_a_boot_that_fails_for_another_reason_is_no_cliff_and_is_tried_again(tmp_path, monkeypatch):
     monkeypatch.setattr(local, "VLLM_SERVE", [sys.executable, "-c", "raise KeyError('<b>')"])
     (tmp_path / "cliff.yaml").write_text(f"{TINY | {'cache_gib': 1}}")
-    for _ in range(2):
-        shown = notebook.cliff(tmp_path / "cliff.yaml", tmp_path / "run")
+    shown = notebook.cliff(tmp_path / "cliff.yaml", tmp_path / "run")
     assert "not for lack of memory: KeyError" in repr(shown.answer())
+    shown = notebook.cliff(tmp_path / "cliff.yaml", tmp_path / "run")
+    assert "twice for the same reason: KeyError" in repr(shown.answer())
     assert shown.failures()._repr_html_().count("&lt;b&gt;") == 2
     assert "No setting has an answer" in repr(shown.figure())
