@@ -21,6 +21,7 @@ def test_a_server_that_dies_at_work_is_recorded_and_stopped(tmp_path):
         stands=lambda trial: trial.ok,
         next_jobs=lambda _, trials: [] if trials else [job],
         boots_left=lambda _, trials: 1 - len(trials),
+        why_stopped=lambda _, trials: None,
     )
     (trial,) = executor.execute(study, experiment, tmp_path).trials
     assert (trial.outcome, trial.result) == ("run_failed", {})
