@@ -1,10 +1,9 @@
 """Of the patches that never ran, those that a report should speak of, and why they did not."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from genesis_lab.analysis import tables
+from genesis_lab.analysis import ablation
 from genesis_lab.analysis.memo import once_a_run
 from genesis_lab.catalogue.registry import find
 from genesis_lab.catalogue.traffic import Traffic
@@ -84,19 +83,20 @@ def _why_unreached(run: Run, arm: str, patch_id: str, workload: str) -> str:
     return (find(patch_id).why_unreached(traffic) or "") if traffic else ""
 
 
-def _never_ran(run: Run) -> Iterator[tuple[str, str, list[str]]]:
-    """An arm, a patch, and the workloads in which no boot counted it."""
-    counts = tables.engagement(run).groupby(["arm", "workload", "patch"])["count"].sum()
-    idle = counts[counts == 0].reset_index()
-    for (arm, patch_id), rows in idle.groupby(["arm", "patch"], sort=False):
-        yield arm, patch_id, list(rows["workload"])
+def _never_ran(run: Run) -> dict[tuple[str, str], list[str]]:
+    """By (arm, patch), the workloads in which no boot counted it."""
+    found: dict[tuple[str, str], list[str]] = {}
+    for (arm, workload), patch_ids in ablation.idle_patches(run).items():
+        for patch_id in patch_ids:
+            found.setdefault((arm, patch_id), []).append(workload)
+    return found
 
 
 @once_a_run
 def worth_a_warning(run: Run) -> list[IdlePatch]:
     """Every idle patch that the user named. Of the others, only those that should have run."""
     found = []
-    for arm, patch_id, workloads in _never_ran(run):
+    for (arm, patch_id), workloads in _never_ran(run).items():
         verdict = applicability(run, arm, patch_id)
         excuses = {name: _why_unreached(run, arm, patch_id, name) for name in workloads}
         reached = tuple(name for name in workloads if not excuses[name])

@@ -3,8 +3,9 @@
 import math
 
 
-def rounded(ratio: float, low: float, high: float, decimals: int = 2) -> tuple[str, str, str]:
+def rounded(ratio: float, low: float, high: float) -> tuple[str, str, str]:
     """Equal ends would claim certainty, so they get one more decimal, and are then moved apart."""
+    decimals = 2
 
     def text(number: float) -> str:
         return f"{number:.{decimals}f}"
@@ -16,6 +17,6 @@ def rounded(ratio: float, low: float, high: float, decimals: int = 2) -> tuple[s
     return text(ratio), text(low), text(high)
 
 
-def with_interval(ratio: float, low: float, high: float, unit: str = "x") -> str:
+def with_interval(ratio: float, low: float, high: float) -> str:
     ratio_text, low_text, high_text = rounded(ratio, low, high)
-    return f"{ratio_text}{unit} ({low_text} to {high_text})"
+    return f"{ratio_text}x ({low_text} to {high_text})"

@@ -195,19 +195,20 @@ class Client:
             decode_tokens=last["completion_tokens"] - first["completion_tokens"],
         )
 
+    def _read_as_prompt(self, prompt: Sequence[int]) -> list[dict[str, Any]]:
+        """The `logprob` and `rank` of each token after the first, given those before it."""
+        body = {"prompt": prompt, "max_tokens": 1, "prompt_logprobs": 0}
+        steps = self._json("/v1/completions", body)["choices"][0]["prompt_logprobs"]
+        return [step[str(token)] for token, step in zip(prompt[1:], steps[1:], strict=True)]
+
     def first_choices(self, prompt: Sequence[int], answer: Sequence[int]) -> int:
         """How many of the answer's tokens the server ranks first when it reads them as a prompt."""
-        body = {"prompt": [*prompt, *answer], "max_tokens": 1, "prompt_logprobs": 0}
-        steps = self._json("/v1/completions", body)["choices"][0]["prompt_logprobs"]
-        pairs = zip(answer, steps[len(prompt) :], strict=True)
-        return sum(step[str(token)]["rank"] == 1 for token, step in pairs)
+        tokens = self._read_as_prompt([*prompt, *answer])
+        return sum(token["rank"] == 1 for token in tokens[len(prompt) - 1 :])
 
     def prompt_logprobs(self, prompt: Sequence[int]) -> list[float]:
         """The log-probability of each token after the first, given those before it."""
-        body = {"prompt": prompt, "max_tokens": 1, "prompt_logprobs": 0}
-        steps = self._json("/v1/completions", body)["choices"][0]["prompt_logprobs"]
-        pairs = zip(prompt[1:], steps[1:], strict=True)
-        return [step[str(token)]["logprob"] for token, step in pairs]
+        return [token["logprob"] for token in self._read_as_prompt(prompt)]
 
     def replay(
         self,

@@ -112,3 +112,14 @@ def long_from_five(monkeypatch, workspace):
     from vllm.v1.attention.backends import turboquant_attn
 
     monkeypatch.setattr(turboquant_attn, "_CONTINUATION_DECODE_THRESHOLD", 4)
+
+
+@pytest.fixture
+def patched(switch_on, monkeypatch):
+    """Replays a model's output through the patched Qwen3 parsers."""
+    from genesis_lab.patches.demos.replay import Replay
+    from genesis_lab.patches.qwen3.adapter import CarefulParser
+
+    monkeypatch.setattr(CarefulParser, "values", CarefulParser.values)
+    switch_on("P15", "P27", "PN56")
+    return Replay()

@@ -1,41 +1,17 @@
-"""P61c, P27, PN56, P15 and P107, behind vLLM's own stream processor."""
+"""P61c, P27 and PN56: what is a call and what is text, behind vLLM's own stream processor."""
 
 import itertools
 import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from genesis_lab.overlay import engagement
 from genesis_lab.patches.demos.replay import OPENED, TURN, Replay
 from genesis_lab.patches.demos.replies import call
-from genesis_lab.patches.qwen3 import cursor
 from genesis_lab.patches.qwen3.adapter import CarefulParser
-from genesis_lab.patches.qwen3.arguments import JsonArguments
-from genesis_lab.patches.qwen3.reply import ReplyReader, Thinking
-from genesis_lab.patches.qwen3.values import PythonValues
+from tests.patches.qwen3_calls import CALL_A, CALL_B, JSON_A, A, B, json_call, tidy, tools
 
-SCHEMA = {
-    "type": "object",
-    "properties": {
-        "s": {"type": "string"},
-        "t": {"type": "string"},
-        "n": {"type": ["integer", "null"]},
-    },
-}
-A, B = call("g", s="a"), call("g", s="b")
-CALL_A, CALL_B = ["g", {"s": "a"}], ["g", {"s": "b"}]
 CASE_FILES = ("cases", "controls", "worse-than-stock", "repairs")
-
-
-def tools(schema=SCHEMA):
-    return [{"type": "function", "function": {"name": "g", "parameters": schema}}]
-
-
-def json_call(name, arguments):
-    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
 def read_cases(name):
@@ -44,17 +20,6 @@ def read_cases(name):
         pytest.param(case, id=f"{number}-{case['kind']}")
         for number, case in enumerate(map(json.loads, lines))
     ]
-
-
-def tidy(reply):
-    return reply["reasoning"].strip(), reply["content"].strip(), reply["calls"]
-
-
-@pytest.fixture
-def patched(switch_on, monkeypatch):
-    monkeypatch.setattr(CarefulParser, "values", CarefulParser.values)
-    switch_on("P15", "P27", "PN56")
-    return Replay()
 
 
 def test_stock_streams_all_but_two_of_the_cases_wrong():
@@ -111,7 +76,6 @@ def assert_read_as(replay, output, expected):
     assert tidy(replay.whole_reply(output, tools=tools(), tool_choice="required")) == expected
 
 
-JSON_A = json_call("g", {"s": "a"})
 FRAGMENT = "<tool_call>\n<function=g>\n<parameter=s>"
 
 
@@ -261,70 +225,6 @@ def test_whatever_a_string_holds_is_data(patched, value):
 
 
 @pytest.mark.parametrize(
-    ("schema", "text", "value"),
-    [
-        ({"type": ["string", "null"]}, "None", None),
-        ({"type": ["string", "null"]}, "null", None),
-        ({"type": ["string", "null"]}, "NONE", "NONE"),
-        ({"type": "string", "nullable": True}, "none", "none"),
-        ({"type": ["integer", "null"]}, "none", None),
-        ({"type": ["string", "null"]}, "", ""),
-        ({"type": ["string", "null"]}, "None of them", "None of them"),
-        ({"type": ["string", "null"], "enum": ["none", None]}, "none", "none"),
-        ({"type": "integer", "nullable": True}, " ", None),
-        ({"type": "string"}, "[1]", "[1]"),
-        ({"type": "boolean"}, "True", True),
-        ({"type": "object"}, "{'a': (1, None), 'b': true}", {"a": [1, None], "b": True}),
-        ({"type": ["array", "string"]}, "['a']", ["a"]),
-        ({"type": "array"}, "[__import__('os')]", "[__import__('os')]"),
-        ({"type": "array"}, "[1e999]", "[1e999]"),
-        ({"type": "array"}, "[" * 3000, "[" * 3000),
-        ({"anyOf": [{"$ref": "#/$defs/a~1b"}, {"type": "null"}]}, "7", 7),
-        ({"$ref": "#/$defs/loop"}, "7", "7"),
-        ({"$ref": "#/nowhere/0"}, "7", "7"),
-        ({"const": 3}, "3", 3),
-        ({"type": "str"}, "123", "123"),
-        ({"type": ["array", "string"]}, "1, 2", "1, 2"),
-        ({"type": "integer"}, "-5.00", -5),
-        ({"type": "int"}, "1e3", 1000),
-        ({"type": ["integer", "null"]}, " 5. ", 5),
-        ({"type": "integer"}, "9007199254740993.0", 9007199254740993),
-        ({"type": "integer"}, "5.5", 5.5),
-        ({"type": "integer"}, "1e999", "1e999"),
-        ({"type": ["integer", "string"]}, "5.0", "5.0"),
-        ({"type": "array", "items": {"$ref": "#/$defs/a~1b"}}, "[1.0, 2.5]", [1, 2.5]),
-        ({"type": "array", "items": {"type": "number"}}, "[1.0]", [1.0]),
-        ({"type": "array", "prefixItems": [{"type": "integer"}]}, "[1.0, 2.0]", [1, 2.0]),
-        (SCHEMA, '{"n": 1.0, "x": 1.0}', {"n": 1, "x": 1.0}),
-        ({"type": "object", "additionalProperties": {"type": "integer"}}, '{"a": 1.0}', {"a": 1}),
-        ({"type": "object"}, '{"a": "x\r\n\ty\\/\\n"}', {"a": "x\r\n\ty/\n"}),
-        ({"type": ["array", "string"]}, '[\n  "a\nb"\n]', ["a\nb"]),
-        ({"type": "array"}, "['a\nb',\n None]", ["a\nb", None]),
-        ({"type": "array"}, '["a\nb", NaN]', '["a\nb", NaN]'),
-        ({"type": "string"}, '["a\nb"]', '["a\nb"]'),
-    ],
-    ids=itertools.count(),
-)
-def test_a_value_gets_its_schemas_type(patched, schema, text, value):
-    definitions = {"a/b": {"type": "integer"}, "loop": {"$ref": "#/$defs/loop"}}
-    whole = {"allOf": [{"properties": {"v": schema}}], "$defs": definitions}
-    got = patched.reply("</think>" + call("g", v=text), tools=tools(whole))["calls"]
-    assert json.dumps(got) == json.dumps([["g", {"v": value}]])
-
-
-def test_without_p15_values_are_typed_as_stock_types_them(switch_on):
-    switch_on("P61c")
-    got = Replay().reply("</think>" + call("g", n="None") + call("g", n="2"), tools=tools())
-    assert got["calls"] == [["g", {"n": "None"}], ["g", {"n": 2}]]
-
-
-def test_it_counts_replies_and_retyped_values(patched):
-    before = engagement.totals()
-    patched.reply("</think>" + call("g", s="None", n="None"), tools=tools())
-    assert [engagement.totals()[id_] - before.get(id_, 0) for id_ in ("P61c", "P15")] == [1, 1]
-
-
-@pytest.mark.parametrize(
     ("prompt", "output", "reasoning", "content"),
     [
         (OPENED, "It ends at `</think>` so.</think>Yes.", "It ends at `</think>` so.", "Yes."),
@@ -361,113 +261,3 @@ def test_reasoning_tokens_include_the_tags_that_it_quotes(patched):
     list(patched.deltas(parser, output))
     count = parser.parser.count_reasoning_tokens(patched.tokenizer.encode(output))
     assert count == len(patched.tokenizer.encode(reasoning))
-
-
-def test_a_call_streams_after_closed_code_and_an_example_waits_only_for_its_fence(patched):
-    words = "x" * 200
-    before = f"```xml\n{A}\n```\n{words}\n1. ```sh\n   ls\n   ```\n  f(x)\n  ~~~^\n"
-    output = f"</think>{before}{call('g', s=words)}"
-    deltas = list(filter(None, patched.deltas(patched.start(tools=tools()), output)))
-    assert sum(bool(delta.content) for delta in deltas) > 200
-    assert sum(bool(delta.tool_calls) for delta in deltas) > 190
-
-
-def test_prose_and_long_strings_stream_as_they_come(patched):
-    words = "x" * 200
-    output = f"{words}</think>{words}\n{call('g', s=words)}"
-    deltas = list(filter(None, patched.deltas(patched.start(tools=tools()), output)))
-    assert sum(bool(delta.reasoning) for delta in deltas) == 200
-    assert sum(bool(delta.content) for delta in deltas) == 200
-    assert sum(bool(delta.tool_calls) for delta in deltas) > 190
-
-
-def read(pieces, thinking=Thinking.OPEN):
-    values = PythonValues(SCHEMA)
-    reader = ReplyReader(
-        thinking, {"g": values.properties}, lambda _, write: JsonArguments(values, write)
-    )
-    parts = [reader.read(piece, False) for piece in pieces] + [reader.read("", True)]
-    calls = {}
-    for one in (one for part in parts for one in part.calls):
-        calls.setdefault(one.index, [one.name, ""])[1] += "".join(one.arguments)
-    texts = ("".join(t for p in parts for t in getattr(p, k)) for k in ("reasoning", "content"))
-    return *texts, list(calls.values())
-
-
-TAGS = ["<tool_call>", "</tool_call>", "<function=g>", "</function>", "</parameter>", "</think>"]
-TAGS += ["<parameter=s>", "<parameter=n>", "<think>", "<tool_call>\n<function=g>\n<parameter=s>"]
-WORDS = ["\n", "\n", " ", "`", "```", "\n```\n", "~~~", "<", "</", "None", "a b", '"\\', "é", A]
-WORDS += ["\r\n", "\n\n", "```md\n", "\n~~~\n", "````", ":", '{"', "}"]
-SOUP = st.lists(st.sampled_from([*TAGS, *WORDS, JSON_A]), max_size=30).map("".join)
-
-
-@settings(max_examples=200)
-@given(SOUP, st.lists(st.integers(0, 300), max_size=12), st.sampled_from(Thinking))
-def test_the_result_is_the_same_however_the_stream_is_cut(text, cuts, thinking):
-    whole, edges = read([text], thinking), [0, *sorted(cuts), None]
-    assert read([text[a:b] for a, b in itertools.pairwise(edges)], thinking) == whole
-    assert read(text, thinking) == whole
-    assert all(isinstance(json.loads(arguments), dict) for _, arguments in whole[2])
-
-
-@given(st.lists(st.sampled_from([w for w in TAGS + WORDS if "<function" not in w])).map("".join))
-def test_an_answer_without_a_functions_name_arrives_whole(text):
-    assert read(["</think>So" + text]) == ("", "So" + text, [])
-
-
-@pytest.mark.parametrize(
-    ("start", "unit"),
-    [
-        ("", "<tool_call> "),
-        ("</think>", " "),
-        ("</think>```\n", A),
-        ("</think>", A.replace("</parameter>\n", "")),
-        ("<tool_call><function=g><parameter=s>", "</function><parameter=x>"),
-        ("<tool_call><function=g><parameter=n>", "12345"),
-        ("</think>", "```\n.\n<function=g></function>\n```\n"),
-        ("</think>", "```md\n<function=g></function>\n"),
-        ("</think>", "`<tool_call><function=g><parameter=s>\n"),
-        ("</think>", '<tool_call>{"a\\"'),
-    ],
-    ids=itertools.count(),
-)
-def test_the_work_grows_in_step_with_the_text(monkeypatch, start, unit):
-    """Work is the patterns tried, and the characters that the cursor copies."""
-    work, sees, load_piece = [], cursor.Cursor.sees, cursor.Cursor._load_piece
-
-    def counted_load(self):
-        yield from load_piece(self)
-        work.append(len(self._window))
-
-    # A small budget is spent early, so that short texts show the growth.
-    monkeypatch.setattr(cursor, "REREADS", 2)
-    monkeypatch.setattr(cursor.Cursor, "sees", lambda *a: work.append(1) or sees(*a))
-    monkeypatch.setattr(cursor.Cursor, "_load_piece", counted_load)
-
-    def cost(repeats):
-        work.clear()
-        read(start + unit * repeats)
-        return sum(work)
-
-    assert cost(100) < 4.5 * cost(25)
-
-
-@pytest.mark.parametrize(
-    ("output", "fields", "refused"),
-    [
-        ("Hm.</think>", {}, True),
-        ("Hm.", {"include_reasoning": False}, True),
-        ("Hm.</think>Looking.\n<tool_call>\n<func" + " " * 300, {}, True),
-        ("Hm.</think>They start with <tool_call>", {}, False),
-        (f"Hm.</think>{A}", {}, False),
-        ("Hm.</think>Yes." + " " * 300, {}, False),
-        ("Hm.</think>", {"tool_choice": "none"}, False),
-        ("Hm.</think>", {"stop": ["Observation"]}, False),
-    ],
-    ids=range(8),
-)
-def test_p107_refuses_only_a_turn_that_stopped_short(patched, switch_on, output, fields, refused):
-    assert "error" not in patched.reply(output, tools=tools(), **fields)
-    switch_on("P107")
-    assert (patched.reply(output, tools=tools(), **fields) == {"error": 503}) == refused
-    assert "error" not in patched.reply(output)

@@ -8,6 +8,8 @@ from tests.made_up import TURBOQUANT, made_up_run
 
 THREE_ARMS = {"engine": TURBOQUANT, "patches": "P65,P67"}
 
+ONE_ROUND = {"patches": "P77", "rounds": 1}
+
 
 def verdicts(run):
     return ablation.verdicts(run).groupby("arm")["verdict"].agg(set).to_dict()
@@ -80,8 +82,8 @@ def test_what_was_not_real_is_said_and_shown_on_the_figure():
         ({"patches": "P77", "rounds": 1}, {}, None, "Undecided"),
         ({"patches": "P77"}, {}, None, "Every arm decodes as fast as stock"),
         ({"patches": "P77"}, {"dead": ["stock"]}, None, "The baseline, stock, cannot boot"),
-        ({"patches": "P77", "rounds": 1}, {"dead": ["stock"]}, None, "No speed verdict: no base"),
-        ({"patches": "P77", "rounds": 1}, {"dead": ["stock", "P77"]}, None, "No speed verdict"),
+        (ONE_ROUND, {"dead": ["stock"]}, None, "No speed verdict: no baseline"),
+        (ONE_ROUND, {"dead": ["stock", "P77"]}, None, "No speed verdict: no boot"),
         ({"patches": "P77"}, {}, 0, "No speed verdict: no boot"),
         ({"patches": "P77"}, {}, 3, "No speed verdict: not scored yet"),
     ],
