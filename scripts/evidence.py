@@ -19,7 +19,8 @@ ARMS = (
     ("turboquant-vs-bf16", "recommended, 3-bit cache", ("P40", "P67"), "stock, BF16 cache"),
     ("turboquant-output", "P65", ("P65",), "stock, eager"),
     ("turboquant-output", "P40+P67+P77", ("P77",), "P67"),
-    ("turboquant-real-weights", "recommended, k8v4", ("P40", "P67"), None),
+    ("turboquant-real-weights", "recommended, k8v4", ("P67",), None),
+    ("cache-quality", "recommended, k8v4", ("P40",), None),
     ("turboquant-ampere", "GL2+PN14+P99", ("GL2", "PN14"), None),
     ("prefill-output-hybrid", "recommended", ("P38", "GL1", "PN59", "PN12"), None),
 )
