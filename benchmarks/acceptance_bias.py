@@ -18,8 +18,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay import installer
-from genesis_lab.patches.demos.drafts import verify
-from genesis_lab.patches.threshold_acceptance import THRESHOLD
+from genesis_lab.patches.speculation.speculation_settings_demo import verify
+from genesis_lab.patches.speculation.threshold_acceptance import THRESHOLD
 from genesis_lab.server import models
 
 MODEL, REVISION = models.DEFAULT, models.PINNED[models.DEFAULT]

@@ -20,8 +20,8 @@ from vllm.v1.worker.workspace import WorkspaceManager
 from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
 from genesis_kernels.turboquant.reference import hadamard
 from genesis_kernels.turboquant.store import store
-from genesis_lab.bench import timing
 from genesis_lab.catalogue.registry import find
+from genesis_lab.studies.tuning.workers import timing
 
 HEADS, KV_HEADS, HEAD_SIZE = 24, 4, 256
 

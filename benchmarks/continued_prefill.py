@@ -23,12 +23,12 @@ from vllm.v1.attention.backends import turboquant_attn
 from vllm.v1.worker import workspace
 
 from genesis_kernels.turboquant import reference
-from genesis_lab.bench import checking
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay import installer
-from genesis_lab.patches import turboquant_prefill
-from genesis_lab.patches.grids.turboquant_attention import TurboQuantAttention
+from genesis_lab.patches.attention.turboquant import prefill
+from genesis_lab.patches.attention.turboquant.decode_grid import TurboQuantAttention
 from genesis_lab.server import synthetic
+from genesis_lab.studies.tuning.workers import checking
 
 PRESET, HEADS, KV_HEADS, SIZE = "turboquant_3bit_nc", 24, 4, 256
 # (new tokens, context)
@@ -86,7 +86,7 @@ def measured(backend: Any, config: Any, rows: int, context: int, pages: str) -> 
 
 @torch.inference_mode()
 def main(target: Path) -> None:
-    from genesis_lab.patches._turboquant_backend import Backend
+    from genesis_lab.patches.attention.turboquant._backend import Backend
 
     model = str(synthetic.folder(synthetic.SHAPE_27B))
     config = EngineArgs(model=model, kv_cache_dtype=PRESET, max_num_seqs=1).create_engine_config()
@@ -98,7 +98,7 @@ def main(target: Path) -> None:
         installer.install(resolve({**os.environ, "GENESIS_PATCHES": "P38"}))
         for cell, result in zip(CELLS, results, strict=True):
             for way, direct_rows in (("windows", 0), ("direct", cell[0])):
-                turboquant_prefill.settings[turboquant_prefill.DIRECT_ROWS.variable] = direct_rows
+                prefill.settings[prefill.DIRECT_ROWS.variable] = direct_rows
                 result[way] = measured(Backend, config, *cell, pages="ours")
             print(result)
     write_record(target, results)

@@ -15,7 +15,7 @@ import torch
 from vllm.model_executor.models.utils import extract_layer_index
 
 from genesis_lab.overlay.hooks import around
-from genesis_lab.patches import _turboquant_backend as backend
+from genesis_lab.patches.attention.turboquant import _backend as backend
 
 KIND, SIZE = os.environ["PLANTED_FAULT"].split(":")
 # SmolLM2's compressed layers. vLLM leaves the first and last two as they are.

@@ -27,7 +27,7 @@ from genesis_lab.server import command
 from genesis_lab.server.client import Client
 from genesis_lab.server.local import LocalServer, choose_device
 from genesis_lab.server.process import Process
-from genesis_lab.studies import ablation
+from genesis_lab.studies.ablation import search
 from genesis_lab.workloads.prompts import QUESTIONS
 
 EXPERIMENT, TURNS, PROMPTS, TOKENS = "identical-arms", 4, 3, 32
@@ -46,7 +46,7 @@ def overhead(folder: Path) -> dict[str, Any]:
     for owner, name in ((Client, "generate"), (Client, "replay"), (Process, "stop")):
         around(owner, name)(timed)
     started = time.monotonic()
-    run = executor.execute(ablation, loader.load(EXPERIMENT), folder)
+    run = executor.execute(search, loader.load(EXPERIMENT), folder)
     total, busy, until = time.monotonic() - started, 0.0, 0.0
     # The reference's requests overlap.
     for first, last in sorted(spans):

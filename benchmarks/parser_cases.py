@@ -15,10 +15,10 @@ from typing import Any
 from record import write_record
 
 from genesis_lab.catalogue.registry import find
-from genesis_lab.patches.demos.replay import Replay
-from genesis_lab.patches.demos.replies import TOOLS, call
+from genesis_lab.patches.serving._replay import Replay
+from genesis_lab.patches.serving.qwen3_parser_demo import TOOLS, call
 
-CASE_FOLDER = Path(__file__).parents[1] / "tests" / "patches" / "data"
+CASE_FOLDER = Path(__file__).parents[1] / "tests" / "patches" / "serving" / "data"
 OTHER_SETS = ("controls", "worse-than-stock", "repairs")
 WORDS = "Some words, and then more of them here.\n" * 100
 

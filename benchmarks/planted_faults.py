@@ -10,11 +10,11 @@ import os
 import sys
 from pathlib import Path
 
-from genesis_lab.analysis import ablation, tables
 from genesis_lab.runs import executor, loader
-from genesis_lab.runs.experiment import Experiment
 from genesis_lab.server import models
-from genesis_lab.studies import ablation as study
+from genesis_lab.studies.ablation import decisions, tables
+from genesis_lab.studies.ablation import search as study
+from genesis_lab.studies.ablation.experiment import Experiment
 
 CACHES = ("turboquant_3bit_nc", "turboquant_k8v4")
 FAULTS = (
@@ -66,7 +66,7 @@ def main(folder: Path) -> None:
         run = executor.execute(study, experiment(cache), folder / cache)
         if not (failures := tables.failures(run)).empty:
             sys.exit(failures.to_string())
-        print(cache, ablation.outputs(run)[SHOWN].round(3), sep="\n")
+        print(cache, decisions.outputs(run)[SHOWN].round(3), sep="\n")
 
 
 if __name__ == "__main__":

@@ -22,9 +22,9 @@ from turboquant_attention import MODELS, work_of
 
 from genesis_kernels.turboquant import attention, reference
 from genesis_kernels.turboquant.layout import SlotLayout
-from genesis_lab.bench import timing
 from genesis_lab.overlay import tuned
 from genesis_lab.server import models
+from genesis_lab.studies.tuning.workers import timing
 
 PRESET, TOKENS, LAYERS, STREAMS, MOST_ROWS = "turboquant_3bit_nc", 8192, 8, 32, 4
 THRESHOLDS = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)

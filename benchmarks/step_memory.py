@@ -18,12 +18,12 @@ from peak import peak_mib
 from record import write_record
 
 from genesis_kernels.swiglu import reference
-from genesis_lab.bench import checking, timing
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.overlay import tuned
-from genesis_lab.patches import _swiglu_op
-from genesis_lab.patches.grids.gdn_prefill import GdnPrefill
+from genesis_lab.patches.layers import _swiglu_op
+from genesis_lab.patches.layers.gdn_prefill_grid import GdnPrefill
 from genesis_lab.server import models, synthetic
+from genesis_lab.studies.tuning.workers import checking, timing
 
 MODEL = ModelShape(models.config(synthetic.SHAPE_27B))
 ROUNDS = 7

@@ -18,11 +18,11 @@ from typing import Any
 import torch
 from record import write_record
 
-from genesis_lab.bench import checking, tasks, timing
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.overlay import tuned
-from genesis_lab.patches.grids.turboquant_attention import TurboQuantAttention
+from genesis_lab.patches.attention.turboquant.decode_grid import TurboQuantAttention
 from genesis_lab.server import models
+from genesis_lab.studies.tuning.workers import checking, tasks, timing
 
 MODELS = ("synthetic:qwen3.6-27b", "synthetic:qwen3.6-35b")
 # (context, streams)

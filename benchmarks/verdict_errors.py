@@ -16,8 +16,8 @@ import pandas as pd
 from scipy import stats
 
 from genesis_lab.analysis import effects
-from genesis_lab.inference import factors, power
-from genesis_lab.runs import designs
+from genesis_lab.stats import factors, power
+from genesis_lab.studies.ablation import designs
 
 SWEEPS, ARMS, ROUNDS, REQUESTS = 2000, 21, 5, 5
 FACTORS, MOST_ROUNDS = 20, 10

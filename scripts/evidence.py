@@ -4,10 +4,11 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
-from genesis_lab.analysis import tuning
 from genesis_lab.catalogue.evidence import CACHES
-from genesis_lab.report import findings, quality, tuning_findings
 from genesis_lab.report.provenance import listed, provenance, rests_on
+from genesis_lab.studies.ablation.report import findings, quality
+from genesis_lab.studies.tuning import tables
+from genesis_lab.studies.tuning.report import findings as tuning_findings
 from scripts import memory_figures, recorded
 
 # A patch's id, the record, its setting and its finding.
@@ -42,7 +43,7 @@ def _of_arm(name: str, arm: str, patches: tuple[str, ...], baseline: str | None)
 def _of_grid(name: str) -> Iterator[Found]:
     run = recorded.tuning(name)
     said = [tuning_findings.headline(run)]
-    if any(result.rivals for result in tuning.results(run)):
+    if any(result.rivals for result in tables.results(run)):
         said.append(tuning_findings.rivalry(run))
     for patch_id in run.plan.patches:
         yield patch_id, name, tuning_findings.provenance(run), ". ".join(said) + "."

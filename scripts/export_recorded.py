@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from genesis_lab.analysis import tuning
 from genesis_lab.catalogue import tuning_table
-from genesis_lab.report import curves, factor_forest, forest, heat_maps, style
+from genesis_lab.report import style
+from genesis_lab.studies.ablation.report import factor_forest, forest
+from genesis_lab.studies.tuning import tables
+from genesis_lab.studies.tuning.report import curves, heat_maps
 from scripts import doc_numbers, evidence, memory_figures, recorded, sparse_figure, starting_points
 
 EVIDENCE = tuning_table.PACKAGED.with_name("evidence.json")
@@ -14,7 +16,7 @@ TABLE_RUNS = ("tune-table-27b", "tune-table-35b")
 
 
 def table() -> list[tuning_table.Entry]:
-    return [entry for name in TABLE_RUNS for entry in tuning.entries(recorded.tuning(name))]
+    return [entry for name in TABLE_RUNS for entry in tables.entries(recorded.tuning(name))]
 
 
 def figures() -> dict[str, Any]:

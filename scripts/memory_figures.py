@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from genesis_lab.report import cliff_map, style
-from genesis_lab.report.cliff_findings import CliffRun
+from genesis_lab.report import style
 from genesis_lab.report.provenance import provenance, rests_on
 from genesis_lab.server.command import GIB
 from genesis_lab.sizing import cache
 from genesis_lab.sizing.deployment import Deployment
-from genesis_lab.studies import ledge
+from genesis_lab.studies.cliff import memory_settings
+from genesis_lab.studies.cliff.report import cliff_map
+from genesis_lab.studies.cliff.report.findings import CliffRun
 from scripts import recorded
 
 MECHANISMS = "cliff-27b-mechanisms"
@@ -44,8 +45,8 @@ def caches(run: CliffRun) -> list[Cache]:
 
 def cliffs() -> Figure:
     runs = [recorded.cliff(f"cliff-27b{end}") for end in ("-recommended", "-best", "")]
-    found = [one for run in runs for one in ledge.ledges(run.experiment, run.trials)]
-    ours, stock = ledge.best_of_each_arm(found)
+    found = [one for run in runs for one in memory_settings.ledges(run.experiment, run.trials)]
+    ours, stock = memory_settings.best_of_each_arm(found)
     finding = (
         f"Within 24 GB the recommended patches serve {ours.longest:,} tokens; stock, at its best "
         f"hand-sized cache, serves {stock.longest:,}"

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from genesis_lab.analysis import perplexity
-from genesis_lab.analysis.ablation import outputs
-from genesis_lab.report.cliff_findings import CliffRun
 from genesis_lab.runs import folder as server_folder
-from genesis_lab.runs.cliff_experiment import CliffExperiment
-from genesis_lab.tuning import folder as tuning_folder
+from genesis_lab.studies.ablation import perplexity
+from genesis_lab.studies.ablation.decisions import outputs
+from genesis_lab.studies.cliff.experiment import CliffExperiment
+from genesis_lab.studies.cliff.report.findings import CliffRun
+from genesis_lab.studies.tuning import folder as tuning_folder
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "data"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from genesis_lab.recipes.recommend import advice, experiment
-from genesis_lab.recipes.recommend.request import Cards, Request, purpose_named
+from genesis_lab.recommend import advice, experiment
+from genesis_lab.recommend.request import Cards, Request, purpose_named
 from genesis_lab.server import synthetic
 from scripts import recorded
 

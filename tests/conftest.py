@@ -51,6 +51,6 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture
 def no_forecast(monkeypatch):
-    from genesis_lab.studies import forecast
+    from genesis_lab.studies.cliff import forecast
 
     monkeypatch.setattr(forecast, "_fit", lambda *_: None)

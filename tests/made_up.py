@@ -3,8 +3,8 @@
 from genesis_lab.runs import loader
 from genesis_lab.runs.folder import Run, Trial
 from genesis_lab.server import precision
-from genesis_lab.studies import ablation as study
-from genesis_lab.studies import choice, perplexity
+from genesis_lab.studies.ablation import choice, perplexity_jobs
+from genesis_lab.studies.ablation import search as study
 
 TURBOQUANT = {
     "kv_cache_dtype": "turboquant_k8v4",
@@ -59,7 +59,7 @@ def finish(job, number, speed=10.0, agreed=None, engaged=5, cause=None):
     """The trial that `job` would leave. `agreed` maps an answer to its count of agreed tokens."""
     if job.kind == study.TIMING:
         result = _timing(job, number, speed, engaged)
-    elif job.kind == perplexity.KIND:
+    elif job.kind == perplexity_jobs.KIND:
         result = _perplexity(job, engaged)
     else:
         result = _scoring(job.task, agreed)

@@ -1,5 +1,5 @@
 """Pure functions from a run's trials to tables and verdicts."""
 
-from genesis_lab.inference.effects import effects
+from genesis_lab.stats.effects import effects
 
 __all__ = ["effects"]

@@ -6,15 +6,13 @@ import importlib.metadata
 import pkgutil
 import re
 from collections.abc import Iterator
-from types import ModuleType
 
-from genesis_lab import patches
 from genesis_lab.catalogue import retired
 from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.catalogue.kernel import Kernel
 from genesis_lab.errors import InputError, unknown
-from genesis_lab.patches import grids
 
+OWN_PACKAGE = "genesis_lab.patches"
 ENTRY_POINT_GROUP = "genesis_lab.patches"
 
 
@@ -22,21 +20,29 @@ def _natural_order(patch: Patch) -> list[str]:
     return [part.zfill(6) if part.isdigit() else part for part in re.split(r"(\d+)", patch.id)]
 
 
-def _public_modules(package: ModuleType) -> Iterator[ModuleType]:
-    for module in pkgutil.iter_modules(package.__path__):
-        if not module.name.startswith("_") and not module.ispkg:
-            yield importlib.import_module(f"{package.__name__}.{module.name}")
+def _module_names(package: str) -> Iterator[str]:
+    """Yields the modules at any depth of a package, except private ones."""
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
+        if module.name.rpartition(".")[2].startswith("_"):
+            continue
+        if module.ispkg:
+            yield from _module_names(module.name)
+        else:
+            yield module.name
 
 
 @functools.cache
 def all_kernels() -> dict[str, type[Kernel]]:
     """Unlike listing patches, this imports torch."""
-    return {module.KERNEL.name: module.KERNEL for module in _public_modules(grids)}
+    grids = (name for name in _module_names(OWN_PACKAGE) if name.endswith("_grid"))
+    kernels = (importlib.import_module(name).KERNEL for name in grids)
+    return {kernel.name: kernel for kernel in kernels}
 
 
 @functools.cache
 def own_patches() -> tuple[Patch, ...]:
-    built = [patch for module in _public_modules(patches) for patch in module.PATCHES]
+    modules = (name for name in _module_names(OWN_PACKAGE) if not name.endswith(("_grid", "_demo")))
+    built = [patch for name in modules for patch in importlib.import_module(name).PATCHES]
     return tuple(sorted([*built, *retired.declared()], key=_natural_order))
 
 

@@ -25,7 +25,7 @@ def recommend(
     as_json: AsJson = False,
 ) -> None:
     """Give settings and patches for a model, a card and a purpose, each with its evidence."""
-    from genesis_lab.cli import recommending
+    from genesis_lab.cli import recommend as recommending
 
     recommending.recommend(model, card, purpose, weight_bits, out, as_json)
 
@@ -43,7 +43,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check a running server, and exit 1 if a check fails. Its key is read from VLLM_API_KEY."""
-    from genesis_lab.cli import verifying
+    from genesis_lab.cli import verify as verifying
 
     raise typer.Exit(verifying.verify(url, model, probes, timeout, as_json))
 
@@ -58,7 +58,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Compare two runs, and exit 1 if the second is wrong, slower, or dies sooner."""
-    from genesis_lab.cli import comparing
+    from genesis_lab.cli import compare as comparing
 
     raise typer.Exit(comparing.compare(before, after, margin, as_json))
 
@@ -66,6 +66,6 @@ def compare(
 @commands.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Copy the notebooks and experiments into a folder. No file there is replaced."""
-    from genesis_lab.cli import initialising
+    from genesis_lab.cli import init as initialising
 
     initialising.init(folder)

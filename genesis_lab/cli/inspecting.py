@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab.files import write_new
-from genesis_lab.recipes.findings import Finding, listed
+from genesis_lab.findings import Finding, listed
 
 WIDTH = 100
 _TITLES = {

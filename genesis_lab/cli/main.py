@@ -53,7 +53,7 @@ def run(
     ] = False,
 ) -> None:
     """Run or resume an experiment, and write its report and figures."""
-    from genesis_lab.cli import running
+    from genesis_lab.cli import run as running
 
     options = {"model": model, "patches": patches, "rounds": rounds, "baseline": baseline}
     options |= {"tensor_parallel": tensor_parallel, "formats": formats, "rows": rows}
@@ -69,7 +69,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="A free one by default.")] = 0,
 ) -> None:
     """Start the server that an experiment describes, on loopback, until Ctrl-C."""
-    from genesis_lab.cli import serving
+    from genesis_lab.cli import serve as serving
 
     raise typer.Exit(serving.serve(experiment, arm, port))
 
@@ -95,7 +95,7 @@ def fit(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON alone.")] = False,
 ) -> None:
     """Predict where the memory goes, the cache size, and the longest prompt that survives."""
-    from genesis_lab.cli import fitting
+    from genesis_lab.cli import fit as fitting
 
     spec = fitting.server_of(model, arm, context.args, patches)
     fitting.show(fitting.predicted(spec, card, log, weight_bits), as_json)

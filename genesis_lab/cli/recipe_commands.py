@@ -37,7 +37,7 @@ def inspect(
 ) -> None:
     """Say what a file is, what is wrong, and what to try next. Nothing in it is run."""
     from genesis_lab.cli import inspecting
-    from genesis_lab.recipes import inspection
+    from genesis_lab.diagnose import inspection
 
     found = inspection.inspect(file, os.environ)
     print(json.dumps(found, indent=1) if as_json else "\n".join(inspecting.lines(file, found)))
@@ -54,7 +54,7 @@ def import_(
 ) -> None:
     """Make an experiment that measures your launch against stock and the recommended patches."""
     from genesis_lab.cli import inspecting
-    from genesis_lab.recipes.porting import importing, origin
+    from genesis_lab.deployments.porting import importing, origin
 
     text, findings = importing.experiment(origin.read(file, service, os.environ), study.value)
     inspecting.deliver(text, findings, out)
@@ -83,8 +83,8 @@ def export(
 ) -> None:
     """Write an arm as a compose file, an env file or a `vllm serve` line."""
     from genesis_lab.cli import inspecting
-    from genesis_lab.recipes.findings import Finding
-    from genesis_lab.recipes.porting import exporting
+    from genesis_lab.deployments.porting import exporting
+    from genesis_lab.findings import Finding
 
     text, findings = exporting.exported(
         source, form.value, os.environ, arm=arm, into=into, service=service, image=image

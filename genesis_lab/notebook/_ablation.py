@@ -7,13 +7,14 @@ from typing import Any
 from genesis_lab import shipped
 from genesis_lab.notebook import _status
 from genesis_lab.notebook._parameters import as_path, check_budget
-from genesis_lab.report import factor_forest, page, preview, quality_plot, real_use
+from genesis_lab.report import real_use
 from genesis_lab.report.blocks import Block, hint
 from genesis_lab.report.style import Picture, picture
 from genesis_lab.runs import executor, folder, loader
-from genesis_lab.runs.experiment import Experiment
 from genesis_lab.runs.folder import Run
-from genesis_lab.studies import blame, choice
+from genesis_lab.studies.ablation import blame, choice
+from genesis_lab.studies.ablation.experiment import Experiment
+from genesis_lab.studies.ablation.report import factor_forest, page, preview, quality_plot
 
 DEFAULT_EXPERIMENT = "quickstart"
 

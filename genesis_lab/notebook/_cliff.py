@@ -7,13 +7,15 @@ from typing import Any
 from genesis_lab import shipped
 from genesis_lab.notebook import _status
 from genesis_lab.notebook._parameters import as_path, check_budget
-from genesis_lab.report import cliff_map, cliff_page, real_use
+from genesis_lab.report import real_use
 from genesis_lab.report.blocks import Block
-from genesis_lab.report.cliff_findings import CliffRun
 from genesis_lab.report.style import Picture, picture
-from genesis_lab.runs import cliff_experiment, executor, folder
-from genesis_lab.runs.cliff_experiment import CliffExperiment
-from genesis_lab.studies import cliff as study
+from genesis_lab.runs import executor, folder
+from genesis_lab.studies.cliff import experiment as cliff_experiment
+from genesis_lab.studies.cliff import search as study
+from genesis_lab.studies.cliff.experiment import CliffExperiment
+from genesis_lab.studies.cliff.report import cliff_map, page
+from genesis_lab.studies.cliff.report.findings import CliffRun
 
 
 class Cliff(_status.Report):
@@ -24,32 +26,32 @@ class Cliff(_status.Report):
         self._run, self._figures = run, figures
 
     def setup(self) -> Block:
-        return cliff_page.setup(self._run)
+        return page.setup(self._run)
 
     def figure(self) -> Picture:
         """The map. It is also saved in the run's `figures/`, as PNG and SVG."""
         return picture(cliff_map.draw(self._run), self._figures and self._figures / "cliff")
 
     def answer(self) -> Block:
-        return cliff_page.answer(self._run)
+        return page.answer(self._run)
 
     def edges(self) -> Block:
-        return cliff_page.edges(self._run)
+        return page.edges(self._run)
 
     def memory(self) -> Block:
-        return cliff_page.memory(self._run)
+        return page.memory(self._run)
 
     def probes(self) -> Block:
-        return cliff_page.probes(self._run)
+        return page.probes(self._run)
 
     def real_use(self) -> Block:
         return real_use.section(self._run)
 
     def receipts(self) -> Block:
-        return cliff_page.receipts(self._run)
+        return page.receipts(self._run)
 
     def failures(self) -> Block:
-        return cliff_page.failures(self._run)
+        return page.failures(self._run)
 
 
 def measure(

@@ -11,9 +11,9 @@ from genesis_lab.catalogue import drift, evidence, facts, source
 from genesis_lab.catalogue.plan import LIST_VARIABLE, resolve
 from genesis_lab.catalogue.registry import all_patches, find
 from genesis_lab.errors import InputError
+from genesis_lab.notebook import _before_after
 from genesis_lab.report import blocks
 from genesis_lab.report.blocks import Block, paragraph
-from genesis_lab.runs import before_after
 
 
 def _listing(title: str, text: str) -> Block:
@@ -56,9 +56,9 @@ class Exploration:
         if patch.retired:
             return paragraph(f"{patch.id} is retired, so there is nothing to run.")
         if patch.demo:
-            look = before_after.by_demo(patch, self._settings)
-        elif spec := before_after.server_for(patch):
-            look = before_after.by_servers(patch, spec, self._settings)
+            look = _before_after.by_demo(patch, self._settings)
+        elif spec := _before_after.server_for(patch):
+            look = _before_after.by_servers(patch, spec, self._settings)
         else:
             return paragraph(
                 f"{patch.id} applies when {patch.applies_when}, which the tiny model here does not "

@@ -3,7 +3,7 @@
 from typing import Any
 
 from genesis_lab.runs.folder import Run
-from genesis_lab.tuning import folder as tuning_folder
+from genesis_lab.studies.tuning import folder as tuning_folder
 
 
 class NothingMeasured(RuntimeError):

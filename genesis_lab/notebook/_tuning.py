@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab import shipped
-from genesis_lab.analysis import tuning as analysis
 from genesis_lab.catalogue import tuning_table
 from genesis_lab.catalogue.declaration import switch
 from genesis_lab.errors import InputError
 from genesis_lab.notebook import _status
 from genesis_lab.notebook._parameters import as_path, check_budget
-from genesis_lab.report import curves, heat_maps, tuning_page
 from genesis_lab.report.blocks import Block
 from genesis_lab.report.style import Picture, picture
 from genesis_lab.runs import folder as folders
 from genesis_lab.runs import loader
-from genesis_lab.tuning import experiment as experiments
-from genesis_lab.tuning import runner
-from genesis_lab.tuning.folder import Run, open_run
+from genesis_lab.studies.tuning import experiment as experiments
+from genesis_lab.studies.tuning import runner
+from genesis_lab.studies.tuning import tables as analysis
+from genesis_lab.studies.tuning.folder import Run, open_run
+from genesis_lab.studies.tuning.report import curves, heat_maps, page
 
 
 class Tuning(_status.Report):
@@ -32,10 +32,10 @@ class Tuning(_status.Report):
         self._run, self._figures, self._install = run, figures, install
 
     def setup(self) -> Block:
-        return tuning_page.setup(self._run)
+        return page.setup(self._run)
 
     def answer(self) -> Block:
-        return tuning_page.answer(self._run)
+        return page.answer(self._run)
 
     def heat_maps(self, shapes: Sequence[int] = ()) -> Picture | Block:
         return self._shown(heat_maps.draw(self._run, shapes), "grid")
@@ -48,21 +48,21 @@ class Tuning(_status.Report):
 
     def _shown(self, figure: Any, name: str) -> Picture | Block:
         if figure is None:
-            return tuning_page.nothing_to_draw(self._run)
+            return page.nothing_to_draw(self._run)
         return picture(figure, self._figures and self._figures / name)
 
     def candidates(self) -> Block:
-        return tuning_page.candidates(self._run)
+        return page.candidates(self._run)
 
     def failures(self) -> Block:
-        return tuning_page.failures(self._run)
+        return page.failures(self._run)
 
     def table(self) -> Block:
         """Adds the winners to the user's tuning table, if `install` was on."""
         entries, installed = analysis.entries(self._run), None
         if entries and self._install:
             installed = tuning_table.add_to_users(entries, os.environ)
-        return tuning_page.table(self._run, installed)
+        return page.table(self._run, installed)
 
 
 def measure(

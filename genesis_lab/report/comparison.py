@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from genesis_lab.analysis.any_run import AnyRun
-from genesis_lab.analysis.changes.change import IMPROVEMENT, REGRESSION, SAME, UNDECIDED, Change
 from genesis_lab.report import provenance
+from genesis_lab.report.changes import IMPROVEMENT, REGRESSION, SAME, UNDECIDED, Change
 from genesis_lab.report.provenance import listed
 from genesis_lab.report.ratios import with_interval
 from genesis_lab.runs.folder import Run, differences
+from genesis_lab.studies.any_run import AnyRun
 
 MOST_NAMED, MOST_DIFFERENCES = 3, 8
 _ORDER = (REGRESSION, IMPROVEMENT, UNDECIDED, SAME)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from genesis_lab.analysis.real_use import results
 from genesis_lab.report.blocks import Block, table
 from genesis_lab.report.provenance import listed
+from genesis_lab.report.real_use_results import results
 from genesis_lab.runs.folder import Run
 
 

@@ -1,10 +1,11 @@
 """Loads an experiment for the servers that it describes, whichever study it is of."""
 
-from genesis_lab.runs import cliff_experiment, loader
+from genesis_lab.runs import loader
 from genesis_lab.runs.arms import Setup
+from genesis_lab.studies.cliff import experiment
 
 
 def load(source: str) -> Setup:
     with loader.opened(source) as keys:
         study = loader.study_of(keys)
-    return cliff_experiment.load(source) if study == "cliff" else loader.load(source)
+    return experiment.load(source) if study == "cliff" else loader.load(source)

@@ -16,10 +16,10 @@ from genesis_lab.catalogue.registry import find
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.files import digest_of
 from genesis_lab.privacy import is_secret
-from genesis_lab.runs.designs import STOCK
 from genesis_lab.schema import Section, lower_case
 from genesis_lab.server import compose, models, options, synthetic
 from genesis_lab.server.spec import Container, Device, ServerSpec
+from genesis_lab.studies.ablation.designs import STOCK
 from genesis_lab.workloads.real_use import PROBES
 
 MAX_ARMS = 64

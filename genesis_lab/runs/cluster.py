@@ -14,8 +14,8 @@ from genesis_lab.errors import InputError
 from genesis_lab.runs import boots
 from genesis_lab.runs import folder as folders
 from genesis_lab.runs.boots import Job
-from genesis_lab.runs.experiment import Experiment
 from genesis_lab.runs.folder import Run, Trial
+from genesis_lab.studies.ablation.experiment import Experiment
 
 RETRIES = 3
 # What a node must share with the driver. Its GPUs and its CPU may differ.

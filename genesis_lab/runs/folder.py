@@ -17,8 +17,8 @@ from typing_extensions import TypeVar
 from genesis_lab.errors import InputError
 from genesis_lab.files import decoded, write_atomically
 from genesis_lab.runs.arms import Setup
-from genesis_lab.runs.experiment import DEFAULT_MIN_AGREEMENT, Experiment
 from genesis_lab.runs.loader import require_study, with_arms
+from genesis_lab.studies.ablation.experiment import DEFAULT_MIN_AGREEMENT, Experiment
 
 # Format 2 adds the models' commits, and the trials that measure distance and perplexity.
 FORMAT = 2

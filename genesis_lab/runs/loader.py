@@ -7,11 +7,10 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from genesis_lab import shipped
+from genesis_lab import shipped, yaml_file
 from genesis_lab.errors import InputError, unknown
-from genesis_lab.runs import yaml_file
-from genesis_lab.runs.experiment import Experiment
 from genesis_lab.schema import Section, snake_case
+from genesis_lab.studies.ablation.experiment import Experiment
 
 STUDIES = ("ablation", "cliff", "tuning")
 # In a file that names no study, any of these keys does.

@@ -2,7 +2,7 @@
 
 from genesis_kernels.turboquant.layout import PRESETS
 from genesis_lab.catalogue.model_shape import ModelShape
-from genesis_lab.patches import turboquant_prefill
+from genesis_lab.patches.attention.turboquant import prefill
 from genesis_lab.sizing.deployment import Deployment
 
 # Stock's continued prefill handles a step this short in its decode kernel.
@@ -29,7 +29,7 @@ def workspace(deployment: Deployment, max_model_len: int, block_tokens: int) -> 
         return 0
     heads, kv_heads, size = deployment.model.attention()
     if chosen := deployment.patches.get("P38"):
-        window = turboquant_prefill.window_tokens(kv_heads, size, max_model_len, chosen)
+        window = prefill.window_tokens(kv_heads, size, max_model_len, chosen)
         keys = window * _unpacked_token(deployment)
         return 2 * keys + max(keys, 2 * deployment.step * heads * size)
     rounded = -(-(max_model_len - 1) // block_tokens) * block_tokens

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from genesis_lab.analysis import tuning
-from genesis_lab.report.tuning_findings import span
+from genesis_lab.studies.tuning import tables
+from genesis_lab.studies.tuning.report.findings import span
 from scripts import recorded
 from scripts.doc_numbers.passages import (
     README,
@@ -128,8 +128,8 @@ def _around() -> Iterator[Passage]:
 def _tuning() -> Iterator[Passage]:
     first, again = map(recorded.tuning, ("tune-attention", "tune-attention-again"))
     (cold,), (warm,) = first.sittings, again.sittings
-    winners = zip(tuning.results(first), tuning.results(again), strict=True)
-    drift = max(abs(tuning.score(a.winner) / tuning.score(b.winner) - 1) for a, b in winners)
+    winners = zip(tables.results(first), tables.results(again), strict=True)
+    drift = max(abs(tables.score(a.winner) / tables.score(b.winner) - 1) for a, b in winners)
     yield Sentence(
         f"{cold.candidates} candidates on {cold.compilers} cores, took {cold.seconds:.0f}"
     )
@@ -139,10 +139,10 @@ def _tuning() -> Iterator[Passage]:
 
     def row(rival: str, *names: str) -> tuple[int, str]:
         runs = list(map(recorded.tuning, names))
-        gains = [result.speedups().get(rival) for run in runs for result in tuning.results(run)]
+        gains = [result.speedups().get(rival) for run in runs for result in tables.results(run)]
         return sum(len(run.candidates) for run in runs), span(filter(None, gains), ".2f")
 
-    usual = tuning.DEFAULT
+    usual = tables.DEFAULT
     yield Sentence(
         "{} | {} of the default.".format(*row(usual, "tune-table-27b", "tune-table-35b"))
     )

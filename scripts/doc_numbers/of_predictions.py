@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from genesis_lab.sizing.fit import LIKELY, on_a_card
-from genesis_lab.studies import ledge
+from genesis_lab.studies.cliff import memory_settings
 from scripts import memory_figures, recorded, starting_points
 from scripts.doc_numbers.passages import Passage, Sentence, Table
 
@@ -18,7 +18,7 @@ def _beside(pairs: list[tuple[int, int]]) -> str:
 
 def _own_runs() -> Iterator[Passage]:
     run, longest = recorded.cliff("cliff-27b"), []
-    for one in ledge.ledges(run.experiment, run.trials):
+    for one in memory_settings.ledges(run.experiment, run.trials):
         fit = on_a_card(run.experiment.server_at(one.arm, one.setting, one.max_model_len))
         longest.append((fit.longest_prompt(LIKELY, one.max_model_len or 0), one.longest))
     yield Sentence(f"Longest prompt, at those sizes | {_beside(longest)} |", FIT)

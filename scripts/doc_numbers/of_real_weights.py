@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from genesis_lab.analysis import ablation, perplexity
-from genesis_lab.report import quality
 from genesis_lab.report.provenance import listed
+from genesis_lab.studies.ablation import decisions, perplexity
+from genesis_lab.studies.ablation.report import quality
 from scripts import recorded
 from scripts.doc_numbers.passages import README, Passage, Sentence, Table
 
-_VERDICTS = {ablation.PASSED: "Right", ablation.FAILED: "**Wrong**"}
+_VERDICTS = {decisions.PASSED: "Right", decisions.FAILED: "**Wrong**"}
 _FAULTS = {
     "none": "None",
     "length": "A length one short, in {} layers",
@@ -19,7 +19,7 @@ _FAULTS = {
 
 def _speculation() -> Iterator[Passage]:
     run = recorded.ablation("turboquant-real-weights")
-    checks = ablation.outputs(run).join(ablation.recall(run))
+    checks = decisions.outputs(run).join(decisions.recall(run))
     yield Table(
         "| Arm | Needles",
         (
@@ -72,7 +72,7 @@ def _planted_faults() -> Iterator[Passage]:
         cells = []
         for cache in ("turboquant_k8v4", "turboquant_3bit_nc"):
             check = checks.loc[cache, fault]
-            is_caught = check.output == ablation.FAILED
+            is_caught = check.output == decisions.FAILED
             verdict = "caught" if is_caught else "**missed**" if size else "passed"
             cells.append(f"{check.distance:.3f} ({check.limit:.3f}), {verdict}")
         rows.append((_FAULTS[kind].format(size), *cells))

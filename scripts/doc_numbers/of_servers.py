@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from genesis_lab.analysis import ablation, tables
 from genesis_lab.report.provenance import listed
-from genesis_lab.studies import ledge, output_check
+from genesis_lab.studies.ablation import decisions, output_check, tables
+from genesis_lab.studies.cliff import memory_settings
 from scripts import recorded
 from scripts.doc_numbers.passages import README, Passage, Sentence, Table
 
@@ -20,20 +20,22 @@ _KERNELS = {
 
 def _context() -> Iterator[Passage]:
     ours = recorded.cliff("cliff-27b-recommended")
-    boot, prompt = ledge.probes_of(ours.trials[0])
+    boot, prompt = memory_settings.probes_of(ours.trials[0])
     yield Sentence(
         f"at `max_model_len` {boot.tokens:,}, one server answered a {prompt.tokens:,}-token prompt "
         f"with {ours.experiment.output_tokens} tokens, twice. The second first token took "
         f"{prompt.first_token_seconds:.0f} s."
     )
     stock = map(recorded.cliff, ("cliff-27b", "cliff-27b-best"))
-    best = max(one.longest for run in stock for one in ledge.ledges(run.experiment, run.trials))
+    best = max(
+        one.longest for run in stock for one in memory_settings.ledges(run.experiment, run.trials)
+    )
     yield Sentence(f"whole {boot.tokens:,}-token context fits in", README)
     yield Sentence(f"stock serves {best:,} tokens at best", README)
 
     prefill = recorded.ablation("prefill-27b")
     short, long = (
-        ablation.metrics(prefill)["ttft_s"][w.name] for w in prefill.experiment.workloads
+        decisions.metrics(prefill)["ttft_s"][w.name] for w in prefill.experiment.workloads
     )
     yield Sentence(
         f"takes {long['recommended']:.1f} s under `recommended` and {long['stock']:.1f} s in "
@@ -43,8 +45,8 @@ def _context() -> Iterator[Passage]:
 
 def _decode() -> Iterator[Passage]:
     run = recorded.ablation("turboquant-vs-bf16")
-    speeds = ablation.metrics(run)["decode_tok_s"]
-    ratios = ablation.verdicts(run).dropna(subset="ratio").set_index("workload")
+    speeds = decisions.metrics(run)["decode_tok_s"]
+    ratios = decisions.verdicts(run).dropna(subset="ratio").set_index("workload")
     yield Table(
         "| Prompt tokens | Stock, BF16 cache",
         (
@@ -58,10 +60,10 @@ def _decode() -> Iterator[Passage]:
     )
     yield Sentence(f"{listed([f'{r:.2f}' for r in ratios['ratio']])} times at 4K,", README)
     first = tables.requests(run).query("workload == @ratios.index[0]")
-    rounds = ablation.geometric_means(first, ["round", "arm"])["decode_tok_s"].unstack()
+    rounds = decisions.geometric_means(first, ["round", "arm"])["decode_tok_s"].unstack()
     stock, ours = (rounds[arm] for arm in run.experiment.servers)
     yield Sentence(f"the rounds gave {listed([f'{r:.3f}' for r in ours / stock])}.")
-    older = ablation.metrics(recorded.ablation("turboquant-27b"))["decode_tok_s"]
+    older = decisions.metrics(recorded.ablation("turboquant-27b"))["decode_tok_s"]
     piecewise = [f"{speed:.0f}" for speed in older[:, "stock, piecewise"]]
     yield Sentence(f"(piecewise graphs) decodes {listed(piecewise)} tok/s.")
 
@@ -78,7 +80,7 @@ def _step() -> Iterator[Passage]:
 
 def _output() -> Iterator[Passage]:
     def checks(name: str) -> pd.DataFrame:
-        return ablation.outputs(recorded.ablation(name))
+        return decisions.outputs(recorded.ablation(name))
 
     def cells(arms: pd.DataFrame, arm: str) -> tuple[str, str]:
         return f"{arms.agreement[arm]:.3f}", f"{arms.regret_nats[arm]:.4f}"
@@ -114,7 +116,7 @@ def _output() -> Iterator[Passage]:
         f"agrees on {sync.agreement:.3f} of {sync.scored_tokens:,} tokens, against "
         f"{eager.agreement:.3f} on"
     )
-    added = ablation.verdicts(run).set_index("arm").loc["P40+P67+P77"]
+    added = decisions.verdicts(run).set_index("arm").loc["P40+P67+P77"]
     yield Sentence(f"P67 ran at {added.ratio:.2f} ({added.low:.2f} to {added.high:.2f}) of")
 
 

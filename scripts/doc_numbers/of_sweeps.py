@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from genesis_lab.analysis import ablation, tables
+from genesis_lab.studies.ablation import decisions, tables
 from scripts import recorded
 from scripts.doc_numbers.passages import Passage, Sentence, Table
 
@@ -20,7 +20,7 @@ def _runs() -> Iterator[Passage]:
     stock = tables.workloads(recorded.ablation("quickstart")).query("arm == 'stock'")
     accepted, drafts = stock[["accepted", "drafts"]].mean()
     yield Sentence(f"Stock has {accepted:.0f} drafts accepted in {drafts:.0f} steps")
-    (same,) = ablation.verdicts(recorded.ablation("identical-arms")).dropna().itertuples()
+    (same,) = decisions.verdicts(recorded.ablation("identical-arms")).dropna().itertuples()
     yield Sentence(f"`identical-arms` gives {same.ratio:.2f} ({same.low:.2f} to {same.high:.2f})")
 
 

@@ -85,7 +85,7 @@ def test_a_secret_tunable_is_in_no_receipt_or_message():
 @pytest.mark.parametrize(
     ("target", "cause"),
     [
-        ("genesis_lab.patches.guards:PATCHES", "'p31' is taken"),
+        ("genesis_lab.patches.layers.guards:PATCHES", "'p31' is taken"),
         ("os:sep", "expected a tuple of Patch"),
         ("no_such_module:PATCHES", "No module named"),
     ],

@@ -7,8 +7,8 @@ from genesis_kernels.turboquant import attention, prefix
 from genesis_kernels.turboquant.expand import expand
 from genesis_kernels.turboquant.store import store
 from genesis_kernels.turboquant.store_fp8 import store_fp8
-from genesis_lab.bench import builds
 from genesis_lab.catalogue.registry import all_kernels
+from genesis_lab.studies.tuning.workers import builds
 
 
 def of_a_launch(architecture, kernel, shape, settings):

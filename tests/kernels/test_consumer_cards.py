@@ -5,12 +5,12 @@ import itertools
 
 import pytest
 
-from genesis_lab.bench.benches import NO_GPU, worker_environment
-from genesis_lab.bench.compilers import Compilers
-from genesis_lab.bench.process import Worker
 from genesis_lab.catalogue import tuning_table
 from genesis_lab.catalogue.registry import all_kernels
-from genesis_lab.tuning.experiment import SHARED_KIB
+from genesis_lab.studies.tuning.experiment import SHARED_KIB
+from genesis_lab.studies.tuning.workers.benches import NO_GPU, worker_environment
+from genesis_lab.studies.tuning.workers.compilers import Compilers
+from genesis_lab.studies.tuning.workers.process import Worker
 
 ARCHITECTURES = (86, 89, 90, 120)
 PRESETS = all_kernels()["tq-attention"].formats

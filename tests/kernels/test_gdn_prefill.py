@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from genesis_kernels.gdn import reference
 from genesis_kernels.gdn.prefill import Launch, prefill
 from genesis_kernels.gdn.samples import random_tokens
-from genesis_lab.bench.checking import poisoned_allocations, worst_row_error
+from genesis_lab.studies.tuning.workers.checking import poisoned_allocations, worst_row_error
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 DTYPE, TOLERANCE = (torch.bfloat16, 3e-2) if DEVICE == "cuda" else (torch.float16, 4e-3)

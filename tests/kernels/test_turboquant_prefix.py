@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from genesis_kernels.turboquant import prefix, reference
-from genesis_lab.bench.checking import worst_row_error
+from genesis_lab.studies.tuning.workers.checking import worst_row_error
 from tests.kernels.test_turboquant_attention import (
     DEVICE,
     THREE_BIT,

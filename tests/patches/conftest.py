@@ -6,9 +6,9 @@ import torch
 from genesis_lab.catalogue import tuning_table
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay import engagement, hooks, tuned, warm_up
-from genesis_lab.patches import _page_layout, turboquant_sparse
+from genesis_lab.patches.attention.turboquant import _page_layout, sparse_values
 from genesis_lab.server import synthetic
-from tests.patches.one_layer import DEVICE, PRESET
+from tests.patches.attention.turboquant.one_layer import DEVICE, PRESET
 
 
 @pytest.fixture
@@ -19,8 +19,8 @@ def switch_on(monkeypatch, tmp_path):
     monkeypatch.setattr(engagement, "_watched", {})
     monkeypatch.setattr(warm_up, "_warm_ups", [])
     monkeypatch.setattr(_page_layout, "_patch_ids", set())
-    monkeypatch.setattr(turboquant_sparse, "_rules", {})
-    monkeypatch.setattr(turboquant_sparse, "_ready", {})
+    monkeypatch.setattr(sparse_values, "_rules", {})
+    monkeypatch.setattr(sparse_values, "_ready", {})
     monkeypatch.setenv(tuning_table.CARD_VARIABLE, "card")
 
     def install(*patch_ids, table=(), **variables):
@@ -71,7 +71,7 @@ def backend_with(config, monkeypatch, switch_on):
     from vllm.v1.attention.backends.turboquant_attn import TurboQuantMetadataBuilder
     from vllm.v1.attention.ops import triton_turboquant_decode
 
-    from genesis_lab.patches import _turboquant_backend, turboquant_key_range
+    from genesis_lab.patches.attention.turboquant import _backend, key_range
 
     for owner, name in [
         (TurboQuantMetadataBuilder, "build"),
@@ -84,11 +84,11 @@ def backend_with(config, monkeypatch, switch_on):
         (turboquant_attn, "triton_turboquant_decode_attention"),
         (triton_turboquant_decode, "_tq_decode_stage1"),
         (triton_turboquant_decode, "_FP8_E4B15"),
-        (turboquant_key_range, "installed"),
+        (key_range, "installed"),
     ]:
         monkeypatch.setattr(owner, name, getattr(owner, name))
     monkeypatch.setattr(registry, "_ATTN_OVERRIDES", dict(registry._ATTN_OVERRIDES))
-    monkeypatch.setattr(_turboquant_backend, "_enabled", set())
+    monkeypatch.setattr(_backend, "_enabled", set())
 
     def install(*patch_ids, **variables):
         switch_on(*patch_ids, **variables)
@@ -117,8 +117,8 @@ def long_from_five(monkeypatch, workspace):
 @pytest.fixture
 def patched(switch_on, monkeypatch):
     """Replays a model's output through the patched Qwen3 parsers."""
-    from genesis_lab.patches.demos.replay import Replay
-    from genesis_lab.patches.qwen3.adapter import CarefulParser
+    from genesis_lab.patches.serving._qwen3.adapter import CarefulParser
+    from genesis_lab.patches.serving._replay import Replay
 
     monkeypatch.setattr(CarefulParser, "values", CarefulParser.values)
     switch_on("P15", "P27", "PN56")

@@ -9,7 +9,7 @@ from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.catalogue.registry import find
 from genesis_lab.overlay import installer
 from genesis_lab.server import synthetic
-from tests.patches.one_layer import DEVICE, PRESET
+from tests.patches.attention.turboquant.one_layer import DEVICE, PRESET
 
 pytestmark = pytest.mark.skipif(DEVICE != "cpu", reason="a GPU picks other kernels")
 

@@ -6,10 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from genesis_lab.analysis import ablation
-from genesis_lab.analysis.changes import of_ablations
 from genesis_lab.report import ratios
 from genesis_lab.runs import folder
+from genesis_lab.studies.ablation import compare, decisions
 
 TWO_ROUNDS = Path(__file__).parents[2] / "data" / "turboquant-vs-bf16"
 
@@ -35,7 +34,7 @@ def test_the_ends_differ_and_hold_the_ratio(centre, reach):
 
 def test_a_recorded_workload_with_one_request_borrows_its_noise():
     run = folder.open_run(TWO_ROUNDS)
-    longest = ablation.verdicts(run).dropna(subset="ratio").iloc[-1]
+    longest = decisions.verdicts(run).dropna(subset="ratio").iloc[-1]
     assert longest["verdict"] == "faster"
     assert longest["low"] < 1.13 and longest["high"] > 1.15
 
@@ -46,6 +45,6 @@ def test_a_comparison_of_two_runs_has_the_floor_too():
         for trial in run.trials:
             (request,) = trial.result["workloads"][-1]["requests"]
             request["decode_seconds"], request["decode_tokens"] = 1.0, 100
-    changes = of_ablations.changes(before, after, margin=0.02)
+    changes = compare.changes(before, after, margin=0.02)
     longest = [change for change in changes if change.measure.startswith("decode")][-1]
     assert longest.low < 0.999 and longest.high > 1.001

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from genesis_lab.runs import executor, loader
-from genesis_lab.studies import ablation
+from genesis_lab.studies.ablation import search
 from tests.processes import assert_all_end, engine_started, wait_for
 
 pytestmark = pytest.mark.boot
@@ -51,7 +51,7 @@ def test_a_sweep_finishes_after_a_node_is_killed_in_the_middle_of_its_round(node
 
     with ThreadPoolExecutor(1) as pool:
         killed = pool.submit(kill_it)
-        run = executor.execute(ablation, loader.validated(KEYS), tmp_path)
+        run = executor.execute(search, loader.validated(KEYS), tmp_path)
     assert_all_end(killed.result())
     assert sorted((t.round, t.arm, t.ok) for t in run.trials) == [
         (round_, arm, True) for round_ in (1, 2) for arm in ("PN26", "stock")

@@ -10,7 +10,7 @@ from genesis_lab.catalogue import tuning_table
 from genesis_lab.errors import InputError
 from genesis_lab.runs import executor, folder, loader, rig
 from genesis_lab.server import local
-from genesis_lab.studies import ablation as study
+from genesis_lab.studies.ablation import search as study
 from tests.made_up import finish
 
 KEYS = {"model": "synthetic:tiny-dense", "device": "cpu", "patches": "P77", "rounds": 1}

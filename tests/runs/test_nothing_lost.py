@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 from genesis_lab import notebook
-from genesis_lab.analysis import tables
 from genesis_lab.errors import InputError
-from genesis_lab.report import findings
 from genesis_lab.runs import folder
+from genesis_lab.studies.ablation import tables
+from genesis_lab.studies.ablation.report import findings
 from tests.processes import assert_all_end, wait_for
 
 

@@ -8,7 +8,7 @@ from genesis_lab.errors import InputError
 from genesis_lab.report import provenance
 from genesis_lab.runs import folder, loader
 from genesis_lab.server import command, local, options, synthetic
-from genesis_lab.studies import references
+from genesis_lab.studies.ablation import references
 from tests.made_up import made_up_run
 
 KEYS = {"model": synthetic.SHAPE_27B, "dummy_weights": True, "consumer_kernels": True}

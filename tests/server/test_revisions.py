@@ -5,11 +5,11 @@ import sys
 import huggingface_hub
 import pytest
 
-from genesis_lab.recipes.porting import exporting
+from genesis_lab.deployments.porting import exporting
 from genesis_lab.runs import executor, folder, loader
 from genesis_lab.server import command, local, models, revisions
 from genesis_lab.server.spec import Container, ServerSpec
-from genesis_lab.studies import ablation
+from genesis_lab.studies.ablation import search
 from tests.made_up import finish, made_up_run
 
 MODEL, DRAFTER = "someone/model", "someone/drafter"
@@ -98,12 +98,12 @@ def test_a_run_resumes_on_its_commit_unless_it_measured_nothing(
 ):
     monkeypatch.setattr(local, "VLLM_SERVE", [sys.executable, "-c", "raise ValueError('no')"])
     experiment = loader.validated({"model": MODEL, "device": "cpu", "patches": "P77", "rounds": 1})
-    run = executor.execute(ablation, experiment, tmp_path, budget_minutes=1e-6)
+    run = executor.execute(search, experiment, tmp_path, budget_minutes=1e-6)
     assert folder.open_run(tmp_path).revisions == {MODEL: FIRST}
     if was_measured:
-        run.add(finish(ablation.next_jobs(experiment, [])[0], 2))
+        run.add(finish(search.next_jobs(experiment, [])[0], 2))
     hub[MODEL, "main"] = MOVED
-    run = executor.execute(ablation, experiment, tmp_path, budget_minutes=1e-6)
+    run = executor.execute(search, experiment, tmp_path, budget_minutes=1e-6)
     assert run.trials[-1].engine["revision"] == commit
     assert folder.open_run(tmp_path).revisions == {MODEL: commit}
 

@@ -5,7 +5,7 @@ import pytest
 from genesis_lab.errors import InputError
 from genesis_lab.sizing import calibration
 from genesis_lab.sizing.fit import HEAVY, LIGHT, LIKELY, on_a_card, span
-from genesis_lab.studies import ledge
+from genesis_lab.studies.cliff import memory_settings
 from scripts import recorded
 
 CLIFFS, MECHANISMS = recorded.cliff("cliff-27b"), recorded.cliff("cliff-27b-mechanisms")
@@ -27,7 +27,7 @@ def log_of(trial, length, patches=""):
 
 
 @pytest.mark.parametrize(
-    "one", ledge.ledges(CLIFFS.experiment, CLIFFS.trials), ids=lambda one: one.setting
+    "one", memory_settings.ledges(CLIFFS.experiment, CLIFFS.trials), ids=lambda one: one.setting
 )
 def test_the_longest_surviving_prompt_is_within_a_tenth(one):
     fit = on_a_card(CLIFFS.experiment.server_at(one.arm, one.setting, one.max_model_len))

@@ -1,10 +1,10 @@
 import pytest
 
-from genesis_lab.analysis import ablation, tables
 from genesis_lab.errors import InputError
-from genesis_lab.report import findings
 from genesis_lab.runs import executor, loader
-from genesis_lab.studies import ablation as study
+from genesis_lab.studies.ablation import decisions, tables
+from genesis_lab.studies.ablation import search as study
+from genesis_lab.studies.ablation.report import findings
 from genesis_lab.workloads import needles
 from genesis_lab.workloads.prompts import Workload
 from tests.made_up import made_up_run
@@ -62,4 +62,4 @@ def test_a_real_model_recalls_them(tmp_path):
     # Stops before the reference boots.
     run = executor.execute(study, loader.validated(keys), tmp_path, budget_minutes=0.01)
     assert tables.failures(run).to_dict("records") == []
-    assert ablation.recall(run).loc["stock"].tolist() == [2, 2, 0]
+    assert decisions.recall(run).loc["stock"].tolist() == [2, 2, 0]

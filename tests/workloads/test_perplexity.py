@@ -2,12 +2,12 @@
 
 import pytest
 
-from genesis_lab.analysis import perplexity as analysis
 from genesis_lab.errors import InputError
-from genesis_lab.report import findings, forest, page, quality_plot
 from genesis_lab.runs import executor, loader
-from genesis_lab.studies import ablation, references
-from genesis_lab.studies import perplexity as study
+from genesis_lab.studies.ablation import perplexity as analysis
+from genesis_lab.studies.ablation import perplexity_jobs as study
+from genesis_lab.studies.ablation import references, search
+from genesis_lab.studies.ablation.report import findings, forest, page, quality_plot
 from genesis_lab.workloads import perplexity
 from genesis_lab.workloads.prompts import Workload
 from tests.made_up import TURBOQUANT, made_up_run
@@ -117,7 +117,7 @@ def test_a_served_text_goes_through_the_cache_in_the_steps_of_decoding(tmp_path)
             {"kind": "perplexity", "prompt_tokens": 64, "requests": 1},
         ],
     }
-    run = executor.execute(ablation, loader.validated(keys), tmp_path)
+    run = executor.execute(search, loader.validated(keys), tmp_path)
     assert [trial.cause for trial in run.trials] == [None] * 7
     assert "Output passed: its distance" in findings.by_arm(run)["sparse"]
     # The text is far shorter than the contexts at which values are skipped.

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from genesis_lab.analysis import any_run, changes
-from genesis_lab.analysis.changes.change import Change, Incomparable
 from genesis_lab.errors import InputError
 from genesis_lab.report import comparison
+from genesis_lab.report.changes import Change, Incomparable
 from genesis_lab.report.release import summary
 from genesis_lab.runs import folder as run_folder
+from genesis_lab.studies import any_run
+from genesis_lab.studies import comparing as changes
 
 MAX_STEM = 80
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from genesis_lab.analysis.changes.change import IMPROVEMENT, REGRESSION
 from genesis_lab.errors import InputError
 from genesis_lab.files import write_atomically
 from genesis_lab.report import comparison, style
+from genesis_lab.report.changes import IMPROVEMENT, REGRESSION
 from genesis_lab.report.literal import in_a_spreadsheet, in_markdown
 from genesis_lab.report.release.chapter import Chapter
 from genesis_lab.report.release.summary import COLUMNS

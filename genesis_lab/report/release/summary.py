@@ -7,20 +7,19 @@ from functools import partial
 import pandas as pd
 from matplotlib.figure import Figure
 
-from genesis_lab.analysis import ablation, any_run, tuning
-from genesis_lab.report import (
-    cliff_findings,
-    cliff_map,
-    curves,
-    factor_forest,
-    findings,
-    tuning_findings,
-)
-from genesis_lab.report.cliff_findings import CliffRun
 from genesis_lab.report.provenance import provenance, rests_on
 from genesis_lab.runs.folder import Run
-from genesis_lab.studies import ledge
-from genesis_lab.tuning import folder as tuning_folder
+from genesis_lab.studies import any_run
+from genesis_lab.studies.ablation import decisions
+from genesis_lab.studies.ablation.report import factor_forest, findings
+from genesis_lab.studies.cliff import memory_settings
+from genesis_lab.studies.cliff.report import cliff_map
+from genesis_lab.studies.cliff.report import findings as cliff_findings
+from genesis_lab.studies.cliff.report.findings import CliffRun
+from genesis_lab.studies.tuning import folder as tuning_folder
+from genesis_lab.studies.tuning import tables
+from genesis_lab.studies.tuning.report import curves
+from genesis_lab.studies.tuning.report import findings as tuning_findings
 
 COLUMNS = ["subject", "measure", "value", "unit", "ratio", "low", "high", "verdict"]
 
@@ -36,8 +35,8 @@ class Summary:
 
 
 def _of_an_ablation(run: Run) -> Summary:
-    rows = ablation.verdicts(run).join(ablation.metrics(run), on=["workload", "arm"])
-    speeds = rows["decode_tok_s"].where(rows["verdict"] != ablation.WRONG)
+    rows = decisions.verdicts(run).join(decisions.metrics(run), on=["workload", "arm"])
+    speeds = rows["decode_tok_s"].where(rows["verdict"] != decisions.WRONG)
     numbers = rows.assign(
         subject=rows["arm"], measure="decode, " + rows["workload"], value=speeds, unit="tok/s"
     )
@@ -54,7 +53,7 @@ def _of_an_ablation(run: Run) -> Summary:
 def _of_a_cliff(run: CliffRun) -> Summary:
     rows = [
         (found.arm, f"longest prompt, {cliff_findings.setting(found)}", found.longest, "tokens")
-        for found in ledge.ledges(run.experiment, run.trials)
+        for found in memory_settings.ledges(run.experiment, run.trials)
     ]
     return Summary(
         run.experiment.title,
@@ -70,10 +69,10 @@ def _of_a_tuning(run: tuning_folder.Run) -> Summary:
     rows = [
         (
             f"shape {tuning_findings.shape_name(run, result.shape)}",
-            *("winner", tuning.score(result.winner), "µs"),
-            result.speedups().get(tuning.DEFAULT),
+            *("winner", tables.score(result.winner), "µs"),
+            result.speedups().get(tables.DEFAULT),
         )
-        for result in tuning.results(run)
+        for result in tables.results(run)
     ]
     return Summary(
         run.experiment["title"],

@@ -1,0 +1,1 @@
+"""Users' launch files: reading them, importing them as experiments, and exporting a result."""

@@ -1,0 +1,44 @@
+"""The arm of an ablation to take away, and how far the run vouches for it."""
+
+import numpy as np
+
+from genesis_lab.errors import InputError
+from genesis_lab.findings import Finding, some
+from genesis_lab.runs.folder import Run
+from genesis_lab.studies.ablation import decisions
+
+
+def _fastest(run: Run, sound: list[str]) -> tuple[str, str]:
+    """Of the arms that are faster on some workload and slower on none."""
+    baseline, verdicts = run.experiment.baseline_arm, decisions.verdicts(run)
+    if not sound:
+        raise InputError("no arm has booted and given right output.")
+    if baseline not in sound:
+        if len(sound) > 1:
+            raise InputError(
+                f"the baseline {baseline!r} failed, so no arm has a verdict. "
+                f"Give --arm: {some(sound)}."
+            )
+        return sound[0], "It is the only arm that booted and did not fail the output check."
+    gains = {
+        str(arm): float(np.exp(np.log(rows["ratio"]).mean()))
+        for arm, rows in verdicts.groupby("arm", sort=False)
+        if "faster" in set(rows["verdict"]) and "slower" not in set(rows["verdict"])
+    }
+    if not gains:
+        return baseline, "It is the baseline, and no arm was shown to be faster."
+    arm = max(gains, key=gains.__getitem__)
+    return arm, f"It decodes {gains[arm]:.2f} times as fast as {baseline}, over all workloads."
+
+
+def choose(run: Run, named: str | None) -> tuple[str, list[Finding]]:
+    checks = decisions.outputs(run)
+    sound = list(checks.index[(checks["boots"] > 0) & (checks["output"] != decisions.FAILED)])
+    arm, why = (run.experiment.arm_named(named), "") if named else _fastest(run, sound)
+    findings = [Finding("note", f"The arm is {arm}. {why}".strip())]
+    if checks.loc[arm, "output"] == decisions.FAILED:
+        findings.append(Finding("error", f"{arm} gave wrong output in this run."))
+    elif checks.loc[arm, "output"] == decisions.UNCHECKED:
+        message = f"The output of {arm} was not checked: {checks.loc[arm, 'why']}."
+        findings.append(Finding("warning", message))
+    return arm, findings

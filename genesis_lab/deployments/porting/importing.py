@@ -1,0 +1,107 @@
+"""An experiment that measures a user's launch against stock vLLM and our recommended patches."""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from genesis_lab.catalogue.plan import RECOMMENDED
+from genesis_lab.deployments.launches import flags, switches
+from genesis_lab.deployments.porting import yaml_text
+from genesis_lab.deployments.porting.origin import Origin
+from genesis_lab.errors import InputError
+from genesis_lab.findings import Finding, some
+from genesis_lab.privacy import HIDDEN
+from genesis_lab.runs import loader
+from genesis_lab.server import options
+from genesis_lab.studies.ablation.designs import STOCK
+from genesis_lab.studies.ablation.experiment import Experiment
+from genesis_lab.studies.cliff.experiment import CliffExperiment
+
+IMPORTED = "imported"
+# The runner speaks plain HTTP to a server of its own.
+_OF_THE_FRONT = ("ssl_", "root_path", "enable_ssl_refresh")
+SHORT_FOR_SPECULATION = {
+    "spec_method": "method",
+    "spec_model": "model",
+    "spec_tokens": "num_speculative_tokens",
+}
+
+
+def is_valid(name: str, value: Any) -> bool:
+    try:
+        flags.typed(name, value)
+    except InputError:
+        return False
+    return True
+
+
+def measurable(origin: Origin) -> dict[str, Any]:
+    """The options that an experiment may hold."""
+    engine = origin.engine
+    for name, key in SHORT_FOR_SPECULATION.items():
+        if name in engine:
+            engine = options.merged(engine, {"speculative_config": {key: engine[name]}})
+    return {
+        name: value
+        for name, value in engine.items()
+        if name not in options.RESERVED
+        and not name.startswith(_OF_THE_FRONT)
+        and HIDDEN not in json.dumps(value)
+        and is_valid(name, value)
+    }
+
+
+def _left_out(origin: Origin, engine: dict[str, Any]) -> Iterator[Finding]:
+    launch, variables = origin.launch, origin.variables
+    quiet = (*engine, "model", "host", "port", "served_model_name", *SHORT_FOR_SPECULATION)
+    if rest := [f"--{name.replace('_', '-')}" for name in launch.engine if name not in quiet]:
+        yield Finding("warning", f"These options are not in the experiment: {some(rest, 40)}.")
+    if secrets := [name for name in origin.secrets if not switches.is_ours(name)]:
+        message = f"Secrets are not in the experiment: {some(secrets, 40)}."
+        yield Finding("note", message, "Export any that the run needs, such as HF_TOKEN.")
+    told = {*variables, *secrets}
+    if rest := [n for n in launch.environment if n not in told and not switches.is_ours(n)]:
+        yield Finding("note", f"The container's own variables are left out: {some(rest, 40)}.")
+    if any(mount.replaces_vllm and not mount.is_original_genesis for mount in launch.mounts):
+        yield Finding("warning", "The files that it mounts over vLLM's are not measured.")
+    for name, path in origin.paths.items():
+        if not os.path.exists(path):  # noqa: PTH110
+            message = f"The {name.replace('_', ' ')} {path} is not on this machine."
+            yield Finding("warning", message, "Correct that path in the experiment.")
+
+
+def experiment(origin: Origin, study: str) -> tuple[str, list[Finding]]:
+    """The file's text, and what the user should know about it."""
+    launch, engine = origin.launch, measurable(origin)
+    model = origin.engine.get("model")
+    if not model or not isinstance(model, str) or HIDDEN in model:
+        raise InputError(f"{origin.path}: it names no model. Is a variable not set?")
+    own = switches.of(launch, with_defaults=switches.ran_original(launch))
+    arms: dict[str, Any] = {STOCK: {}}
+    if own.plan.settings:
+        arms[IMPORTED] = {"patches": list(dict.fromkeys([*own.plan.settings, *own.defaults]))}
+        arms[IMPORTED] |= {"env": own.tunables} if own.tunables else {}
+    keys = {
+        "study": study,
+        "model": model,
+        "engine": engine,
+        "env": origin.variables,
+        "arms": arms | {RECOMMENDED: {"patches": [RECOMMENDED]}},
+        "baseline": IMPORTED if IMPORTED in arms and study == "ablation" else None,
+    }
+    keys = {key: value for key, value in keys.items() if value}
+    try:
+        loader.checked(CliffExperiment if study == "cliff" else Experiment, keys, {})
+    except InputError as error:
+        raise InputError(f"{origin.path}: it makes no valid experiment: {error}") from None
+
+    findings = [*(origin.compose.findings if origin.compose else ()), *launch.findings]
+    findings += [*own.findings, *_left_out(origin, engine)]
+    if own.defaults:
+        message = (
+            f"It ran the original Genesis, which had these on by default: {some(own.defaults)}."
+        )
+        findings.append(Finding("note", f"{message} The arm `{IMPORTED}` has them too."))
+    header = yaml_text.comment([f"Imported from {origin.path.name} ({launch.name})."])
+    return header + yaml_text.dumped(keys), findings

@@ -1,0 +1,1 @@
+"""Explains a user's log, results or running server."""

@@ -1,0 +1,1 @@
+"""Patches to attention and its KV cache."""

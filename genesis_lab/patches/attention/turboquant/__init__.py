@@ -1,0 +1,1 @@
+"""Patches to attention over a TurboQuant cache."""

@@ -1,0 +1,102 @@
+"""P40, P67 and P67b: decode and verification over a TurboQuant cache in our Triton kernel."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from genesis_lab.catalogue.declaration import Patch, Tunable, number, optional
+from genesis_lab.catalogue.traffic import needs_drafts, needs_plain_decode
+from genesis_lab.overlay import tuned, warm_up
+from genesis_lab.patches.attention.turboquant import _page_layout
+
+SPLITS = "GENESIS_P67_NUM_KV_SPLITS"
+BACKEND = "vllm.v1.attention.backends.turboquant_attn"
+
+
+def _route(patch_id: str) -> None:
+    from genesis_lab.patches.attention.turboquant import _backend, _warm_up
+
+    _backend.enable(patch_id)
+    _page_layout.guard(patch_id)
+    warm_up.register(_warm_up.warm_up)
+
+
+def _install_p67(tunables: Mapping[str, Any]) -> None:
+    if tunables.get(SPLITS):
+        tuned.overrides["tq-verify"] = {"splits": tunables[SPLITS]}
+    _route("P67")
+
+
+P40 = Patch(
+    id="P40",
+    name="tq-grouped-decode",
+    flag="GENESIS_ENABLE_P40",
+    purpose=(
+        "Stock decode unpacks each cached token once for every query head. This unpacks it once "
+        "for the whole GQA group, and multiplies on tensor cores. It also stores in one launch, "
+        "and orders the bytes of a page for them."
+    ),
+    applies_when="the cache is TurboQuant",
+    applies=lambda engine: engine.turboquant,
+    why_unreached=needs_plain_decode,
+    install=lambda _: _route("P40"),
+    counts="attention calls with one row a request",
+    depends_on=(
+        f"{BACKEND}:TurboQuantAttentionImpl.forward",
+        f"{BACKEND}:TurboQuantAttentionImpl._ensure_on_device",
+        f"{BACKEND}:TurboQuantMetadataBuilder.build",
+        "vllm.v1.attention.ops.triton_turboquant_decode:_use_fp8_e4b15",
+        f"{BACKEND}:TurboQuantAttentionImpl._store_kv",
+        f"{BACKEND}:triton_turboquant_decode_attention",
+        f"{BACKEND}:_tq_full_dequant_kv",
+        f"{BACKEND}:_CONTINUATION_DECODE_THRESHOLD",
+        f"{BACKEND}:TurboQuantAttentionImpl.do_kv_cache_update",
+        "vllm.v1.attention.backend:max_decode_query_len",
+        warm_up.INITIALIZE_CACHE,
+        *_page_layout.DEPENDS_ON,
+    ),
+    check_depends_on=(_page_layout.NIXL_HASH,),
+    credit="Genesis; vllm#40792",
+    recommended=True,
+)
+
+P67 = replace(
+    P40,
+    id="P67",
+    name="tq-multi-query-kernel",
+    flag="GENESIS_ENABLE_P67_TQ_MULTI_QUERY_KERNEL",
+    purpose=(
+        "Stock verifies drafts in a Python loop over host-side lengths, so a full CUDA graph "
+        "never reads the cache and the output is wrong. This verifies them in one kernel that "
+        "reads lengths on the device, which is right under full graphs and much faster. It "
+        "brings P40's pages, so steps of one row use the kernel too."
+    ),
+    applies_when="the cache is TurboQuant and speculation is on",
+    applies=lambda engine: engine.turboquant and engine.speculative_method is not None,
+    why_unreached=needs_drafts,
+    install=_install_p67,
+    counts="attention calls with several rows a request; without P40, with one too",
+    credit="Genesis; vllm#40880, vllm#40914, vllm#53410",
+    conflicts=("P65",),
+    tunables=(
+        Tunable(
+            SPLITS,
+            "",
+            "spans that verification cuts a context into; by default, enough to fill the card",
+            optional(number(int, 1, 512)),
+        ),
+    ),
+)
+
+P67B = replace(
+    P67,
+    id="P67b",
+    name="tq-verify-routing",
+    purpose=(
+        "Sends verification batches to P67's kernel ahead of the prefill branch. Neither half is "
+        "safe under full graphs without the other, so the two ids are one switch."
+    ),
+    alias_of="P67",
+)
+
+PATCHES = (P40, P67, P67B)

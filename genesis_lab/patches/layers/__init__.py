@@ -1,0 +1,1 @@
+"""Patches to the layers other than attention: linear, experts, GDN and embeddings."""

@@ -1,0 +1,136 @@
+"""PN12 and PN25: a feed-forward layer's activation overwrites its input."""
+
+import functools
+import importlib
+from dataclasses import replace
+from typing import Any
+
+from genesis_lab.catalogue.declaration import Patch
+from genesis_lab.catalogue.loaded_model import LoadedModel
+from genesis_lab.catalogue.traffic import Traffic, always_reached
+from genesis_lab.overlay import loading, warm_up
+
+# A narrower layer, such as a shared expert, gives the kernel too few programs and saves little.
+MIN_WIDTH = 1024
+# Below this, an eager step has little memory to save, and stock's launch is quicker.
+MIN_EAGER_ROWS = 512
+FUSION = "vllm.model_executor.layers.fusion.fused_act_quant"
+
+
+def _is_plain_feed_forward(layer: Any) -> bool:
+    """One whose `gate_up` nothing reads after the activation."""
+    from vllm.model_executor.layers.activation import SiluAndMul
+
+    return (
+        type(getattr(layer, "act_fn", None)) is SiluAndMul
+        and hasattr(layer, "gate_up_proj")
+        and getattr(getattr(layer, "down_proj", None), "input_size_per_partition", 0) >= MIN_WIDTH
+    )
+
+
+def route(model: Any, *_: Any) -> None:
+    from genesis_lab.patches.layers import _swiglu_op
+
+    for layer in filter(_is_plain_feed_forward, model.modules()):
+        _swiglu_op.widths.add(layer.down_proj.input_size_per_partition)
+        # The module keeps its type, by which vLLM fuses it with a quantisation where it can.
+        stock = layer.act_fn._forward_method
+        if getattr(stock, "func", None) is not _swiglu_op.forward:
+            layer.act_fn._forward_method = functools.partial(_swiglu_op.forward, stock)
+
+
+def _enable(patch_id: str) -> None:
+    from genesis_lab.patches.layers import _swiglu_op
+
+    _swiglu_op.enabled.add(patch_id)
+    loading.after_loading(route)
+    warm_up.register(_swiglu_op.warm_up)
+
+
+def _is_fused_with_quantisation(layer: Any) -> bool:
+    """vLLM then runs one kernel for both, and never calls the activation's module."""
+    if "maybe_fused_act_quant" not in type(layer).forward.__code__.co_names:
+        return False
+    fusion = importlib.import_module(FUSION)
+    pair = type(layer.act_fn), fusion.get_input_quant_key(layer.down_proj)
+    return pair in fusion._FUSED_ACT_QUANT
+
+
+def _compiled_modules(loaded: LoadedModel) -> set[Any]:
+    """The config's mode does not tell: some models, such as Qwen3.6, are never compiled."""
+    from vllm.config import CompilationMode
+
+    if loaded.vllm_config.compilation_config.mode == CompilationMode.STOCK_TORCH_COMPILE:
+        return set(loaded.modules)
+    roots = (module for module in loaded.modules if not getattr(module, "do_not_compile", True))
+    return {module for root in roots for module in root.modules()}
+
+
+def why_inapplicable(loaded: LoadedModel, needs_compiled: bool) -> str | None:
+    layers = [module for module in loaded.modules if _is_plain_feed_forward(module)]
+    if not layers:
+        return f"it has no SwiGLU layer of vLLM's own, {MIN_WIDTH} wide or more, on this worker"
+    layers = [layer for layer in layers if not _is_fused_with_quantisation(layer)]
+    if not layers:
+        return "vLLM fuses the activation with the next layer's quantisation"
+    compiled = _compiled_modules(loaded)
+    if any((layer in compiled) == needs_compiled for layer in layers):
+        return None
+    if needs_compiled:
+        return "the model is not compiled, which is PN12's case"
+    return "the model is compiled, which is PN25's case"
+
+
+def _needs_a_large_step(traffic: Traffic) -> str | None:
+    if traffic.longest_step_tokens >= MIN_EAGER_ROWS:
+        return None
+    return f"no prompt filled a step with {MIN_EAGER_ROWS} tokens"
+
+
+PN12 = Patch(
+    id="PN12",
+    name="ffn-activation-pool",
+    flag="GENESIS_ENABLE_PN12_FFN_INTERMEDIATE_POOL",
+    purpose=(
+        "Each feed-forward layer allocates its activation beside the projection that it is made "
+        "from, at the peak of a step. This writes it over that projection, so unlike a pool it "
+        "holds no memory between steps."
+    ),
+    applies_when="the model is not compiled, has SwiGLU layers, and a step has 512 tokens or more",
+    applies=lambda engine: not engine.compiled and not engine.has_experts,
+    why_inapplicable=functools.partial(why_inapplicable, needs_compiled=False),
+    why_unreached=_needs_a_large_step,
+    install=lambda _: _enable("PN12"),
+    counts="activations written in place",
+    depends_on=(
+        loading.LOAD_MODEL,
+        warm_up.INITIALIZE_CACHE,
+        "vllm.model_executor.layers.activation:SiluAndMul",
+    ),
+    check_depends_on=(
+        f"{FUSION}:maybe_fused_act_quant",
+        "vllm.compilation.decorators:_support_torch_compile",
+    ),
+    credit="Genesis; vllm#34207",
+    recommended=True,
+)
+
+PN25 = replace(
+    PN12,
+    id="PN25",
+    name="ffn-activation-pool-compiled",
+    flag="GENESIS_ENABLE_PN25_SILU_INDUCTOR_SAFE",
+    purpose=(
+        "The same as PN12 for a compiled model, as a custom op that Inductor leaves alone. It "
+        "runs in steps of every size."
+    ),
+    applies_when="the model is compiled and has SwiGLU layers",
+    applies=lambda engine: engine.compiled and not engine.has_experts,
+    why_inapplicable=functools.partial(why_inapplicable, needs_compiled=True),
+    why_unreached=always_reached,
+    install=lambda _: _enable("PN25"),
+    credit="Genesis",
+    recommended=False,
+)
+
+PATCHES = (PN12, PN25)

@@ -1,0 +1,93 @@
+"""P24: launch vLLM's Triton mixture of experts as the tuning table says."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from genesis_lab.catalogue.declaration import Patch
+from genesis_lab.catalogue.loaded_model import LoadedModel, type_names
+from genesis_lab.overlay import engagement, tuned
+from genesis_lab.overlay.hooks import around
+from genesis_lab.patches.layers import _tiles
+
+# LoRA and batched experts ask for a config too, for kernels that the grid does not run.
+CALLERS = tuple(
+    f"vllm.model_executor.layers.fused_moe.{name}" for name in ("fused_moe", "experts.triton_moe")
+)
+TRITON_EXPERTS = "vllm.model_executor.layers.fused_moe.experts.triton_moe:TritonExperts"
+
+
+def _table_format(dtype: str | None, block_shape: list[int] | None) -> str | None:
+    """The table's name for vLLM's kind of expert weights, if the table covers it."""
+    formats = {(None, ()): "bf16", ("fp8_w8a8", (128, 128)): "fp8"}
+    return formats.get((dtype, tuple(block_shape or ())))
+
+
+def _choose(
+    stock: Callable[..., Any],
+    w1_shape: tuple[int, ...],
+    w2_shape: tuple[int, ...],
+    top_k: int,
+    dtype: str | None,
+    M: int,
+    block_shape: list[int] | None = None,
+) -> Any:
+    config = stock(w1_shape, w2_shape, top_k, dtype, M, block_shape)
+    kind = _table_format(dtype, block_shape)
+    experts, hidden, width = w2_shape
+    shape = {"experts": experts, "used": top_k, "width": width, "hidden": hidden, "rows": M}
+    if kind and (settings := tuned.settings("moe", format=kind, **shape)):
+        engagement.count("P24")
+        return config | _tiles.for_vllm(settings)
+    return config
+
+
+def install(_: Mapping[str, Any]) -> None:
+    from vllm import envs
+
+    if envs.VLLM_BATCH_INVARIANT:
+        return  # A launch that depends on the rows would break that promise.
+    # All imported first, or the second would import the first one's wrapper.
+    for module in [importlib.import_module(name) for name in CALLERS]:
+        around(module, "try_get_optimal_moe_config")(_choose)
+
+
+def why_inapplicable(loaded: LoadedModel) -> str | None:
+    from vllm import envs
+
+    if not loaded.expert_kernels:
+        return "the model has no experts"
+    on_triton = loaded.kernels(TRITON_EXPERTS)
+    if not on_triton:
+        return f"the experts run on {type_names(loaded.expert_kernels)}, not TritonExperts"
+    dtype = loaded.vllm_config.model_config.dtype
+    if not any(
+        _table_format(experts.quant_config.config_name(dtype), experts.block_shape)
+        for experts in on_triton
+    ):
+        return "the experts' weights are neither 16-bit nor block FP8"
+    if envs.VLLM_BATCH_INVARIANT:
+        return "VLLM_BATCH_INVARIANT is on"
+    return None if tuned.has_entries("moe") else "no tuning table has `moe` for this card"
+
+
+PATCHES = (
+    Patch(
+        id="P24",
+        name="triton-moe-launch-tuning",
+        flag="GENESIS_ENABLE_P24",
+        purpose=(
+            "Without a tuned file, vLLM launches its Triton mixture of experts by one rule on "
+            "every NVIDIA card. This takes tiles, warps and stages from the tuning table of `moe`, "
+            "and changes nothing where the table has no entry. Marlin's experts are left alone."
+        ),
+        applies_when="the model's experts run on Triton, in 16 bits or block FP8",
+        applies=lambda engine: engine.has_experts and engine.quantization in (None, "fp8"),
+        why_inapplicable=why_inapplicable,
+        install=install,
+        counts="layers of experts launched from a table",
+        depends_on=tuple(f"{name}:try_get_optimal_moe_config" for name in CALLERS),
+        check_depends_on=(f"{TRITON_EXPERTS}.apply",),
+        credit="Genesis",
+    ),
+)

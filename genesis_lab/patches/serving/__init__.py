@@ -1,0 +1,1 @@
+"""Patches to the API server: requests, parsing and responses."""

@@ -1,0 +1,116 @@
+"""P61c, P27, PN56 and P15: Qwen3's reasoning and tool calls reach the client as they were meant."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from genesis_lab.catalogue.declaration import Engine, Patch
+from genesis_lab.catalogue.traffic import needs_chat
+from genesis_lab.overlay.hooks import around
+from genesis_lab.patches.serving import qwen3_parser_demo
+
+TOOL_PARSERS = ("qwen3_coder", "qwen3_xml")
+
+
+def install_reader(_: Mapping[str, Any]) -> None:
+    from vllm.parser.parser_manager import ParserManager
+
+    @around(ParserManager, "_compose_parser")
+    def compose(stock: Callable[..., Any], **options: Any) -> Any:
+        parser = stock(**options)
+        if parser is None or options["is_harmony"]:
+            return parser
+        chosen = Engine(
+            reasoning_parser=parser.reasoning_parser_cls and options["reasoning_parser_name"],
+            tool_parser=parser.tool_parser_cls and options["tool_parser_name"],
+        )
+        if not _parses_qwen3(chosen):
+            return parser
+        from genesis_lab.patches.serving._qwen3.adapter import CarefulParser
+
+        return type(parser.__name__, (CarefulParser, parser), {})
+
+
+def install_values(_: Mapping[str, Any]) -> None:
+    from genesis_lab.patches.serving._qwen3.adapter import CarefulParser
+    from genesis_lab.patches.serving._qwen3.values import PythonValues
+
+    CarefulParser.values = PythonValues
+
+
+def _parses_qwen3(engine: Engine) -> bool:
+    parsers = engine.reasoning_parser, engine.tool_parser
+    return any(parsers) and parsers[0] in ("qwen3", None) and parsers[1] in (*TOOL_PARSERS, None)
+
+
+_WHEN = "the reasoning parser is qwen3, with qwen3_coder or qwen3_xml for tools"
+_READER = Patch(
+    id="P61c",
+    name="confirm-call-before-commit",
+    flag="GENESIS_ENABLE_P61C_QWEN3CODER_DEFERRED_COMMIT",
+    purpose=(
+        "Stock starts a tool call at any mention of its tags, and swallows the text after it. "
+        "This starts one only when a function's name and its body follow, and leaves mentions "
+        "and examples in code as text."
+    ),
+    applies_when=_WHEN,
+    applies=_parses_qwen3,
+    why_unreached=needs_chat,
+    install=install_reader,
+    counts="replies read",
+    depends_on=(
+        "vllm.parser.parser_manager:ParserManager._compose_parser",
+        "vllm.parser.abstract_parser:DelegatingParser.parse",
+        "vllm.parser.abstract_parser:DelegatingParser.parse_delta",
+        "vllm.parser.qwen3:qwen3_config",
+    ),
+    credit="Genesis; club-3090#72, vllm#56658, vllm#57541",
+    recommended=True,
+    demo=functools.partial(
+        qwen3_parser_demo.show, qwen3_parser_demo.MENTIONED_TAG, qwen3_parser_demo.TAG_IN_VALUE
+    ),
+)
+
+PATCHES = (
+    _READER,
+    _READER.alias(
+        "P27",
+        "text-before-think",
+        "GENESIS_ENABLE_P27",
+        "Stock files text ahead of the model's own <think> as reasoning, and drops a </think> that "
+        "the answer quotes. P61c's reader keeps both in the answer.",
+        "Genesis",
+    ),
+    _READER.alias(
+        "PN56",
+        "arguments-survive-odd-markup",
+        "GENESIS_ENABLE_PN56_QWEN3CODER_XML_FALLBACK",
+        "When a call's markup breaks off, or a value holds a tag, stock sends empty arguments or "
+        "unfinished JSON. P61c's reader keeps the values, always closes the JSON, and keeps the "
+        "text after a call.",
+        "Genesis; vllm#41466, vllm#57699, vllm#56263",
+    ),
+    Patch(
+        id="P15",
+        name="python-values-in-arguments",
+        flag="GENESIS_ENABLE_P15",
+        purpose=(
+            "Qwen3 writes None, True and ['a'] where JSON is due, and stock passes them on as "
+            "strings, as it does any value whose type is behind $ref. This gives each the type "
+            "that its schema asks for, and leaves plain strings alone."
+        ),
+        applies_when=_WHEN,
+        applies=_parses_qwen3,
+        why_unreached=needs_chat,
+        install=install_values,
+        counts="values typed differently from stock",
+        depends_on=(
+            "vllm.tool_parsers.utils:coerce_to_schema_type",
+            "vllm.tool_parsers.utils:extract_types_from_schema",
+        ),
+        credit="Genesis; vllm#38996, vllm#38885, vllm#46924",
+        recommended=True,
+        requires=("P61c",),
+        demo=functools.partial(qwen3_parser_demo.show, qwen3_parser_demo.PYTHON_VALUES),
+    ),
+)

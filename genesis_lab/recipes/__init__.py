@@ -1,1 +1,0 @@
-"""Users' own files: what they say, experiments made from them, and settings to take away."""

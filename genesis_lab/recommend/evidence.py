@@ -1,0 +1,75 @@
+"""What the recorded runs say about an option and its patches."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+from genesis_lab import shipped
+from genesis_lab.catalogue import evidence
+from genesis_lab.catalogue.model_shape import ModelShape
+from genesis_lab.recommend.options import Option
+from genesis_lab.runs import folder
+from genesis_lab.server.command import GIB
+from genesis_lab.sizing import fit as sizing
+from genesis_lab.sizing import weights
+from genesis_lab.sizing.fit import Fit
+from genesis_lab.studies.cliff.experiment import CliffExperiment
+
+# The recorded run has no parsers or vision tower, and drafts without weights.
+_BESIDE_THE_POINT = (
+    *("reasoning_parser", "tool_call_parser", "enable_auto_tool_choice", "language_model_only"),
+    *("load_format", "speculative_config", "max_model_len"),
+)
+_WEIGHT_TOLERANCE = 1.01
+
+
+@functools.cache
+def recorded() -> folder.Run[CliffExperiment]:
+    return folder.open_as(CliffExperiment, shipped.RECORDED_FULL_CONTEXT)
+
+
+@functools.cache
+def _recorded_fit() -> Fit:
+    (spec,) = recorded().experiment.servers.values()
+    return sizing.on_a_card(spec)
+
+
+def _likeness(fit: Fit) -> tuple[Any, ...]:
+    deployment = fit.deployment
+    engine = {k: v for k, v in deployment.spec.engine.items() if k not in _BESIDE_THE_POINT}
+    shape: ModelShape = deployment.model
+    sizes = shape.layer_kinds(), shape.linears(), shape.size("vocab_size"), deployment.full_context
+    return engine, deployment.drafts, sizes
+
+
+def has_recorded_settings(option: Option) -> bool:
+    """For the same shape, on a card of the size that was emulated."""
+    own, theirs = option.fit, _recorded_fit()
+    return 0 <= own.card_bytes - theirs.card_bytes < GIB and _likeness(own) == _likeness(theirs)
+
+
+def is_measured(option: Option) -> bool:
+    """Heavier weights than the recorded ones make it a prediction again."""
+    own, theirs = (sum(fit.counted_weights.values()) for fit in (option.fit, _recorded_fit()))
+    return has_recorded_settings(option) and own <= theirs * _WEIGHT_TOLERANCE
+
+
+def patches(option: Option) -> list[dict[str, Any]]:
+    """Those of `recommended` that have work to do, on the oldest card that is supported."""
+    deployment = option.fit.deployment
+    shape = deployment.model
+    has_gdn = "gdn" in shape.layer_kinds()
+    facts = replace(
+        deployment.spec.facts,
+        has_experts=shape.has_experts,
+        has_e4m3=False,
+        has_gdn=has_gdn,
+        has_untied_table_on_gpu=weights.HEAD in option.fit.counted_weights,
+        # vLLM compiles the others.
+        compiled=not has_gdn,
+    )
+    return [
+        {"id": p.id, "name": p.name, "purpose": p.purpose, "evidence": evidence.measured(p)}
+        for p in deployment.spec.plan.patches
+        if p.applies(facts)
+    ]

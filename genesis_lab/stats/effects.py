@@ -1,0 +1,55 @@
+"""Ratios between arms, with the boot as the unit of evidence."""
+
+import numpy as np
+import pandas as pd
+
+from genesis_lab.errors import InputError, unknown
+from genesis_lab.stats import request_noise
+from genesis_lab.stats.regression import ALPHA, MARGIN, Fitted, boot_means, verdict
+
+COLUMNS = ["arm", "ratio", "low", "high", "verdict"]
+
+
+def effects(
+    samples: pd.DataFrame,
+    baseline: str,
+    *,
+    margin: float = MARGIN,
+    alpha: float = ALPHA,
+    borrowed_noise: float | None = None,
+) -> pd.DataFrame:
+    """Each other arm's ratio to `baseline`, with intervals that all hold at 1 - `alpha`.
+
+    `samples` has the columns `arm`, `boot` and a positive `value`; an optional `round` pairs
+    boots. The model is log value = arm + round + noise, fitted by least squares to boot means,
+    with one noise level for all arms and Šidák's correction.
+
+    That noise is never less than the spread of a boot's requests leaves in their mean. An optional
+    column `prompt` keeps the prompts' own speeds out of that spread. With one request a boot,
+    `borrowed_noise` stands in for it: the standard deviation of a request's log value elsewhere.
+
+    The verdict is `equivalent` when the interval lies within `margin` of 1, else `higher` or
+    `lower` when it excludes 1, else `undecided`. With one boot there is no interval.
+    """
+    if not (0 < alpha < 1 and margin >= 0):
+        raise InputError("alpha must lie between 0 and 1, and margin must not be negative.")
+    if borrowed_noise is not None and not 0 <= borrowed_noise < np.inf:
+        raise InputError("borrowed_noise must be a number that is not negative.")
+    boots = boot_means(samples)
+    counts = boots["arm"].value_counts()
+    if baseline not in set(boots["arm"]):
+        raise unknown("baseline arm", str(baseline), map(str, boots["arm"].unique()))
+    others = [arm for arm in boots["arm"].unique() if arm != baseline]
+    if not others:
+        return pd.DataFrame(columns=COLUMNS)
+
+    terms = np.column_stack([boots["arm"] == arm for arm in others])
+    fitted = Fitted.of(boots, terms, request_noise.of_a_boots_mean(samples, borrowed_noise))
+    rows = []
+    for arm, (ratio, low, high) in zip(
+        others, fitted.ratios(np.eye(len(others)), alpha), strict=True
+    ):
+        if min(counts[arm], counts[baseline]) < 2:
+            low = high = np.nan
+        rows.append((arm, ratio, low, high, verdict(low, high, margin)))
+    return pd.DataFrame(rows, columns=COLUMNS)

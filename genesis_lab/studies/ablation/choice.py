@@ -1,0 +1,9 @@
+"""Which study runs an ablation's design."""
+
+from genesis_lab.runs.executor import Study
+from genesis_lab.studies.ablation import blame, search
+from genesis_lab.studies.ablation.experiment import Experiment
+
+
+def of(experiment: Experiment) -> Study:
+    return blame if experiment.design == "blame" else search

@@ -1,0 +1,193 @@
+"""What an ablation's experiment file may say."""
+
+import functools
+import itertools
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from genesis_lab.errors import InputError, unknown
+from genesis_lab.files import digest_of
+from genesis_lab.runs.arms import Arm, EngineOptions, Name, Patches, Setup, patch_ids, words
+from genesis_lab.schema import Section, lower_case, snake_case
+from genesis_lab.server import models
+from genesis_lab.server.spec import Device, ServerSpec
+from genesis_lab.studies.ablation import designs
+from genesis_lab.studies.ablation.designs import ALL, STOCK
+from genesis_lab.workloads import own_prompts, perplexity
+from genesis_lab.workloads.prompts import Workload
+
+_SAMPLED = {"warm_ups": 3, "requests": 5, "temperature": 0.6, "top_p": 0.95, "top_k": 20}
+# The protocol of club-3090's benchmarks.
+COMMUNITY = [
+    {"kind": "prose", "output_tokens": 1000, **_SAMPLED},
+    {"kind": "code", "output_tokens": 800, **_SAMPLED},
+]
+# The rule of run folders of format 1, which hold no distances.
+DEFAULT_MIN_AGREEMENT = 0.9
+DEFAULT_WORKLOADS = [Workload(kind="prose"), Workload(kind="code")]
+Design = Literal["arms", "add-one", "leave-one-out", "factorial", "screening", "blame"]
+
+
+def _workloads(given: Any) -> Any:
+    given = words(given)
+    if not isinstance(given, list):
+        return given
+    named = (COMMUNITY if lower_case(item) == "community" else [item] for item in given)
+    return [{"kind": item} if isinstance(item, str) else item for each in named for item in each]
+
+
+def _factors(given: Any) -> Any:
+    """A list names patches."""
+    given = words(given)
+    if not isinstance(given, list):
+        return given
+    if not all(isinstance(item, str) for item in given):
+        raise InputError("give a list of patches, or a mapping from a name to what it changes.")
+    return {entry: {"patches": [entry]} for entry in patch_ids(given)}
+
+
+def _design(word: Any) -> Any:
+    return snake_case(word).replace("_", "-").replace(" ", "-") if isinstance(word, str) else word
+
+
+class Reference(Section):
+    model: str | None = None
+    engine: EngineOptions = Field(default_factory=dict)
+
+
+class Experiment(Setup):
+    FREE_KEYS: ClassVar[set[str]] = Setup.FREE_KEYS | {"rounds", "baseline", "min_agreement"}
+
+    study: Annotated[Literal["ablation"], BeforeValidator(lower_case)] = "ablation"
+    baseline: str | None = None
+    rounds: int = Field(3, ge=1, le=1000)
+    side_by_side: bool = False
+    design: Annotated[Design, BeforeValidator(_design)] = "arms"
+    factors: Annotated[dict[Name, Arm], BeforeValidator(_factors)] = Field(default_factory=dict)
+    always: Patches = Field(default_factory=list)
+    stop_early: bool = False
+    ray: bool = False
+    workloads: Annotated[list[Workload], BeforeValidator(_workloads)] = Field(
+        DEFAULT_WORKLOADS, min_length=1, max_length=32
+    )
+
+    reference: Reference = Reference()
+    min_agreement: float | None = Field(None, gt=0, le=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_pass_of_a_screen(cls, given: Any) -> Any:
+        keys = {snake_case(k): v for k, v in given.items()} if isinstance(given, dict) else {}
+        is_single = _design(keys.get("design")) in ("screening", "blame") and "rounds" not in keys
+        return given | {"rounds": 1} if is_single else given
+
+    @property
+    def timed_workloads(self) -> list[Workload]:
+        """A cost in perplexity stands beside a speed, so there always are some."""
+        return [w for w in self.workloads if w.kind != "perplexity"] or DEFAULT_WORKLOADS
+
+    @property
+    def perplexity_workloads(self) -> list[Workload]:
+        return [workload for workload in self.workloads if workload.kind == "perplexity"]
+
+    @cached_property
+    def mixes(self) -> designs.Mixes:
+        """The factors that each arm has on. Empty for named arms."""
+        return {} if self.design == "arms" else designs.mixes(self.design, list(self.factors))
+
+    def mixing(self, mixes: designs.Mixes) -> "Experiment":
+        """A copy that has these arms too."""
+        copy = self.model_construct(
+            **{name: getattr(self, name) for name in type(self).model_fields}
+        )
+        vars(copy)["mixes"] = self.mixes | mixes
+        return copy
+
+    @cached_property
+    def all_arms(self) -> dict[str, Arm]:
+        base = Arm(patches=self.always)
+        if not self.mixes:
+            named = self._named_arms()
+            return {name: arm if arm.url else base.plus(arm) for name, arm in named.items()}
+        each = {name: (self.factors[factor] for factor in mix) for name, mix in self.mixes.items()}
+        return {name: functools.reduce(Arm.plus, changes, base) for name, changes in each.items()}
+
+    @property
+    def schedule(self) -> list[list[str]]:
+        return designs.schedule(self.design, list(self.servers), self.rounds)
+
+    @property
+    def baseline_arm(self) -> str:
+        if self.baseline is None and self.design == "leave-one-out":
+            return ALL
+        if self.baseline is None:
+            return STOCK if STOCK in self.servers else next(iter(self.servers))
+        if self.baseline in self.servers:
+            return self.baseline
+        for name in self.servers:
+            if name.lower() == self.baseline.lower():
+                return name
+        raise unknown("baseline arm", self.baseline, self.servers)
+
+    def check_for(self, device: Device) -> None:
+        super().check_for(device)
+        if self.reference.model:
+            models.check(self.reference.model)
+
+    def input_digests(self) -> dict[str, str]:
+        files = [workload.file for workload in self.timed_workloads if workload.file]
+        for file in files:
+            own_prompts.read(file)
+        for workload in self.perplexity_workloads:
+            perplexity.read(workload.file)
+            files.append(workload.file or str(perplexity.DEFAULT_TEXT))
+        return super().input_digests() | {Path(file).name: digest_of(file) for file in files}
+
+    def _check_design(self) -> None:
+        if self.design == "arms":
+            if self.factors:
+                raise InputError("`factors` need a `design`, such as add-one or screening.")
+            return
+        if self.patches or self.arms:
+            raise InputError("a design makes its own arms: use `factors` and `always` instead.")
+        if self.stop_early and self.design in ("screening", "blame"):
+            raise InputError(f"stop_early is for designs with repeated rounds, not {self.design}.")
+        if self.perplexity_workloads and self.design == "blame":
+            raise InputError("blame looks for crashes and wrong output; drop `perplexity`.")
+        if self.ray and self.design == "blame":
+            raise InputError("blame boots one server at a time; switch `ray` off.")
+        if {STOCK, ALL} & set(self.factors) or any(factor.url for factor in self.factors.values()):
+            raise InputError(f"a factor cannot be a `url`, or be named {STOCK} or {ALL}.")
+        plans = {name: self._server(factor).plan.settings for name, factor in self.factors.items()}
+        for (name, own), (other, theirs) in itertools.permutations(plans.items(), 2):
+            # Otherwise an arm without `other` could have it on all the same.
+            if (
+                self.design not in ("add-one", "blame")
+                and self.factors[other].patches
+                and theirs.keys() <= own.keys()
+            ):
+                raise InputError(f"{name} switches {other} on too. Move {other} to `always`.")
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        names = [workload.name for workload in self.workloads]
+        if len(set(names)) < len(names):
+            raise InputError(f"the workload {max(names, key=names.count)!r} is given twice.")
+        if self.side_by_side and self.card_gib:
+            raise InputError("card_gib needs the GPU to itself; switch side_by_side off.")
+        self._check_design()
+        _ = self.baseline_arm
+        return self
+
+    def _check_server(self, server: ServerSpec) -> None:
+        super()._check_server(server)
+        if self.side_by_side and "kv_cache_memory_bytes" not in server.engine and not server.url:
+            raise InputError("side_by_side needs engine.kv_cache_memory_bytes, or one takes all.")
+        timed = [(w.prompt_tokens or 1) + w.output_tokens for w in self.timed_workloads]
+        needed = max(timed + [(w.prompt_tokens or 1) + 1 for w in self.perplexity_workloads])
+        limit = server.engine.get("max_model_len")
+        if isinstance(limit, int) and 0 < limit < needed:
+            raise InputError(f"a workload needs {needed:,} tokens, and max_model_len is {limit:,}.")

@@ -1,0 +1,1 @@
+"""An ablation's sentences, tables and figures."""

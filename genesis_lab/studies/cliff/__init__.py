@@ -1,0 +1,1 @@
+"""The memory cliff: the longest prompt that survives at each memory setting."""

@@ -1,0 +1,1 @@
+"""A cliff's sentences, tables and figure."""

@@ -1,0 +1,142 @@
+"""The parts of a cliff's report that are words and tables."""
+
+import shlex
+
+import pandas as pd
+
+from genesis_lab.catalogue.registry import find
+from genesis_lab.report import blocks
+from genesis_lab.report.blocks import Block, numbers, paragraph, table
+from genesis_lab.report.provenance import caveats, listed, provenance
+from genesis_lab.runs.folder import Trial
+from genesis_lab.server import options
+from genesis_lab.studies.ablation import tables
+from genesis_lab.studies.cliff.memory_settings import KIND, Ledge, ledges, probes_of, stands
+from genesis_lab.studies.cliff.report import findings
+from genesis_lab.studies.cliff.report.findings import CliffRun, outcome, setting, status
+from genesis_lab.workloads.ceilings import BOOT, CONCURRENT
+
+NOTHING = "No boot has a result."
+
+
+def setup(run: CliffRun) -> Block:
+    experiment = run.experiment
+    block = paragraph(experiment.title or "Memory cliff", "h3") + paragraph(provenance(run))
+    if rests_on := caveats(run):
+        block += paragraph(f"This run rests on {listed(rests_on)}.")
+    streams = f", in {experiment.streams} streams" * (CONCURRENT in experiment.ceilings)
+    repeats = f", {experiment.repeats} times over" * (experiment.repeats > 1)
+    block += paragraph(
+        f"Ceilings: {listed(list(experiment.ceilings))}{streams}. A probe asks for "
+        f"{experiment.output_tokens} tokens{repeats}. Boots: {len(run.trials)}."
+    )
+    shared = options.arguments(options.merged({}, experiment.engine))
+    return block + paragraph(shlex.join(shared), "pre") if shared else block
+
+
+def answer(run: CliffRun) -> Block:
+    return blocks.answer(findings.headline(run), findings.sentences(run))
+
+
+def _with_numbers(rows: list[dict[str, object]], forms: dict[str, str], if_empty: str) -> Block:
+    frame = pd.DataFrame(rows)
+    for column in forms.keys() & set(frame.columns):
+        frame[column] = numbers(frame[column].astype(float), forms[column])
+    return table(frame, if_empty)
+
+
+def edges(run: CliffRun) -> Block:
+    rows: list[dict[str, object]] = []
+    for ledge in ledges(run.experiment, run.trials):
+        for ceiling, edge in ({BOOT: ledge.admission} | ledge.edges).items():
+            is_sought = ceiling in run.experiment.ceilings or not edge.low
+            rows.append(
+                {
+                    "arm": ledge.arm,
+                    "setting": setting(ledge),
+                    "ceiling": ceiling,
+                    "longest": edge.low,
+                    "fails by": edge.high,
+                    "how": outcome(edge.failure) if edge.failure else "-",
+                    "edge": status(edge) if is_sought else "not sought",
+                    "boots": len(dict(edge.sightings)),
+                }
+            )
+    return _with_numbers(rows, {"longest": ",.0f", "fails by": ",.0f"}, NOTHING)
+
+
+def trials_of(run: CliffRun, ledge: Ledge) -> list[Trial]:
+    own = (t for t in run.trials if t.kind == KIND and t.arm == ledge.arm and stands(t))
+    return [trial for trial in own if trial.result["setting"] == ledge.setting]
+
+
+def probes(run: CliffRun) -> Block:
+    rows: list[dict[str, object]] = [
+        {
+            "trial": trial.id,
+            "setting": setting(ledge),
+            "ceiling": probe.ceiling,
+            "tokens": probe.tokens,
+            "outcome": outcome(probe),
+            "got to": probe.reached,
+            "seconds": trial.boot_seconds if probe.ceiling == BOOT else probe.seconds,
+            "from cache": probe.cached_tokens,
+            "preemptions": probe.preemptions,
+        }
+        for ledge in ledges(run.experiment, run.trials)
+        for trial in trials_of(run, ledge)
+        for probe in probes_of(trial)
+    ]
+    whole = dict.fromkeys(("tokens", "got to", "from cache", "preemptions"), ",.0f")
+    return _with_numbers(rows, whole | {"seconds": ".1f"}, NOTHING)
+
+
+def telling_trial(run: CliffRun, ledge: Ledge) -> Trial:
+    """The last boot at the `max_model_len` that was probed, or else the last of all."""
+    own = trials_of(run, ledge)
+    return max(reversed(own), key=lambda t: probes_of(t)[0].tokens == ledge.max_model_len)
+
+
+def memory(run: CliffRun) -> Block:
+    columns = {
+        "weights_gib": "weights (GiB)",
+        "kept_gib": "kept free (GiB)",
+        "cache_gib": "cache (GiB)",
+    }
+    rows: list[dict[str, object]] = []
+    for ledge in ledges(run.experiment, run.trials):
+        trial = telling_trial(run, ledge)
+        figures = trial.result.get("figures", {})
+        rows.append(
+            {
+                "arm": ledge.arm,
+                "setting": setting(ledge),
+                "max_model_len": probes_of(trial)[0].tokens,
+            }
+            | {name: figures.get(key) for key, name in columns.items()}
+            | {"cache (tokens)": figures.get("cache_tokens")}
+        )
+    whole = dict.fromkeys(("max_model_len", "cache (tokens)"), ",.0f")
+    return _with_numbers(rows, dict.fromkeys(columns.values(), ".2f") | whole, NOTHING)
+
+
+def receipts(run: CliffRun) -> Block:
+    rows = [
+        (
+            trial.arm,
+            patch,
+            count - (0 if find(patch).at_boot else at_boot[patch]),
+            find(patch).counts,
+        )
+        for trial in run.trials
+        if (at_boot := trial.result.get("engaged_at_boot"))
+        for patch, count in trial.result["engaged"].items()
+        if find(patch).at_boot or probes_of(trial)[1:]
+    ]
+    counts = pd.DataFrame(rows, columns=["arm", "patch", "count", "of"])
+    summed = counts.groupby(["arm", "patch", "of"], as_index=False, sort=False)["count"].sum()
+    return table(summed[counts.columns], "No patch was installed.")
+
+
+def failures(run: CliffRun) -> Block:
+    return table(tables.failures(run, stands), "No boot failed for a reason other than memory.")

@@ -1,0 +1,1 @@
+"""A tuning run's sentences, tables and figures."""

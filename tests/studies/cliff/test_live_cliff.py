@@ -1,0 +1,65 @@
+"""`genesis-lab run` against a real server's real refusal, then real use and a short soak."""
+
+import pytest
+
+from genesis_lab.report import real_use
+from genesis_lab.runs.folder import open_as
+from genesis_lab.server import deaths
+from genesis_lab.studies.cliff import memory_settings
+from genesis_lab.studies.cliff.experiment import CliffExperiment
+from tests.cli.test_commands import cli
+
+pytestmark = pytest.mark.boot
+BLOCK = 128
+EXPERIMENT = f"""
+device: cpu
+cache_gib: 0.03
+resolution: {BLOCK}
+ceilings: [boot, prompt, concurrent]
+streams: 2
+output_tokens: 2
+confirm: false
+"""
+REAL_USE = """
+probes: [chat, agent, image, tool-result, needles]
+soak_minutes: 0.01
+"""
+
+
+def ran(experiment, tmp_path_factory):
+    home = tmp_path_factory.mktemp("live cliff")
+    (home / "cliff.yaml").write_text(experiment)
+    done = cli("run", home / "cliff.yaml", "--out", home / "run")
+    assert done.returncode == 0, done.stderr
+    assert "serves prompts of up to" in (home / "run" / "report.html").read_text()
+    return open_as(CliffExperiment, home / "run")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return ran(EXPERIMENT + REAL_USE, tmp_path_factory)
+
+
+def test_the_admission_limit_is_found_to_one_block_in_two_boots(tmp_path_factory):
+    run = ran(EXPERIMENT, tmp_path_factory)
+    (found,) = memory_settings.ledges(run.experiment, run.trials)
+    refusal = found.admission.failure
+    assert (refusal.outcome, refusal.tokens) == (deaths.REFUSED, found.max_model_len + BLOCK)
+    assert refusal.estimate == found.max_model_len
+    assert len(found.boots) == 2
+    assert [edge.low for edge in found.edges.values()] == [found.max_model_len - 2] * 2
+
+
+@pytest.mark.slow
+def test_real_use_is_answered_and_a_text_model_is_not_blamed_for_an_image(run):
+    results = real_use.results(run).set_index("probe")["result"].drop("soak")
+    assert results.pop("image") == "skipped"
+    assert results["needles"] == "passed"
+    assert set(results) <= {"passed", "served", "wrong answer"} and len(results) == 4
+
+
+@pytest.mark.slow
+def test_the_soak_cycles_without_an_error(run):
+    soaked = run.trials[-1].result["soak"]
+    assert soaked["cause"] is None and len(soaked["cycles"]) == 3
+    assert all(cycle["memory_mib"] > 500 for cycle in soaked["cycles"])

@@ -1,0 +1,127 @@
+"""The search and the final, on a made-up GPU: CI has none, and none is wrong or slow on demand."""
+
+import math
+from types import SimpleNamespace
+
+import pytest
+
+from genesis_lab import notebook
+from genesis_lab.catalogue import tuning_table
+from genesis_lab.errors import InputError
+from genesis_lab.studies.tuning import experiment, runner, search
+from genesis_lab.studies.tuning import tables as analysis
+from genesis_lab.studies.tuning.folder import open_run
+from genesis_lab.studies.tuning.workers.process import Failure
+
+BEST = {
+    "tile_tokens": 32,
+    "max_rows": 16,
+    "warps": 2,
+    "stages": 5,
+    "programs_per_multiprocessor": 4,
+}
+DEFAULT = BEST | {"tile_tokens": 64, "warps": 4}
+SMALL = {"rows": 4, "grid": BEST | {"tile_tokens": [32, 64, 128], "warps": [2, 4, 8]}}
+CHEAT = BEST | {"tile_tokens": 128, "warps": 8}
+
+
+class MadeUpBench:
+    """Time grows with the distance from BEST, except that CHEAT is much the fastest."""
+
+    device, cheat_is_wrong_from = "cuda", 0
+
+    def __init__(self, timeout, absent):
+        self.station = self
+        tally = {"compilers": 1, "builds": 0, "cached_builds": 0}
+        self.compilers = SimpleNamespace(submit=None, tally=lambda: tally)
+
+    def microseconds(self, settings):
+        distance = sum(abs(math.log2(settings[knob] / best)) for knob, best in BEST.items())
+        return 1.0 if settings == CHEAT else 10 + distance
+
+    def error(self, problem, settings):
+        return 0.5 if settings == CHEAT and problem.context >= self.cheat_is_wrong_from else 1e-3
+
+    def call(self, problem, task, asked, *_, slow=False):
+        if task == "screen":
+            return self.microseconds(asked), 1e-3
+        if task == "race":
+            return [[self.microseconds(s)] * 3 for s in asked], {"stock": [100.0] * 3}
+        if asked != "stock":
+            raise Failure("no such kernel on this card")
+        return 1000
+
+    def set_up(self, task):
+        return {"name": "Card", "architecture": 86, "shared_bytes": 10**5, "bytes_per_second": 1e9}
+
+    def facts(self, problem):
+        return {"default": DEFAULT, "bytes_read": 1000, "rivals": ["broken", "stock"]}
+
+    def list_builds(self, problem, settings):
+        return []
+
+    def close(self):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def made_up_gpu(monkeypatch, tmp_path):
+    card = SimpleNamespace(name="Card", driver="1", bytes_by_process=dict)
+    monkeypatch.setattr(runner.gpus, "visible", lambda _: [card])
+    monkeypatch.setattr(runner, "Bench", MadeUpBench)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+
+
+def tune(folder, budget_minutes=None, **keys):
+    return runner.execute(experiment.load(None, **keys), folder / "run", budget_minutes)
+
+
+@pytest.mark.parametrize(("wrong_from", "cause"), [(0, "off by 50.0%"), (10**5, "131,072 tokens")])
+def test_the_fastest_candidate_loses_if_it_is_wrong_at_any_context(
+    tmp_path, monkeypatch, wrong_from, cause
+):
+    monkeypatch.setattr(MadeUpBench, "cheat_is_wrong_from", wrong_from)
+    run = open_run(tune(tmp_path, **SMALL).folder)
+    (cheat,) = (candidate for candidate in run.tried(0) if candidate.settings == CHEAT)
+    assert (cheat.outcome, cheat.microseconds) == ("wrong", None) and cause in cheat.cause
+    assert [entry.settings for entry in analysis.entries(run)] == [BEST]
+
+
+def test_the_same_candidate_wins_if_it_is_right(tmp_path, monkeypatch):
+    monkeypatch.setattr(MadeUpBench, "cheat_is_wrong_from", math.inf)
+    assert [entry.settings for entry in analysis.entries(tune(tmp_path, **SMALL))] == [CHEAT]
+
+
+def test_hopeless_candidates_are_dropped_and_a_broken_rival_is_reported(tmp_path):
+    run = tune(tmp_path, rows=4)
+    slowest = max(run.tried(0), key=lambda candidate: candidate.microseconds or 0)
+    assert slowest.outcome == "dropped"
+    (result,) = analysis.results(run)
+    assert result.speedups() == pytest.approx({"default": 1.2, "stock": 10})
+    assert "no such kernel on this card" in repr(notebook.tuning(out=run.folder).failures())
+
+
+def test_optuna_comes_near_the_best_in_a_thirtieth_of_the_space(tmp_path):
+    run = tune(tmp_path, rows=4, grid=dict.fromkeys(BEST, "all"), max_candidates=140)
+    assert run.rig["search"] == search.OPTUNA and search.size(run.plan.space) == 4200
+    assert len(run.candidates) == 140
+    times = [candidate.microseconds or 20 for candidate in run.tried(0)]
+    assert sum(times[-40:]) < 0.95 * sum(times[:40])
+    assert min(times) <= 10.5
+
+
+def test_a_run_that_is_out_of_time_resumes_and_refuses_another_grid(tmp_path):
+    stopped = tune(tmp_path, 1e-9, **SMALL)
+    assert len(stopped.candidates) == 1 and not runner.is_finished(stopped)
+    assert "unfinished" in repr(notebook.tuning(out=stopped.folder).answer())
+    with pytest.raises(InputError, match="another experiment"):
+        tune(tmp_path, rows=4)
+    assert [sitting.candidates for sitting in tune(tmp_path, **SMALL).sittings] == [1, 8]
+
+
+def test_measuring_installs_the_winner_and_a_replay_does_not(tmp_path):
+    own = tmp_path / "genesis-lab" / "tuning.json"
+    notebook.tuning(out=tune(tmp_path, rows=4).folder).table()
+    assert not own.exists()
+    assert "Wrote 1 entry for Card" in repr(notebook.tuning(out=tmp_path / "run", rows=4).table())
+    assert [entry.settings for entry in tuning_table.read(own)] == [BEST]
