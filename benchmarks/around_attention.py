@@ -20,7 +20,7 @@ from vllm.v1.worker.workspace import WorkspaceManager
 from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
 from genesis_kernels.turboquant.reference import hadamard
 from genesis_kernels.turboquant.store import store
-from genesis_lab.catalogue.registry import find
+from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.studies.tuning.workers import timing
 
 HEADS, KV_HEADS, HEAD_SIZE = 24, 4, 256
@@ -55,7 +55,7 @@ def on_the_host(patch_id: str, call: Callable[[], Any], calls: int) -> dict[str,
         return round(statistics.median(timeit.repeat(call, number=calls)) / calls * 1e6, 2)
 
     stock_us = microseconds()
-    find(patch_id).install({})
+    find_patch(patch_id).install({})
     return {"work": patch_id, "stock_us": stock_us, "ours_us": microseconds()}
 
 

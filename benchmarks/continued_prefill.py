@@ -75,7 +75,7 @@ def measured(backend: Any, config: Any, rows: int, context: int, pages: str) -> 
     allocated, reserved = peak_mib(call), manager._current_workspaces[0].numel() / 2**20
     last = work.query[-CHECKED_ROWS:], work.stocks, work.table, torch.tensor([0, CHECKED_ROWS])
     known = {"layout": work.layout, "centroids": work.centroids, "scale": work.scale}
-    right = reference.attend(*last, work.lengths, **known)
+    right = reference.paged_attention(*last, work.lengths, **known)
     return {
         "ms": round(do_bench(call, warmup=0, rep=150, return_mode="median"), 3),
         "allocated_mib": allocated,

@@ -19,7 +19,7 @@ from record import write_record
 from genesis_lab.errors import InputError
 from genesis_lab.server.command import GIB
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.sizing.fit import LIKELY, Fit, on_a_card, span
+from genesis_lab.sizing.fit import LIKELY, Fit, fit_on_gpu, span
 
 # Qwen3.5 has the shapes of Qwen3.6 and 3.8.
 CONFIGS = {
@@ -49,7 +49,7 @@ def fit_of(row: Row, configs: Path, text_only: bool) -> Fit | None:
         method, drafts = row["spec"].split(":")
         engine["speculative_config"] = {"method": method, "num_speculative_tokens": int(drafts)}
     spec = ServerSpec(str(configs / CONFIGS[row["model"]]), engine)
-    return on_a_card(spec, float(row["gpu_gib"]), bits)
+    return fit_on_gpu(spec, float(row["gpu_gib"]), bits)
 
 
 def comparisons(row: Row, fit: Fit) -> Iterator[tuple[str, float, bool]]:

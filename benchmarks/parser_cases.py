@@ -14,7 +14,7 @@ from typing import Any
 
 from record import write_record
 
-from genesis_lab.catalogue.registry import find
+from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.patches.serving._replay import Replay
 from genesis_lab.patches.serving.qwen3_parser_demo import TOOLS, call
 
@@ -50,6 +50,6 @@ def measure(arm: str) -> dict[str, Any]:
 if __name__ == "__main__":
     results = [measure("stock")]
     for patch_id in ("P61c", "P15"):
-        find(patch_id).install({})
+        find_patch(patch_id).install({})
         results.append(measure(patch_id))
     write_record(Path(sys.argv[1]), results)

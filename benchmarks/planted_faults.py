@@ -14,7 +14,7 @@ from genesis_lab.runs import executor, loader
 from genesis_lab.server import models
 from genesis_lab.studies.ablation import decisions, tables
 from genesis_lab.studies.ablation import search as study
-from genesis_lab.studies.ablation.experiment import Experiment
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 
 CACHES = ("turboquant_3bit_nc", "turboquant_k8v4")
 FAULTS = (
@@ -26,7 +26,7 @@ RIGHT = "none"
 SHOWN = ["agreement", "distance", "stock_distance", "limit", "output"]
 
 
-def experiment(cache: str) -> Experiment:
+def experiment(cache: str) -> AblationExperiment:
     faulty = {
         fault: {
             "engine": {"worker_extension_cls": "faulty_attention.Extension"},

@@ -147,7 +147,7 @@ def serve(server: LocalServer, scale: float) -> dict[str, Any]:
         send_traffic(server.client, scale, measured)
     except ServerError as error:
         measured["error"] = server.explain(error)
-    return measured | {"engaged": receipts.engaged(server.receipts())}
+    return measured | {"engaged": receipts.engagement_counts(server.receipts())}
 
 
 def main(model: str, only: list[str], output: Path, scale: float, logs: Path | None) -> None:

@@ -132,7 +132,7 @@ def result_of(server: LocalServer, cause: str | None) -> dict[str, Any]:
         "booted": booted,
         "cause": cause and scrubber(os.environ)(cause),
         "boot_seconds": server.boot_seconds and round(server.boot_seconds),
-        "weights_gib": log_figures.figures(log).weights_gib,
+        "weights_gib": log_figures.memory_stats(log).weights_gib,
         "counted_weights_gib": round(counted_weight_bytes(server.spec) / GIB, 2),
         "kernels": sorted(set(_KERNEL.findall(log))),
         **speed,

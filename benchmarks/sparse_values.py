@@ -45,15 +45,15 @@ def real_layer(
     known["scale"] = size**-0.5
 
     def attend(pages: torch.Tensor, **extra: Any) -> torch.Tensor:
-        return attention.attend(query, pages, table, starts, lengths, **known, **extra)
+        return attention.paged_attention(query, pages, table, starts, lengths, **known, **extra)
 
     return attend, cache
 
 
 def the_27b(rows: int) -> tuple[Attend, torch.Tensor]:
     work, settings = work_of(MODELS[0], PRESET, rows, 131072, 1)
-    known = {"max_query_length": rows, "launch": attention.Launch(**settings)}
-    return functools.partial(work.call, attention.attend, **known), work.draw()
+    known = {"max_query_length": rows, "launch": attention.LaunchConfig(**settings)}
+    return functools.partial(work.call, attention.paged_attention, **known), work.draw()
 
 
 def sweep(attend: Attend, cache: torch.Tensor, thresholds: Any) -> Iterator[dict[str, float]]:

@@ -22,19 +22,19 @@ def read_limited(path: Path, max_bytes: int) -> bytes:
     return raw
 
 
-def decoded(raw: bytes) -> str:
+def decode_text(raw: bytes) -> str:
     """Text in UTF-8, 16 or 32, with a BOM or without. A stray byte does not spoil the rest."""
     return raw.decode(json.detect_encoding(raw), errors="replace")
 
 
-def require_plain(path: Path) -> None:
+def require_regular_file(path: Path) -> None:
     """Reading a pipe or a device could hang."""
     # Unlike Path's, these do not raise in a folder that may not be read.
     if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113
         raise InputError("it is not a plain file.")
 
 
-def plain(text: str) -> str:
+def normalise_text(text: str) -> str:
     """Without what Windows and web pages add: other line ends, odd spaces, and a code fence."""
     text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
     text = text.replace("\N{NO-BREAK SPACE}", " ").replace("\ufeff", "")
@@ -42,13 +42,13 @@ def plain(text: str) -> str:
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    require_plain(path)
-    return plain(decoded(read_limited(path, max_bytes)))
+    require_regular_file(path)
+    return normalise_text(decode_text(read_limited(path, max_bytes)))
 
 
 def read_json(path: Path, max_bytes: int) -> Any:
     """In UTF-8, 16 or 32, with a BOM or without."""
-    require_plain(path)
+    require_regular_file(path)
     raw = read_limited(path, max_bytes)
     try:
         return json.loads(raw)
@@ -56,7 +56,7 @@ def read_json(path: Path, max_bytes: int) -> Any:
         raise InputError(f"it is not JSON ({error}).") from None
 
 
-def digest_of(file: str) -> str:
+def file_digest(file: str) -> str:
     with Path(file).expanduser().open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()[:12]
 

@@ -14,12 +14,12 @@ class Finding(NamedTuple):
     advice: str = ""
 
 
-def listed(findings: Iterable[Finding]) -> list[dict[str, str]]:
+def sorted_findings(findings: Iterable[Finding]) -> list[dict[str, str]]:
     """As plain data: each once, and the gravest first."""
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: LEVELS.index(finding.level))
     return [finding._asdict() for finding in ordered]
 
 
-def some(names: Iterable[str], most: int = 8) -> str:
+def listing(names: Iterable[str], most: int = 8) -> str:
     each = list(dict.fromkeys(names))
     return ", ".join(each[:most]) + (f" and {len(each) - most} more" if len(each) > most else "")

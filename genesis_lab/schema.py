@@ -12,14 +12,14 @@ def snake_case(key: object) -> str:
     return str(key).strip().lstrip("-").replace("-", "_").lower()
 
 
-def several(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     """One value, a list, or values with commas between them."""
     if isinstance(value, str):
         return split_list(value)
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def distinct(values: list[Any]) -> list[Any]:
+def sorted_unique(values: list[Any]) -> list[Any]:
     return sorted(set(values))
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import yaml
 
 from genesis_lab.errors import InputError
-from genesis_lab.files import plain, read_limited, require_plain
+from genesis_lab.files import normalise_text, read_limited, require_regular_file
 
 MAX_BYTES = 64 * 1024
 MAX_COMPOSE_BYTES = 256 * 1024
@@ -104,7 +104,7 @@ def _decode(raw: bytes) -> str:
         text = raw.decode(encoding)
     except UnicodeDecodeError:
         raise InputError("it is not UTF-8 or UTF-16 text; save it as UTF-8") from None
-    return plain(text)
+    return normalise_text(text)
 
 
 def read(path: Path) -> Any:
@@ -113,7 +113,7 @@ def read(path: Path) -> Any:
 
 def read_compose(path: Path) -> tuple[Any, list[str]]:
     """Of a key that is given twice the last counts. The list says where that happened."""
-    require_plain(path)
+    require_regular_file(path)
     repeats: list[str] = []
     document = _document(read_limited(path, MAX_COMPOSE_BYTES), _ComposeLoader, repeats)
     return document, sorted(set(repeats))

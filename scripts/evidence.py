@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from genesis_lab.catalogue.evidence import CACHES
-from genesis_lab.report.provenance import listed, provenance, rests_on
+from genesis_lab.report.provenance import caveat_sentence, join_with_and, provenance
 from genesis_lab.studies.ablation.report import findings, quality
 from genesis_lab.studies.tuning import tables
 from genesis_lab.studies.tuning.report import findings as tuning_findings
@@ -30,7 +30,7 @@ GRIDS = ("tune-attention", "tune-fp8", "tune-marlin", "tune-moe", "tune-gdn")
 
 def _of_arm(name: str, arm: str, patches: tuple[str, ...], baseline: str | None) -> Iterator[Found]:
     run = recorded.ablation(name, baseline)
-    setting = f"{provenance(run)} {rests_on(run)}".strip()
+    setting = f"{provenance(run)} {caveat_sentence(run)}".strip()
     if baseline:
         finding = findings.by_arm(run)[arm]
     else:
@@ -70,7 +70,7 @@ def _of_benchmarks() -> Iterator[Found]:
 
 def _of_memory() -> Iterator[Found]:
     run = recorded.cliff(memory_figures.MECHANISMS)
-    setting = f"{provenance(run)} {rests_on(run)}"
+    setting = f"{provenance(run)} {caveat_sentence(run)}"
     for before, after in itertools.pairwise(memory_figures.caches(run)):
         finding = f"The cache grows from {before.gib:.2f} to {after.gib:.2f} GiB."
         yield after.added, memory_figures.MECHANISMS, setting, finding
@@ -113,7 +113,7 @@ def _of_caches() -> Iterator[Found]:
     each = [f"{row.increase:.1%} for {row.Index}" for row in costs.loc["recommended"].itertuples()]
     model = run.experiment.model.rpartition("/")[2]
     finding = (
-        f"Over a BF16 cache, the perplexity of {model} rises by {listed(each)}. "
+        f"Over a BF16 cache, the perplexity of {model} rises by {join_with_and(each)}. "
         "That model is small, and yours may lose less."
     )
     yield CACHES, "cache-quality", provenance(run), finding

@@ -30,7 +30,7 @@ def users() -> dict[str, list[str]]:
 
 
 def record() -> str:
-    code = {name: drift.of_piece(name) for name in users()}
+    code = {name: drift.source_fingerprint(name) for name in users()}
     if gone := [f"{name} ({', '.join(users()[name])})" for name in code if not code[name]]:
         raise SystemExit("Mend these patches first. This vLLM has no:\n  " + "\n  ".join(gone))
     return json.dumps({"vllm": importlib.metadata.version("vllm"), "code": code}, indent=1) + "\n"
@@ -38,7 +38,11 @@ def record() -> str:
 
 def review(other: Path) -> Iterator[str]:
     """A diff from the installed vLLM to the one in the folder `other`."""
-    moved = {n: ids for n, ids in users().items() if drift.of_piece(n) != drift.of_piece(n, other)}
+    moved = {
+        n: ids
+        for n, ids in users().items()
+        if drift.source_fingerprint(n) != drift.source_fingerprint(n, other)
+    }
     touched = [p.id for p in own_patches() if any(p.id in ids for ids in moved.values())]
     yield f"# {len(moved)} of {len(users())} pieces differ. Review: {', '.join(touched) or 'none'}"
     for name, ids in moved.items():

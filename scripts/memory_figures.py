@@ -5,7 +5,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from genesis_lab.report import style
-from genesis_lab.report.provenance import provenance, rests_on
+from genesis_lab.report.provenance import caveat_sentence, provenance
 from genesis_lab.server.command import GIB
 from genesis_lab.sizing import cache
 from genesis_lab.sizing.deployment import Deployment
@@ -45,7 +45,9 @@ def caches(run: CliffRun) -> list[Cache]:
 
 def cliffs() -> Figure:
     runs = [recorded.cliff(f"cliff-27b{end}") for end in ("-recommended", "-best", "")]
-    found = [one for run in runs for one in memory_settings.ledges(run.experiment, run.trials)]
+    found = [
+        one for run in runs for one in memory_settings.setting_results(run.experiment, run.trials)
+    ]
     ours, stock = memory_settings.best_of_each_arm(found)
     finding = (
         f"Within 24 GB the recommended patches serve {ours.longest:,} tokens; stock, at its best "
@@ -58,7 +60,7 @@ def cliffs() -> Figure:
 def mechanisms() -> Figure:
     run = recorded.cliff(MECHANISMS)
     found, layout, full = caches(run), _layout(run), run.experiment.engine["max_model_len"]
-    figure = style.sheet(4.4)
+    figure = style.new_figure(4.4)
     axes = figure.add_subplot(xlabel="Cache that vLLM sizes for itself (GiB)", xlim=(0, 7.6))
     for y, own in enumerate(found):
         before = found[y - 1].gib if y else own.gib
@@ -78,6 +80,6 @@ def mechanisms() -> Figure:
     finding = f"Four patches grow the 27B shape's cache from {first:.1f} to {last:.1f} GiB"
     method = (
         f"Each row keeps the patches above it, and P38 comes with P40 and P67. One boot a row, at "
-        f"max_model_len {full:,}. {provenance(run)} {rests_on(run)}"
+        f"max_model_len {full:,}. {provenance(run)} {caveat_sentence(run)}"
     )
-    return style.caption(figure, finding, method)
+    return style.add_title_and_footer(figure, finding, method)

@@ -32,7 +32,7 @@ def cliff(name: str) -> CliffRun:
     return server_folder.open_as(CliffExperiment, DATA / name)
 
 
-def tuning(name: str) -> tuning_folder.Run:
+def tuning(name: str) -> tuning_folder.TuningRun:
     return tuning_folder.open_run(DATA / name)
 
 
@@ -53,7 +53,7 @@ def cache_costs() -> pd.DataFrame:
     costs = perplexity.costs(run)
     costs = costs.assign(
         patches=costs["arm"].str.partition(",")[0],
-        cache=[run.experiment.servers[arm].facts.kv_cache_dtype for arm in costs["arm"]],
+        cache=[run.experiment.servers[arm].features.kv_cache_dtype for arm in costs["arm"]],
     )
     return costs[costs["cache"] != "auto"].set_index(["patches", "cache"])
 

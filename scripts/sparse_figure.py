@@ -12,7 +12,7 @@ LINES = {1: ("PN26b, 1 row", style.BLUE, "o"), 4: ("P67c, 4 rows", style.VERMILI
 @style.styled
 def draw() -> Figure:
     curve, (results, record) = recorded.sparse_curve(), recorded.benchmark("sparse-values")
-    figure = style.sheet(4.8)
+    figure = style.new_figure(4.8)
     axes = figure.add_subplot(
         xscale="log",
         xlabel="Relative error against the dense kernel (mean of the layers; bar to the worst)",
@@ -42,4 +42,4 @@ def draw() -> Figure:
         f"layers of {results['model'].iloc[0]} after {record['tokens']:,} tokens of real text, "
         f"{record['preset']}, {record['streams']} streams, {record['where']}"
     )
-    return style.caption(figure, finding, method)
+    return style.add_title_and_footer(figure, finding, method)

@@ -69,7 +69,7 @@ def _points() -> Iterator[Point]:
         bits = None if "quantization_config" in shape else 4
         for cards in CARDS:
             request = Request(checkpoint, config, cards, purpose_named("long-context"), bits)
-            yield Point(f"{name}-{cards.gpus}x{cards.gb:g}", advice.given(request))
+            yield Point(f"{name}-{cards.gpus}x{cards.gb:g}", advice.recommend(request))
 
 
 @functools.cache

@@ -12,13 +12,13 @@ ON = ("1", "true", "yes", "on")
 OFF = ("0", "false", "no", "off")
 
 
-def text_of(environ: Mapping[str, str], variable: str) -> str:
+def read_variable(environ: Mapping[str, str], variable: str) -> str:
     """Without the spaces and quotes that an env file can leave. Empty if it is not set."""
     return environ.get(variable, "").strip().strip("'\"")
 
 
 @dataclass(frozen=True)
-class Engine:
+class EngineFeatures:
     """The settings that decide whether a patch has anything to do."""
 
     kv_cache_dtype: str = "auto"
@@ -54,7 +54,7 @@ class Tunable:
     remark: Callable[[Any], str] = lambda _: ""
 
     def read(self, environ: Mapping[str, str]) -> Any:
-        text = text_of(environ, self.variable) or self.default
+        text = read_variable(environ, self.variable) or self.default
         try:
             return self.parse(text)
         except ValueError as error:
@@ -103,7 +103,7 @@ class Patch:
     purpose: str
     applies_when: str
     # A forecast from the settings alone. Where `why_inapplicable` is given, that has the last word.
-    applies: Callable[[Engine], bool]
+    applies: Callable[[EngineFeatures], bool]
     # Called once in each vLLM process with the tunables' values. It alone may import vLLM.
     install: Callable[[Mapping[str, Any]], None]
     # What one count in a receipt stands for.

@@ -44,14 +44,14 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]
 
 
-def of_piece(name: str, root: Path | None = None) -> str | None:
+def source_fingerprint(name: str, root: Path | None = None) -> str | None:
     piece = source.find(name, root)
     return _digest(_meaning(piece.node)) if piece else None
 
 
-def of_patch(patch: Patch, root: Path | None = None) -> str:
+def patch_fingerprint(patch: Patch, root: Path | None = None) -> str:
     """What another package declares as its patch's `fingerprint`."""
-    return _digest([of_piece(name, root) for name in patch.fingerprinted])
+    return _digest([source_fingerprint(name, root) for name in patch.fingerprinted])
 
 
 @functools.cache
@@ -65,10 +65,10 @@ def is_fingerprinted(patch: Patch) -> bool:
 
 
 def check(patch: Patch, root: Path | None = None) -> Drift:
-    now = {name: of_piece(name, root) for name in patch.fingerprinted}
+    now = {name: source_fingerprint(name, root) for name in patch.fingerprinted}
     missing = tuple(name for name, digest in now.items() if digest is None)
     if patch.fingerprint:
-        same = missing or patch.fingerprint == of_patch(patch, root)
+        same = missing or patch.fingerprint == patch_fingerprint(patch, root)
         return Drift(() if same else (" or ".join(patch.fingerprinted),), missing)
     known = recorded()["code"]
     return Drift(tuple(n for n, got in now.items() if got and known.get(n, got) != got), missing)

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from genesis_lab.catalogue import retired, variables
-from genesis_lab.catalogue.declaration import OFF, ON, Patch, text_of
-from genesis_lab.catalogue.registry import all_patches, find
+from genesis_lab.catalogue.declaration import OFF, ON, Patch, read_variable
+from genesis_lab.catalogue.registry import all_patches, find_patch
 from genesis_lab.catalogue.variables import LIST_VARIABLE as LIST_VARIABLE
 from genesis_lab.errors import InputError, nearest
 
 RECOMMENDED = "recommended"
+PRESETS = (RECOMMENDED,)
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def split_list(text: str) -> list[str]:
 
 def _switch(environ: Mapping[str, str], flag: str) -> bool | None:
     """On, off, or None when the flag is not set."""
-    value = text_of(environ, flag).lower()
+    value = read_variable(environ, flag).lower()
     if value and value not in ON + OFF:
         raise InputError(f"{flag}={environ[flag]!r} is neither on ({', '.join(ON)}) nor off (0).")
     return value in ON if value else None
@@ -78,18 +79,18 @@ def _requests(environ: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str
             continue
         if nearest(word, [RECOMMENDED], cutoff=0.8):
             raise InputError(f"unknown patch {word!r}. The nearest match is {RECOMMENDED!r}.")
-        patch = find(word)
+        patch = find_patch(word)
         on.setdefault(patch.alias_of or patch.id, f"{LIST_VARIABLE} lists {patch.id}")
     for patch in all_patches().values():
         for flag in patch.flags:
             if patch.retired:
                 # It may hold a number, as P73's does.
-                if text_of(environ, flag).lower() not in ("", *OFF):
+                if read_variable(environ, flag).lower() not in ("", *OFF):
                     on.setdefault(patch.id, f"{flag} is set")
             elif (state := _switch(environ, flag)) is not None:
                 (on if state else off).setdefault(patch.alias_of or patch.id, f"{flag}={state:d}")
         for tunable in patch.tunables:
-            if tunable.enables and text_of(environ, tunable.variable):
+            if tunable.enables and read_variable(environ, tunable.variable):
                 on.setdefault(patch.id, f"{tunable.variable} is set")
     for patch in all_patches().values():
         target = patch.alias_of or patch.id
@@ -113,7 +114,7 @@ def _choose(patch: Patch, reason: str, chosen: dict[str, str], off: Mapping[str,
     if patch.id in off:
         raise InputError(f"{patch.id} is both on ({reason}) and off ({off[patch.id]}).")
     for required in patch.requires:
-        _choose(find(required), f"required by {patch.id}", chosen, off)
+        _choose(find_patch(required), f"required by {patch.id}", chosen, off)
     if rival := _rival(patch, chosen):
         raise InputError(
             f"{patch.id} ({reason}) conflicts with {rival} ({chosen[rival]}). Switch one off."
@@ -125,10 +126,10 @@ def resolve(environ: Mapping[str, str]) -> Plan:
     """Requirements are switched on too. A conflict between requested patches is an error."""
     on, off = _requests(environ)
     chosen: dict[str, str] = {}
-    idle = tuple(patch_id for patch_id in on if find(patch_id).retired)
+    idle = tuple(patch_id for patch_id in on if find_patch(patch_id).retired)
     for patch_id, reason in on.items():
         if patch_id not in idle:
-            _choose(find(patch_id), reason, chosen, off)
+            _choose(find_patch(patch_id), reason, chosen, off)
     if RECOMMENDED in split_list(environ.get(LIST_VARIABLE, "").lower()):
         for patch in all_patches().values():
             if not patch.recommended or patch.alias_of or patch.id in off:
@@ -147,7 +148,9 @@ def resolve(environ: Mapping[str, str]) -> Plan:
         for patch in all_patches().values()
     }
     settings = {
-        patch_id: {tunable.variable: tunable.read(environ) for tunable in find(patch_id).tunables}
+        patch_id: {
+            tunable.variable: tunable.read(environ) for tunable in find_patch(patch_id).tunables
+        }
         for patch_id in chosen
     }
     strays = variables.strays(environ)

@@ -73,7 +73,7 @@ def all_patches() -> dict[str, Patch]:
     return {patch.id: patch for patch in declared}
 
 
-def find(word: str) -> Patch:
+def find_patch(word: str) -> Patch:
     """A patch by its id or name, in any letter case."""
     for patch in all_patches().values():
         if word.strip().lower() in (patch.id.lower(), patch.name.lower()):

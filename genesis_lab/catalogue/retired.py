@@ -6,7 +6,7 @@ import string
 from collections.abc import Mapping
 from importlib import resources
 
-from genesis_lab.catalogue.declaration import Patch, Tunable, text_of
+from genesis_lab.catalogue.declaration import Patch, Tunable, read_variable
 
 STATUSES = {
     "live": "the fault or cost is still in vLLM",
@@ -45,7 +45,7 @@ def declared() -> tuple[Patch, ...]:
 
 def advice(patch: Patch, environ: Mapping[str, str]) -> str:
     """What to do in its place, with the user's own value where there is one."""
-    values = {t.variable: text_of(environ, t.variable) or t.default for t in patch.tunables}
+    values = {t.variable: read_variable(environ, t.variable) or t.default for t in patch.tunables}
     return string.Template(patch.instead).safe_substitute(values)
 
 

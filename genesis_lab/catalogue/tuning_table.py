@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from genesis_lab.catalogue.declaration import text_of
+from genesis_lab.catalogue.declaration import read_variable
 from genesis_lab.catalogue.kernel import Settings, Shape
 from genesis_lab.catalogue.registry import all_kernels
 from genesis_lab.errors import InputError
@@ -38,7 +38,7 @@ class Entry:
 
 def user_path(environ: Mapping[str, str]) -> Path | None:
     """None when tables are switched off."""
-    if named := text_of(environ, PATH_VARIABLE):
+    if named := read_variable(environ, PATH_VARIABLE):
         return None if named.lower() == "none" else Path(named).expanduser()
     config = environ.get("XDG_CONFIG_HOME") or Path("~/.config").expanduser()
     return Path(config, "genesis-lab", "tuning.json")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 
 from genesis_lab.catalogue import retired
-from genesis_lab.catalogue.declaration import Patch, text_of
+from genesis_lab.catalogue.declaration import Patch, read_variable
 from genesis_lab.catalogue.registry import all_patches
 from genesis_lab.catalogue.tuning_table import CARD_VARIABLE, PATH_VARIABLE
 from genesis_lab.errors import InputError, nearest
@@ -80,10 +80,10 @@ def strays(environ: Mapping[str, str]) -> dict[str, str]:
 
 def notes(environ: Mapping[str, str], on: Collection[str]) -> Iterator[str]:
     """Why a variable that is spelt right has no effect. `on` has the ids that were asked for."""
-    mode = text_of(environ, BUFFER_MODE)
+    mode = read_variable(environ, BUFFER_MODE)
     if mode and mode.lower() not in BUFFER_MODES:
         raise InputError(f"{BUFFER_MODE}={mode!r}: expected {' or '.join(BUFFER_MODES)}")
-    for name in sorted(name for name in environ if text_of(environ, name)):
+    for name in sorted(name for name in environ if read_variable(environ, name)):
         tunables = [
             (p, t) for p in all_patches().values() for t in p.tunables if t.variable == name
         ]

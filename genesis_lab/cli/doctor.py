@@ -75,7 +75,7 @@ def _patches(environ: Mapping[str, str]) -> tuple[dict[str, list[str]], list[str
         "Drift": [f"{patch_id}: {found}" for patch_id, found in moved.items()]
         or [f"none, in {len(built)} patches"],
         "Unfingerprinted": [
-            f'{patch.id}: for this vLLM, declare fingerprint="{drift.of_patch(patch)}"'
+            f'{patch.id}: for this vLLM, declare fingerprint="{drift.patch_fingerprint(patch)}"'
             for patch in built
             if not drift.is_fingerprinted(patch)
         ],

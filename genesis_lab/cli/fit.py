@@ -9,11 +9,11 @@ from typing import Any
 from genesis_lab import shipped
 from genesis_lab.catalogue.plan import split_list
 from genesis_lab.errors import InputError
-from genesis_lab.files import decoded, read_limited
+from genesis_lab.files import decode_text, read_limited
 from genesis_lab.server import options
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.sizing import calibration, prediction
-from genesis_lab.sizing.fit import on_a_card
+from genesis_lab.sizing.fit import fit_on_gpu
 
 MAX_LOG_BYTES = 16 * 2**20
 
@@ -42,7 +42,7 @@ def server_of(
 
 
 def predicted(spec: ServerSpec, card: float | None, log: Path | None, bits: float | None) -> Any:
-    fit = on_a_card(spec, card, bits)
+    fit = fit_on_gpu(spec, card, bits)
     try:
         _ = fit.layout, fit.counted_weights, fit.sizing_peak, fit.deployment.full_context
     except (ValueError, TypeError) as error:
@@ -50,10 +50,10 @@ def predicted(spec: ServerSpec, card: float | None, log: Path | None, bits: floa
         raise InputError(f"{spec.model} cannot be sized: {error}") from None
     if log:
         try:
-            fit = calibration.calibrated(fit, decoded(read_limited(log, MAX_LOG_BYTES)))
+            fit = calibration.calibrated(fit, decode_text(read_limited(log, MAX_LOG_BYTES)))
         except InputError as error:
             raise InputError(f"{log}: {error}") from None
-    return prediction.of(fit)
+    return prediction.predict(fit)
 
 
 def _range(span: dict[str, float], form: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab.files import write_new
-from genesis_lab.findings import Finding, listed
+from genesis_lab.findings import Finding, sorted_findings
 
 WIDTH = 100
 _TITLES = {
@@ -121,7 +121,7 @@ def deliver(text: str, findings: Iterable[Finding], out: Path | None, mode: int 
         write_new(out, text, mode)
     else:
         sys.stdout.write(text)
-    for line in (*finding_lines(listed(findings)), *([f"Wrote {out}."] if out else [])):
+    for line in (*finding_lines(sorted_findings(findings)), *([f"Wrote {out}."] if out else [])):
         print(harmless(line), file=sys.stderr)
 
 

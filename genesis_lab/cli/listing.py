@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from genesis_lab.catalogue import evidence, facts
-from genesis_lab.catalogue.declaration import Engine, Patch
+from genesis_lab.catalogue.declaration import EngineFeatures, Patch
 from genesis_lab.catalogue.plan import resolve
-from genesis_lab.catalogue.registry import all_patches, find
+from genesis_lab.catalogue.registry import all_patches, find_patch
 
 
 def show_patches(environ: Mapping[str, str], as_json: bool) -> None:
@@ -41,12 +41,12 @@ def show_patches(environ: Mapping[str, str], as_json: bool) -> None:
 
 
 def _needs_turboquant(patch: Patch) -> bool:
-    compressed, plain = (Engine(cache, "mtp") for cache in ("turboquant_k8v4", "auto"))
+    compressed, plain = (EngineFeatures(cache, "mtp") for cache in ("turboquant_k8v4", "auto"))
     return not patch.retired and patch.applies(compressed) and not patch.applies(plain)
 
 
 def explanation(word: str) -> str:
-    patch = find(word)
+    patch = find_patch(word)
     said = facts.declared(patch) | (
         {} if patch.retired else {"Measured": facts.measurements(patch)}
     )

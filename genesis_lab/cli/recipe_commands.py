@@ -86,7 +86,7 @@ def export(
     from genesis_lab.deployments.porting import exporting
     from genesis_lab.findings import Finding
 
-    text, findings = exporting.exported(
+    text, findings = exporting.export_arm(
         source, form.value, os.environ, arm=arm, into=into, service=service, image=image
     )
     if into and out and form is Form.COMPOSE and out.resolve().parent != into.resolve().parent:

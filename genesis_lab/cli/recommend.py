@@ -10,7 +10,7 @@ from genesis_lab.cli import terminal
 from genesis_lab.errors import InputError
 from genesis_lab.recommend import advice, experiment
 from genesis_lab.recommend.request import Cards, Request, purpose_named
-from genesis_lab.report.literal import on_one_line
+from genesis_lab.report.literal import single_line
 from genesis_lab.server import gpus, models, options
 from genesis_lab.server.command import GIB
 
@@ -45,7 +45,7 @@ def _show(found: dict[str, Any]) -> None:
         return
     for note in found["notes"]:
         terminal.say(note, "- ")
-    print(f"\n{on_one_line(found['command'])}\n\nSettings")
+    print(f"\n{single_line(found['command'])}\n\nSettings")
     for name, value in found["engine"].items():
         print(f"  {shlex.join(options.arguments({name: value}))}")
         terminal.say(found["reasons"][name], " " * 6)
@@ -65,7 +65,7 @@ def recommend(
 ) -> None:
     cards, wanted = _cards_here() if card is None else Cards.parsed(card), purpose_named(purpose)
     config = models.config(model)
-    found = advice.given(Request(_as_vllm_takes_it(model), config, cards, wanted, bits))
+    found = advice.recommend(Request(_as_vllm_takes_it(model), config, cards, wanted, bits))
     if out:
         _write(found, out)
     if as_json:

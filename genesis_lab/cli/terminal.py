@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from genesis_lab.report.literal import on_one_line
+from genesis_lab.report.literal import single_line
 
 WIDTH = 100
 
@@ -12,11 +12,11 @@ def say(text: str, bullet: str = "") -> None:
     wrapper = textwrap.TextWrapper(
         WIDTH, bullet, " " * len(bullet), break_long_words=False, break_on_hyphens=False
     )
-    print(wrapper.fill(on_one_line(text)))
+    print(wrapper.fill(single_line(text)))
 
 
 def columns(rows: Iterable[Sequence[str]]) -> None:
-    cells = [list(map(on_one_line, row)) for row in rows]
+    cells = [list(map(single_line, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -7,7 +7,7 @@ import sys
 from genesis_lab.cli import terminal
 from genesis_lab.diagnose import verify as verification
 from genesis_lab.errors import InputError
-from genesis_lab.report.literal import on_one_line
+from genesis_lab.report.literal import single_line
 from genesis_lab.report.real_use_results import WRONG_ANSWER
 from genesis_lab.workloads.real_use import PROBES
 
@@ -22,7 +22,7 @@ def verify(url: str, model: str | None, probes: str | None, timeout: float, as_j
                 sys.stdout.flush()
     except InputError as error:
         # It may quote whatever answered.
-        raise InputError(on_one_line(str(error))) from None
+        raise InputError(single_line(str(error))) from None
     faults = [check.name for check in done if check.result in verification.FAULTS]
     if as_json:
         print(json.dumps({"passed": not faults, "checks": [c._asdict() for c in done]}, indent=1))

@@ -15,7 +15,7 @@ from genesis_lab.diagnose.logs import log_summary
 from genesis_lab.diagnose.results import bench_json, bench_text, results_csv
 from genesis_lab.errors import InputError
 from genesis_lab.files import read_text
-from genesis_lab.findings import Finding, listed
+from genesis_lab.findings import Finding, sorted_findings
 
 MAX_JSON_BYTES = 64 * 2**20
 
@@ -50,7 +50,7 @@ def _compose(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:
     services = list(map(launch_checks.described, file.launches()))
     if not any(service["is_vllm"] for service in services):
         file.findings.append(Finding("warning", "None of its services starts vLLM."))
-    return {"kind": "compose", "services": services, "findings": listed(file.findings)}
+    return {"kind": "compose", "services": services, "findings": sorted_findings(file.findings)}
 
 
 def _json(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def _environment(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:
     launch.add_variables(interpolation.env_file(path, environ))
     own = switches.of(launch)
     found = {"environment": launch.environment, "patches": list(own.plan.settings)}
-    return {"kind": "environment", **found, "findings": listed(own.findings)}
+    return {"kind": "environment", **found, "findings": sorted_findings(own.findings)}
 
 
 def _inspected(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Literal
 from genesis_lab.diagnose.logs import log_text
 from genesis_lab.diagnose.results import bench_text
 from genesis_lab.errors import InputError
-from genesis_lab.files import decoded, plain, require_plain
+from genesis_lab.files import decode_text, normalise_text, require_regular_file
 from genesis_lab.server.log_figures import COLOUR
 
 HEAD_BYTES = 2**16
@@ -21,7 +21,7 @@ _ENDINGS: dict[str, Form] = {".csv": "table", ".tsv": "table", ".yml": "yaml", "
 
 
 def _head(path: Path) -> str:
-    require_plain(path)
+    require_regular_file(path)
     try:
         with path.open("rb") as file:
             raw = file.read(HEAD_BYTES)
@@ -29,7 +29,7 @@ def _head(path: Path) -> str:
         raise InputError(f"it cannot be read: {error.strerror}.") from None
     if raw.startswith(_ARCHIVES):
         raise InputError("it is an archive or a workbook. Unpack it, or save it as CSV.")
-    text = plain(decoded(raw))
+    text = normalise_text(decode_text(raw))
     if len(_NOT_TEXT.findall(text)) > len(text) / 10:
         raise InputError("it is a binary file, not text.")
     if not text.strip():

@@ -6,7 +6,7 @@ from typing import Any
 
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.errors import InputError
-from genesis_lab.findings import Finding, listed
+from genesis_lab.findings import Finding, sorted_findings
 
 CARD_COUNTS = (1, 2, 4, 8)
 
@@ -68,4 +68,4 @@ def inspect(config: dict[str, Any]) -> dict[str, Any]:
         found |= _sizes(config)
     except InputError as error:
         findings.append(Finding("warning", f"Its memory cannot be predicted: {error}"))
-    return found | {"findings": listed(findings)}
+    return found | {"findings": sorted_findings(findings)}

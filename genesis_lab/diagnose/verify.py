@@ -8,14 +8,14 @@ from functools import partial
 
 import httpx
 
-from genesis_lab.catalogue.declaration import text_of
+from genesis_lab.catalogue.declaration import read_variable
 from genesis_lab.diagnose.verify_checks import Check, of_one_answer
 from genesis_lab.errors import InputError
 from genesis_lab.report.real_use_results import PASSED, WRONG_ANSWER, judged
 from genesis_lab.runs import loader
-from genesis_lab.runs.arms import Arm, Setup
+from genesis_lab.runs.arms import Arm, ServerExperiment
 from genesis_lab.runs.real_use import ANSWERED, FAILED, SKIPPED
-from genesis_lab.server.client import Client, Refused, ServerError
+from genesis_lab.server.client import Client, RequestRejected, ServerError
 from genesis_lab.workloads.real_use import PROBES, Inapplicable
 
 KEY_VARIABLE = "VLLM_API_KEY"
@@ -30,7 +30,11 @@ def chosen_probes(given: str | None) -> list[str]:
     if given is None:
         return list(SHORT_PROBES)
     is_none = given.strip().lower() == "none"
-    return [] if is_none else loader.checked(Setup, {"study": "", "probes": given}, {}).probes
+    return (
+        []
+        if is_none
+        else loader.checked(ServerExperiment, {"study": "", "probes": given}, {}).probes
+    )
 
 
 def _client(url: str, key: str, timeout: float) -> Client:
@@ -47,7 +51,7 @@ def _identified(client: Client, has_key: bool) -> tuple[list[str], int]:
     try:
         return list(map(str, client.model_names(with_roots=True))), client.max_model_len()
     except ServerError as error:
-        if isinstance(error, Refused) and re.search(r"answered 40[13]", str(error)):
+        if isinstance(error, RequestRejected) and re.search(r"answered 40[13]", str(error)):
             mend = "refuses the key in" if has_key else "wants a key: export"
             raise InputError(f"the server {mend} {KEY_VARIABLE}.") from None
         raise InputError(f"no vLLM server answers there: {error}") from None
@@ -105,7 +109,7 @@ def checks(
     url: str, environ: Mapping[str, str], model: str | None, probes: Sequence[str], timeout: float
 ) -> Iterator[Check]:
     """Each as soon as it is done. A server may echo the key, so it is cut from every message."""
-    key = text_of(environ, KEY_VARIABLE)
+    key = read_variable(environ, KEY_VARIABLE)
 
     def keyless(text: str) -> str:
         return text.replace(key, "<secret>") if key else text

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from genesis_lab.report.real_use_results import PASSED
 from genesis_lab.runs.real_use import FAILED, SKIPPED
-from genesis_lab.server.client import Client, Refused, ServerError
+from genesis_lab.server.client import Client, RequestRejected, ServerError
 from genesis_lab.workloads.prompts import QUESTIONS
 from genesis_lab.workloads.timing import COUNTERS
 
@@ -26,7 +26,7 @@ class Check(NamedTuple):
 def _counters(client: Client) -> dict[str, float]:
     try:
         return client.counters()
-    except (Refused, ValueError):
+    except (RequestRejected, ValueError):
         # A proxy may hide /metrics.
         return {}
 
@@ -34,7 +34,7 @@ def _counters(client: Client) -> dict[str, float]:
 def _output(client: Client, prompt: list[int], answer: list[int]) -> Check:
     try:
         agreed = client.first_choices(prompt, answer)
-    except Refused as error:
+    except RequestRejected as error:
         return Check("output", SKIPPED, f"it gives no log-probabilities of a prompt: {error}")
     except ServerError as error:
         return Check("output", FAILED, str(error))

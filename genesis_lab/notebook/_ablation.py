@@ -13,7 +13,7 @@ from genesis_lab.report.style import Picture, picture
 from genesis_lab.runs import executor, folder, loader
 from genesis_lab.runs.folder import Run
 from genesis_lab.studies.ablation import blame, choice
-from genesis_lab.studies.ablation.experiment import Experiment
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.report import factor_forest, page, preview, quality_plot
 
 DEFAULT_EXPERIMENT = "quickstart"
@@ -70,7 +70,7 @@ class Ablation(_status.Report):
 
 def _located(
     experiment: str | Path | None, out: str | Path | None, **overrides: Any
-) -> tuple[Experiment, Path]:
+) -> tuple[AblationExperiment, Path]:
     """Without an experiment, it is that of the run in `out`, or else the quickstart."""
     source = str(experiment or DEFAULT_EXPERIMENT)
     target = as_path(out or Path("runs", Path(source).stem))

@@ -64,7 +64,7 @@ def _small_servers() -> Iterator[ServerSpec]:
 
 def server_for(patch: Patch) -> ServerSpec | None:
     """The simplest small server on which the patch has something to do."""
-    return next((spec for spec in _small_servers() if patch.applies(spec.facts)), None)
+    return next((spec for spec in _small_servers() if patch.applies(spec.features)), None)
 
 
 def _ask(spec: ServerSpec) -> tuple[str, Mapping[str, int]]:
@@ -74,16 +74,16 @@ def _ask(spec: ServerSpec) -> tuple[str, Mapping[str, int]]:
     ):
         server.wait_until_ready()
         # A repeat shows a cache or a warm-up. In Triton's interpreter it would only take long.
-        repeats = 1 if server.device == "cpu" and spec.facts.turboquant else 2
+        repeats = 1 if server.device == "cpu" and spec.features.turboquant else 2
         answers = [server.client.timed_text(PROMPT, NEW_TOKENS) for _ in range(repeats)]
         said = ", then ".join(f"{text!r} in {seconds:.2f} s" for text, seconds in answers)
-        return said, receipts.engaged(server.receipts())
+        return said, receipts.engagement_counts(server.receipts())
 
 
 def by_servers(patch: Patch, spec: ServerSpec, settings: Mapping[str, str]) -> Look:
     before, _ = _ask(spec)
     after, counts = _ask(replace(spec, patches=(patch.id,), env=dict(settings)))
-    facts = spec.facts
+    facts = spec.features
     method = (
         f"Two real servers, each asked to go on from {PROMPT!r}. The model is tiny and "
         f"random, with the cache {facts.kv_cache_dtype} and "

@@ -9,7 +9,7 @@ import pandas as pd
 
 from genesis_lab.catalogue import drift, evidence, facts, source
 from genesis_lab.catalogue.plan import LIST_VARIABLE, resolve
-from genesis_lab.catalogue.registry import all_patches, find
+from genesis_lab.catalogue.registry import all_patches, find_patch
 from genesis_lab.errors import InputError
 from genesis_lab.notebook import _before_after
 from genesis_lab.report import blocks
@@ -25,7 +25,7 @@ class Exploration:
     """One patch. The picker changes which."""
 
     def __init__(self, patch: str, settings: Mapping[str, str]) -> None:
-        self._patch, self._settings = find(patch), settings
+        self._patch, self._settings = find_patch(patch), settings
 
     def purpose(self) -> Block:
         patch = self._patch
@@ -81,7 +81,7 @@ class Exploration:
         from genesis_lab.notebook._picker import Picker
 
         def choose(patch_id: str) -> None:
-            self._patch = find(patch_id)
+            self._patch = find_patch(patch_id)
 
         ordered = sorted(all_patches().values(), key=lambda patch: patch.retired)
         options = [(f"{p.id} {p.name} ({p.status})", p.id) for p in ordered]
@@ -94,7 +94,7 @@ def explore(patch: str = "P61c", settings: Mapping[str, Any] | None = None) -> E
     if not isinstance(settings, Mapping | None):
         raise InputError('settings is a mapping, as in {"GENESIS_P82_THRESHOLD_SINGLE": 0.5}.')
     variables = {str(name): str(value) for name, value in (settings or {}).items()}
-    plan = resolve(variables | {LIST_VARIABLE: find(str(patch)).id})
+    plan = resolve(variables | {LIST_VARIABLE: find_patch(str(patch)).id})
     if plan.warnings:
         raise InputError(" ".join(plan.warnings))
     return Exploration(str(patch), variables)

@@ -12,13 +12,13 @@ class NothingMeasured(RuntimeError):
 
 def of_boots(run: Run[Any], study: Any) -> str | None:
     """Why nothing was measured, or None if something was."""
-    if any(map(study.stands, run.trials)):
+    if any(map(study.is_valid_result, run.trials)):
         return None
     causes = [trial.cause for trial in run.trials if trial.cause]
     return "No boot succeeded." + (f" The last one said: {causes[-1]}" if causes else "")
 
 
-def of_candidates(run: tuning_folder.Run) -> str | None:
+def of_candidates(run: tuning_folder.TuningRun) -> str | None:
     """Why nothing was measured, or None if something was."""
     causes = [candidate.cause for candidate in run.candidates.values()]
     if not all(causes):

@@ -18,7 +18,7 @@ from genesis_lab.runs import loader
 from genesis_lab.studies.tuning import experiment as experiments
 from genesis_lab.studies.tuning import runner
 from genesis_lab.studies.tuning import tables as analysis
-from genesis_lab.studies.tuning.folder import Run, open_run
+from genesis_lab.studies.tuning.folder import TuningRun, open_run
 from genesis_lab.studies.tuning.report import curves, heat_maps, page
 
 
@@ -26,7 +26,7 @@ class Tuning(_status.Report):
     """A run, as the parts of its report. A figure's `shapes` are numbered as in `setup`."""
 
     def __init__(
-        self, run: Run, figures: Path | None, install: bool, why_empty: str | None = None
+        self, run: TuningRun, figures: Path | None, install: bool, why_empty: str | None = None
     ) -> None:
         super().__init__(why_empty)
         self._run, self._figures, self._install = run, figures, install
@@ -70,12 +70,12 @@ def measure(
     out: str | Path | None,
     budget_minutes: float | None = None,
     **overrides: Any,
-) -> Run:
+) -> TuningRun:
     """Without an experiment, it is that of the run in `out`, or else the overrides alone."""
     check_budget(budget_minutes)
     if not experiment and out and folders.exists(as_path(out)):
         keys = open_run(as_path(out)).experiment
-        loaded = loader.checked(experiments.Experiment, keys, overrides)
+        loaded = loader.checked(experiments.TuningExperiment, keys, overrides)
     else:
         loaded = experiments.load(experiment and str(experiment), **overrides)
     name = Path(str(experiment)).stem if experiment else f"tune-{loaded.kernel.split(':')[-1]}"

@@ -7,7 +7,7 @@ from typing import Any
 from genesis_lab.catalogue.declaration import ON
 
 
-def wanted(environ: Mapping[str, str]) -> bool:
+def is_requested(environ: Mapping[str, str]) -> bool:
     return environ.get("GENESIS_LAB_AMPERE_PATH", "").lower() in ON
 
 

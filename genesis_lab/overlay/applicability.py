@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypedDict
 
-from genesis_lab.catalogue.declaration import Engine
+from genesis_lab.catalogue.declaration import EngineFeatures
 from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.catalogue.plan import Plan
 from genesis_lab.overlay.hooks import around
@@ -31,7 +31,7 @@ def for_receipt() -> dict[str, Any]:
     return dict(_for_receipt)
 
 
-def record_forecast(plan: Plan, engine: Engine, vllm_config: Any) -> None:
+def record_forecast(plan: Plan, engine: EngineFeatures, vllm_config: Any) -> None:
     _for_receipt["forecast"] = {patch.id: bool(patch.applies(engine)) for patch in plan.patches}
     _for_receipt["max_num_batched_tokens"] = vllm_config.scheduler_config.max_num_batched_tokens
 

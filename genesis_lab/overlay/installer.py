@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab.catalogue import drift
-from genesis_lab.catalogue.declaration import Engine, Patch
+from genesis_lab.catalogue.declaration import EngineFeatures, Patch
 from genesis_lab.catalogue.plan import Plan, resolve
 from genesis_lab.errors import InputError
 from genesis_lab.overlay import ampere_path, applicability, engagement, receipts, tuned
@@ -27,7 +27,7 @@ def install_from_environment() -> None:
         plan = resolve(os.environ)
     except InputError as error:
         raise SystemExit(f"genesis-lab stopped the boot: {error}") from None
-    if ampere_path.wanted(os.environ):
+    if ampere_path.is_requested(os.environ):
         ampere_path.install()
     install(plan)
     if plan.settings:
@@ -100,18 +100,18 @@ def _announce_at_boot(plan: Plan) -> None:
         return config
 
 
-def _facts(config: Any, tool_parser: str | None) -> Engine:
+def _facts(config: Any, tool_parser: str | None) -> EngineFeatures:
     from vllm.platforms import current_platform
 
     speculation, sizes = config.speculative_config, config.model_config.hf_text_config
     # Through NVML: this process must not create a CUDA context.
     older = current_platform.is_cuda() and not current_platform.has_device_capability(89)
-    return Engine(
+    return EngineFeatures(
         config.cache_config.cache_dtype,
         speculation and speculation.method,
         config.model_config.quantization,
         config.model_config.is_moe,
-        has_e4m3=not (older or ampere_path.wanted(os.environ)),
+        has_e4m3=not (older or ampere_path.is_requested(os.environ)),
         has_gdn=hasattr(sizes, "linear_num_value_heads"),
         has_untied_table_on_gpu=current_platform.is_cuda() and not is_tied(config.model_config),
         compiled=bool(config.compilation_config.mode),
@@ -125,13 +125,13 @@ def _facts(config: Any, tool_parser: str | None) -> Engine:
     )
 
 
-def _forecast(patch: Patch, engine: Engine) -> str:
+def _forecast(patch: Patch, engine: EngineFeatures) -> str:
     if patch.why_inapplicable:
         return f"{'likely' if patch.applies(engine) else 'unlikely'}; the workers will say"
     return "yes" if patch.applies(engine) else f"no, only when {patch.applies_when}"
 
 
-def table(plan: Plan, engine: Engine, receipt_folder: str) -> str:
+def table(plan: Plan, engine: EngineFeatures, receipt_folder: str) -> str:
     rows = [("id", "name", "why", "applies")]
     for patch in plan.patches:
         rows.append((patch.id, patch.name, plan.reasons[patch.id], _forecast(patch, engine)))

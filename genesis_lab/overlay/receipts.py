@@ -84,7 +84,7 @@ class Writer:
                     logging.getLogger("vllm.genesis_lab").warning("No receipt: %s", error)
 
 
-def engaged(receipts: Iterable[Receipt]) -> Counter[str]:
+def engagement_counts(receipts: Iterable[Receipt]) -> Counter[str]:
     """Each patch's count, over all of a server's processes."""
     total: Counter[str] = Counter()
     for receipt in receipts:
@@ -92,11 +92,11 @@ def engaged(receipts: Iterable[Receipt]) -> Counter[str]:
     return total
 
 
-def read(folder: Path, patience: float = 10.0) -> list[Receipt]:
-    """Every process's receipt, up to date unless it did not answer within `patience` seconds."""
+def read(folder: Path, timeout: float = 10.0) -> list[Receipt]:
+    """Every process's receipt, up to date unless it did not answer within `timeout` seconds."""
     token = uuid.uuid4().hex
     write_atomically(folder / "sync", token)
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while True:
         receipts = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
         fresh = all(receipt["exited"] or receipt["sync"] == token for receipt in receipts)

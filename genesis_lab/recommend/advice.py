@@ -73,7 +73,7 @@ def _notes(option: Option, room: Room) -> list[str]:
     notes, at_worst = [], _tokens_at_worst(option, room)
     if evidence.has_recorded_settings(option):
         run = evidence.recorded()
-        (served,) = memory_settings.ledges(run.experiment, run.trials)
+        (served,) = memory_settings.setting_results(run.experiment, run.trials)
         heavier = "" if evidence.is_measured(option) else " Your weights are heavier than those."
         notes.append(
             f"These settings served a {served.longest:,}-token prompt in the recorded run "
@@ -119,7 +119,7 @@ def _given(request: Request) -> dict[str, Any]:
     }
 
 
-def given(request: Request) -> dict[str, Any]:
+def recommend(request: Request) -> dict[str, Any]:
     try:
         return _given(request)
     except (ValueError, TypeError) as error:

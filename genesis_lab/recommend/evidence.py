@@ -31,7 +31,7 @@ def recorded() -> folder.Run[CliffExperiment]:
 @functools.cache
 def _recorded_fit() -> Fit:
     (spec,) = recorded().experiment.servers.values()
-    return sizing.on_a_card(spec)
+    return sizing.fit_on_gpu(spec)
 
 
 def _likeness(fit: Fit) -> tuple[Any, ...]:
@@ -60,7 +60,7 @@ def patches(option: Option) -> list[dict[str, Any]]:
     shape = deployment.model
     has_gdn = "gdn" in shape.layer_kinds()
     facts = replace(
-        deployment.spec.facts,
+        deployment.spec.features,
         has_experts=shape.has_experts,
         has_e4m3=False,
         has_gdn=has_gdn,

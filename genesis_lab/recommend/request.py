@@ -11,7 +11,7 @@ from genesis_lab.catalogue.plan import RECOMMENDED
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.schema import snake_case
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.sizing.fit import Fit, on_a_card
+from genesis_lab.sizing.fit import Fit, fit_on_gpu
 
 # The length at which requests that run together are counted.
 TYPICAL_TOKENS = 4096
@@ -77,4 +77,4 @@ class Request:
 
     def fit(self, engine: dict[str, Any]) -> Fit:
         spec = ServerSpec(self.model, engine, patches=(RECOMMENDED,))
-        return on_a_card(spec, self.cards.gb, self.assumed_bits, self.config)
+        return fit_on_gpu(spec, self.cards.gb, self.assumed_bits, self.config)

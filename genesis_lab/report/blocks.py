@@ -46,7 +46,7 @@ def table(frame: pd.DataFrame, if_empty: str = "") -> Block:
         return Block(frame.to_string(index=False), frame.to_html(index=False, border=0))
 
 
-def numbers(column: pd.Series, form: str) -> pd.Series:
+def format_numbers(column: pd.Series, form: str) -> pd.Series:
     return column.map(lambda value: "-" if pd.isna(value) else format(value, form))
 
 

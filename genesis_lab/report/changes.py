@@ -10,7 +10,7 @@ import pandas as pd
 from genesis_lab.errors import InputError
 from genesis_lab.runs.folder import Run
 from genesis_lab.stats import request_noise
-from genesis_lab.stats.regression import ALPHA, Fitted, boot_means, verdict
+from genesis_lab.stats.regression import ALPHA, LogLinearFit, boot_means, verdict
 
 REGRESSION, IMPROVEMENT, SAME, UNDECIDED = "regression", "improvement", "same", "undecided"
 NOT_MEASURED = "not measured"
@@ -35,7 +35,7 @@ class Change:
     high: float | None = None
 
 
-class Timed(NamedTuple):
+class SpeedSamples(NamedTuple):
     """Each side has the columns `boot` and `value`, and may have `prompt`."""
 
     subject: str
@@ -50,11 +50,11 @@ class Timed(NamedTuple):
         return self.before, self.after
 
 
-def of_a_fault(was_bad: bool, is_bad: bool) -> str:
+def fault_verdict(was_bad: bool, is_bad: bool) -> str:
     return SAME if was_bad == is_bad else REGRESSION if is_bad else IMPROVEMENT
 
 
-def of_speeds(pairs: Sequence[Timed], margin: float) -> Iterator[Change]:
+def speed_changes(pairs: Sequence[SpeedSamples], margin: float) -> Iterator[Change]:
     """All their intervals hold at once. As within a run, a measure has one noise level."""
     measures = list(dict.fromkeys(pair.measure for pair in pairs))
     # Measures of one unit are the same quantity on other workloads.
@@ -75,7 +75,7 @@ def of_speeds(pairs: Sequence[Timed], margin: float) -> Iterator[Change]:
                 yield Change(*words, found, ratio, low, high)
 
 
-def _samples(pairs: Sequence[Timed]) -> pd.DataFrame:
+def _samples(pairs: Sequence[SpeedSamples]) -> pd.DataFrame:
     """Each side of each pair is an arm, numbered in order."""
     sides = [(pair.measure, side) for pair in pairs for side in pair.sides]
     return pd.concat(
@@ -84,13 +84,13 @@ def _samples(pairs: Sequence[Timed]) -> pd.DataFrame:
     )
 
 
-def _ratios(pairs: Sequence[Timed], alpha: float, borrowed_noise: float | None) -> Any:
+def _ratios(pairs: Sequence[SpeedSamples], alpha: float, borrowed_noise: float | None) -> Any:
     """Two runs share no round, so their boots are not paired."""
     samples = _samples(pairs)
     boots = boot_means(samples)
-    least_noise = request_noise.of_a_boots_mean(samples, borrowed_noise)
+    least_noise = request_noise.standard_error_of_boot_mean(samples, borrowed_noise)
     gains = np.diag([-1 if pair.is_a_time else 1 for pair in pairs])
-    fitted = Fitted.of(boots, np.eye(2 * len(pairs))[boots["arm"]], least_noise)
+    fitted = LogLinearFit.of(boots, np.eye(2 * len(pairs))[boots["arm"]], least_noise)
     return fitted.ratios(np.kron(gains, [-1, 1]), alpha).tolist()
 
 

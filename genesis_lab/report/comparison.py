@@ -8,7 +8,7 @@ import pandas as pd
 
 from genesis_lab.report import provenance
 from genesis_lab.report.changes import IMPROVEMENT, REGRESSION, SAME, UNDECIDED, Change
-from genesis_lab.report.provenance import listed
+from genesis_lab.report.provenance import join_with_and
 from genesis_lab.report.ratios import with_interval
 from genesis_lab.runs.folder import Run, differences
 from genesis_lab.studies.any_run import AnyRun
@@ -24,10 +24,10 @@ def regressions(changes: Sequence[Change]) -> list[Change]:
 def headline(changes: Sequence[Change]) -> str:
     if worse := [f"{change.subject} ({change.measure})" for change in regressions(changes)]:
         rest = [f"{len(worse) - MOST_NAMED} more"] * (len(worse) > MOST_NAMED)
-        return f"Regression in {listed(worse[:MOST_NAMED] + rest)}"
+        return f"Regression in {join_with_and(worse[:MOST_NAMED] + rest)}"
     counts = Counter(change.verdict for change in changes)
     words = {IMPROVEMENT: "better", SAME: "the same", UNDECIDED: "undecided"}
-    tally = listed([f"{counts[key]} {word}" for key, word in words.items() if counts[key]])
+    tally = join_with_and([f"{counts[key]} {word}" for key, word in words.items() if counts[key]])
     return f"No regression{' shown' * bool(counts[UNDECIDED])}: {tally or 'nothing to compare'}"
 
 
@@ -65,9 +65,11 @@ def notes(before: AnyRun, after: AnyRun, changes: Sequence[Change]) -> list[str]
     if len(found) > MOST_DIFFERENCES:
         lines.append(f"They differ in {len(found) - MOST_DIFFERENCES} more settings.")
     if wrong := [c.subject for c in changes if c.verdict == SAME and c.after.startswith("WRONG")]:
-        lines.append(f"Output is wrong in both runs with {listed(wrong)}.")
+        lines.append(f"Output is wrong in both runs with {join_with_and(wrong)}.")
     if any(change.ratio and change.verdict == UNDECIDED for change in changes):
         lines.append("An undecided speed may hide a regression. More rounds narrow its interval.")
-    if caveats := provenance.rests_on(*(run for run in (before, after) if isinstance(run, Run))):
+    if caveats := provenance.caveat_sentence(
+        *(run for run in (before, after) if isinstance(run, Run))
+    ):
         lines.append(caveats)
     return lines

@@ -8,16 +8,16 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|#$~&@]|:(?=//)|(?<=www)\.|^[-+=]")
 _NUMBERED = re.compile(r"^(\d+)([.)])(?=\s|$)")
 
 
-def on_one_line(text: str) -> str:
+def single_line(text: str) -> str:
     """Without line breaks, or anything else that a terminal would obey."""
     return _CONTROLS.sub(" ", text)
 
 
-def in_markdown(text: str) -> str:
-    return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", on_one_line(text).strip()))
+def escape_markdown(text: str) -> str:
+    return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", single_line(text).strip()))
 
 
-def in_a_spreadsheet(text: str) -> str:
+def escape_spreadsheet_cell(text: str) -> str:
     """A leading apostrophe keeps a cell from being run as a formula."""
-    text = on_one_line(text)
+    text = single_line(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -7,7 +7,7 @@ from genesis_lab.runs.folder import Run
 from genesis_lab.server import revisions, synthetic
 
 
-def listed(items: list[str]) -> str:
+def join_with_and(items: list[str]) -> str:
     comma = "; " if any(", " in item for item in items) else ", "
     return " and ".join(filter(None, [comma.join(items[:-1]), *items[-1:]]))
 
@@ -22,7 +22,9 @@ def hardware(run: Run[Any]) -> str:
         places[trial.gpus[0] if trial.gpus else name] = len(trial.gpus)
     if not places:
         places = {(run.rig["gpus"] or [f"a CPU ({run.rig['cpu']})"])[0]: len(run.rig["gpus"])}
-    return listed([name if count < 2 else f"{count} x {name}" for name, count in places.items()])
+    return join_with_and(
+        [name if count < 2 else f"{count} x {name}" for name, count in places.items()]
+    )
 
 
 def provenance(run: Run[Any]) -> str:
@@ -40,10 +42,10 @@ def provenance(run: Run[Any]) -> str:
     )
 
 
-def rests_on(*runs: Run[Any]) -> str:
+def caveat_sentence(*runs: Run[Any]) -> str:
     """A figure's sentence of caveats, if there are any."""
     found = list(dict.fromkeys(caveat for run in runs for caveat in caveats(run)))
-    return f"Rests on {listed(found)}." if found else ""
+    return f"Rests on {join_with_and(found)}." if found else ""
 
 
 def caveats(run: Run[Any]) -> list[str]:
@@ -63,7 +65,7 @@ def caveats(run: Run[Any]) -> list[str]:
             )
     if experiment.consumer_kernels:
         found.append("the kernels that an RTX 3090 picks")
-    if any(ampere_path.wanted(server.env) for server in servers):
+    if any(ampere_path.is_requested(server.env) for server in servers):
         found.append("SM 8.6's code path on another card")
     if experiment.card_gib:
         found.append(f"an emulated card of {experiment.card_gib:g} GiB")

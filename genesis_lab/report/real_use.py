@@ -3,7 +3,7 @@
 from typing import Any
 
 from genesis_lab.report.blocks import Block, table
-from genesis_lab.report.provenance import listed
+from genesis_lab.report.provenance import join_with_and
 from genesis_lab.report.real_use_results import results
 from genesis_lab.runs.folder import Run
 
@@ -17,6 +17,6 @@ def sentences(run: Run[Any]) -> list[str]:
     found = []
     for arm, own in results(run).groupby("arm", sort=False):
         kinds = own.groupby("result", sort=False)["probe"]
-        parts = (f"{result.capitalize()}: {listed(list(names))}." for result, names in kinds)
+        parts = (f"{result.capitalize()}: {join_with_and(list(names))}." for result, names in kinds)
         found.append(f"Real use of {arm}. {' '.join(parts)}")
     return found

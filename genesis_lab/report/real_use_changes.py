@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from genesis_lab.report import real_use_results
-from genesis_lab.report.changes import NOT_MEASURED, UNDECIDED, Change, of_a_fault
+from genesis_lab.report.changes import NOT_MEASURED, UNDECIDED, Change, fault_verdict
 from genesis_lab.runs.folder import Run
 from genesis_lab.runs.real_use import FAILED, SKIPPED
 
@@ -16,7 +16,7 @@ def changes(before: Run[Any], after: Run[Any], old_arm: str, arm: str) -> Iterat
     earlier = real_use_results.results(before)
     for row in earlier[(earlier["arm"] == old_arm) & (earlier["result"] != SKIPPED)].itertuples():
         result = now.get((arm, row.probe), NOT_MEASURED)
-        verdict = of_a_fault(row.result in _FAULTS, result in _FAULTS)
+        verdict = fault_verdict(row.result in _FAULTS, result in _FAULTS)
         # One score a run has no interval, and nothing says which way is better.
         if result not in (real_use_results.PASSED, row.result, *_FAULTS):
             verdict = UNDECIDED

@@ -24,13 +24,13 @@ _STYLE = {
 styled = matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
 
 
-def sheet(height_inches: float) -> Figure:
+def new_figure(height_inches: float) -> Figure:
     figure = Figure((WIDTH_INCHES, height_inches), dpi=110, layout="constrained")
     figure.get_layout_engine().set(w_pad=0.12, h_pad=0.1)  # type: ignore[call-arg, union-attr]
     return figure
 
 
-def caption(figure: Figure, finding: str, method: str) -> Figure:
+def add_title_and_footer(figure: Figure, finding: str, method: str) -> Figure:
     figure.suptitle(textwrap.fill(finding, 90), x=0.01, ha="left", fontsize=13, fontweight="bold")
     figure.supxlabel(textwrap.fill(method, 160), x=0.01, ha="left", fontsize=8, color=GREY)
     return figure

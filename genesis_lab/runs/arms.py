@@ -12,9 +12,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from genesis_lab.catalogue import plan
-from genesis_lab.catalogue.registry import find
+from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.errors import InputError, unknown
-from genesis_lab.files import digest_of
+from genesis_lab.files import file_digest
 from genesis_lab.privacy import is_secret
 from genesis_lab.schema import Section, lower_case
 from genesis_lab.server import compose, models, options, synthetic
@@ -33,7 +33,7 @@ def patch_ids(words: list[str]) -> list[str]:
     """Ids as the catalogue spells them. `+` joins the patches of one arm."""
 
     def spelt(word: str) -> str:
-        return plan.RECOMMENDED if word.lower() == plan.RECOMMENDED else find(word).id
+        return word.lower() if word.lower() in plan.PRESETS else find_patch(word).id
 
     return list(dict.fromkeys("+".join(map(spelt, word.split("+"))) for word in words))
 
@@ -88,7 +88,7 @@ def _command(text: str) -> str:
     return text
 
 
-class InContainer(Section):
+class ContainerOptions(Section):
     image: str | None = None
     compose: str | None = None
     service: str | None = None
@@ -109,7 +109,7 @@ class Arm(Section):
     engine: EngineOptions = Field(default_factory=dict)
     env: Variables = Field(default_factory=dict)
     python: str | None = None
-    container: InContainer | None = None
+    container: ContainerOptions | None = None
     url: Annotated[str, AfterValidator(_address)] | None = None
 
     @model_validator(mode="after")
@@ -130,7 +130,7 @@ class Arm(Section):
         )
 
 
-class Setup(Section):
+class ServerExperiment(Section):
     # Keys that change how much is measured or how it is read, but not what a trial is.
     FREE_KEYS: ClassVar[set[str]] = {"title", "timeout_seconds"}
 
@@ -144,7 +144,7 @@ class Setup(Section):
     synthetic_acceptance: float | None = Field(None, ge=1)
     card_gib: float | None = Field(None, gt=0)
     consumer_kernels: bool = False
-    container: InContainer | None = None
+    container: ContainerOptions | None = None
 
     patches: Patches = Field(default_factory=list)
     arms: dict[Name, Arm] = Field(default_factory=dict)
@@ -218,7 +218,7 @@ class Setup(Section):
     def input_digests(self) -> dict[str, str]:
         """Of the files that it names. One that changed would change what a trial is."""
         files = {s.container.compose for s in self.servers.values() if s.container}
-        return {Path(file).name: digest_of(file) for file in sorted(filter(None, files))}
+        return {Path(file).name: file_digest(file) for file in sorted(filter(None, files))}
 
     @model_validator(mode="after")
     def _arms_can_run(self) -> Self:

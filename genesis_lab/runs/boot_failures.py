@@ -16,7 +16,7 @@ def unexplained(trials: Sequence[Trial], arm: str) -> list[str]:
     for trial in (trial for trial in trials if trial.arm == arm):
         if trial.outcome != "boot_failed":
             causes = []
-        elif trial.cause and not deaths.is_for_lack_of_memory(trial.cause):
+        elif trial.cause and not deaths.is_out_of_memory(trial.cause):
             causes.append(trial.cause)
     return causes
 

@@ -11,7 +11,7 @@ from genesis_lab.errors import InputError
 from genesis_lab.privacy import scrubber
 from genesis_lab.runs import folder as folders
 from genesis_lab.runs import rig
-from genesis_lab.runs.arms import Setup
+from genesis_lab.runs.arms import ServerExperiment
 from genesis_lab.runs.folder import Run, Trial
 from genesis_lab.server import command, gpus, revisions
 from genesis_lab.server.client import ServerError
@@ -37,7 +37,7 @@ class Job:
         return self.arm if self.round is None else f"{self.arm}, round {self.round}"
 
 
-def checked_rig(experiment: Setup) -> dict[str, Any]:
+def checked_rig(experiment: ServerExperiment) -> dict[str, Any]:
     """This machine, once it is known that the experiment can run on it."""
     ours = [spec for spec in experiment.servers.values() if not spec.url]
     devices = {choose_device(experiment.device, spec) for spec in ours} or {"cpu"}
@@ -60,7 +60,7 @@ def checked_rig(experiment: Setup) -> dict[str, Any]:
     )
 
 
-def pinned(jobs: Sequence[Job], run: Run[Any]) -> list[Job]:
+def pin_revisions(jobs: Sequence[Job], run: Run[Any]) -> list[Job]:
     """At the run's commits. A model's first boot decides its commit."""
     for job in jobs:
         if found := revisions.look_up(job.server, run.revisions):

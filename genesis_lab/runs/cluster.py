@@ -15,7 +15,7 @@ from genesis_lab.runs import boots
 from genesis_lab.runs import folder as folders
 from genesis_lab.runs.boots import Job
 from genesis_lab.runs.folder import Run, Trial
-from genesis_lab.studies.ablation.experiment import Experiment
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 
 RETRIES = 3
 # What a node must share with the driver. Its GPUs and its CPU may differ.
@@ -37,7 +37,7 @@ def _connect() -> Any:
     return ray
 
 
-def _needs(experiment: Experiment, ray: Any) -> tuple[dict[str, float], int]:
+def _needs(experiment: AblationExperiment, ray: Any) -> tuple[dict[str, float], int]:
     """What one round takes, and how many rounds fit at once."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     if experiment.device == "cuda" or (
@@ -58,7 +58,7 @@ def _needs(experiment: Experiment, ray: Any) -> tuple[dict[str, float], int]:
 
 
 def _on_a_node(
-    jobs: Sequence[Job], experiment: Experiment, driver: dict[str, Any]
+    jobs: Sequence[Job], experiment: AblationExperiment, driver: dict[str, Any]
 ) -> list[tuple[Trial, str]] | str:
     """Each trial with its log, or why this node cannot run them."""
     import ray
@@ -91,10 +91,10 @@ def fill(study: Any, run: Run, deadline: float) -> None:
     needs, room = _needs(experiment, ray)
     task = ray.remote(max_retries=RETRIES, **needs)(_on_a_node)
     # A failed boot of a round is not tried again: it could not be on that round's GPUs.
-    trials = [t for t in run.trials if study.stands(t) or t.round is not None]
+    trials = [t for t in run.trials if study.is_valid_result(t) or t.round is not None]
     if study.why_stopped(experiment, trials):
         # The cause may have been mended since.
-        trials = list(filter(study.stands, trials))
+        trials = list(filter(study.is_valid_result, trials))
     running: dict[Any, Sequence[Job]] = {}
     last_took, started = 0.0, {}
     try:
@@ -106,7 +106,7 @@ def fill(study: Any, run: Run, deadline: float) -> None:
                     in_time = time.monotonic() + last_took <= deadline
                     may_start = in_time and not study.why_stopped(experiment, trials)
                     if may_start and len(running) < room and jobs[0].round not in busy:
-                        handle = task.remote(boots.pinned(jobs, run), experiment, run.rig)
+                        handle = task.remote(boots.pin_revisions(jobs, run), experiment, run.rig)
                         running[handle], started[handle] = jobs, time.monotonic()
                 if not running:
                     return

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from genesis_lab.errors import InputError
 from genesis_lab.runs import boots, cluster, rig
 from genesis_lab.runs import folder as folders
-from genesis_lab.runs.arms import Setup
+from genesis_lab.runs.arms import ServerExperiment
 from genesis_lab.runs.boots import Job
 from genesis_lab.runs.folder import Kind, Run, Trial
 
@@ -23,7 +23,7 @@ class Study(Protocol):
 
     def boots_left(self, experiment: Any, trials: Sequence[Trial]) -> int: ...
 
-    def stands(self, trial: Trial) -> bool:
+    def is_valid_result(self, trial: Trial) -> bool:
         """Whether it is a result. Any other trial is tried once more at each resumption."""
 
     def why_stopped(self, experiment: Any, trials: Sequence[Trial]) -> str | None:
@@ -46,7 +46,7 @@ def execute(
             run = _reopen(folder, experiment)
         else:
             run = Run(folder, experiment, {}, rig.commit(), folders.now())
-        if here and any(map(study.stands, run.trials)):
+        if here and any(map(study.is_valid_result, run.trials)):
             folders.refuse(folder, "another rig or other code", folders.differences(run.rig, here))
         elif here:
             # Nothing was measured, so it starts afresh.
@@ -60,11 +60,11 @@ def execute(
     return run
 
 
-def _is_on_a_cluster(experiment: Setup) -> bool:
+def _is_on_a_cluster(experiment: ServerExperiment) -> bool:
     return bool(getattr(experiment, "ray", False))
 
 
-def _driving_rig(experiment: Setup) -> dict[str, Any]:
+def _driving_rig(experiment: ServerExperiment) -> dict[str, Any]:
     """A cluster's driver needs no GPU and no model. Each node checks itself."""
     if not _is_on_a_cluster(experiment):
         return boots.checked_rig(experiment)
@@ -84,12 +84,12 @@ def _naming_a_full_disk(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def _is_finished(study: Study, experiment: Setup, folder: Path) -> bool:
-    standing = list(filter(study.stands, trials_so_far(experiment, folder)))
+def _is_finished(study: Study, experiment: ServerExperiment, folder: Path) -> bool:
+    standing = list(filter(study.is_valid_result, trials_so_far(experiment, folder)))
     return bool(standing) and not study.next_jobs(experiment, standing)
 
 
-def trials_so_far(experiment: Setup, folder: Path) -> list[Trial]:
+def trials_so_far(experiment: ServerExperiment, folder: Path) -> list[Trial]:
     return _reopen(folder, experiment).trials if folders.exists(folder) else []
 
 
@@ -104,7 +104,7 @@ def _reopen(folder: Path, experiment: Kind) -> Run[Kind]:
 
 
 def _fill(study: Study, run: Run[Any], deadline: float) -> None:
-    trials = list(filter(study.stands, run.trials))
+    trials = list(filter(study.is_valid_result, run.trials))
     last_took = 0.0
     total = len(trials) + study.boots_left(run.experiment, trials)
     with tqdm(initial=len(trials), total=total, unit="boot", smoothing=0) as bar:
@@ -115,10 +115,10 @@ def _fill(study: Study, run: Run[Any], deadline: float) -> None:
                 return
             bar.total = len(trials) + study.boots_left(run.experiment, trials)
             bar.set_description("; ".join(job.label for job in jobs))
-            for trial in boots.run_together(boots.pinned(jobs, run), run):
+            for trial in boots.run_together(boots.pin_revisions(jobs, run), run):
                 trials.append(trial)
                 bar.update()
-                if not study.stands(trial):
+                if not study.is_valid_result(trial):
                     bar.write(f"{trial.id} failed: {trial.cause}")
             last_took = time.monotonic() - started
             if study.why_stopped(run.experiment, trials):

@@ -15,15 +15,15 @@ from pydantic_core import from_json
 from typing_extensions import TypeVar
 
 from genesis_lab.errors import InputError
-from genesis_lab.files import decoded, write_atomically
-from genesis_lab.runs.arms import Setup
+from genesis_lab.files import decode_text, write_atomically
+from genesis_lab.runs.arms import ServerExperiment
 from genesis_lab.runs.loader import require_study, with_arms
-from genesis_lab.studies.ablation.experiment import DEFAULT_MIN_AGREEMENT, Experiment
+from genesis_lab.studies.ablation.experiment import DEFAULT_MIN_AGREEMENT, AblationExperiment
 
 # Format 2 adds the models' commits, and the trials that measure distance and perplexity.
 FORMAT = 2
 MAX_LABEL = 80
-Kind = TypeVar("Kind", bound=Setup, default=Experiment)
+Kind = TypeVar("Kind", bound=ServerExperiment, default=AblationExperiment)
 
 
 def now() -> str:
@@ -105,7 +105,7 @@ def _compacted(trial: Trial) -> Trial:
 
 def _read(path: Path, keys: set[str]) -> dict[str, Any]:
     try:
-        content = from_json(decoded(path.read_bytes()))
+        content = from_json(decode_text(path.read_bytes()))
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is damaged or unreadable: {error}") from None
     if not isinstance(content, dict) or not keys <= content.keys():
@@ -140,7 +140,7 @@ def _number(path: Path) -> tuple[int, str]:
 
 
 def open_run(folder: Path, **overrides: Any) -> Run:
-    return open_as(Experiment, folder, **overrides)
+    return open_as(AblationExperiment, folder, **overrides)
 
 
 def open_as(schema: type[Kind], folder: Path, **overrides: Any) -> Run[Kind]:

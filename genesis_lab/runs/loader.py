@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from genesis_lab import shipped, yaml_file
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.schema import Section, snake_case
-from genesis_lab.studies.ablation.experiment import Experiment
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 
 STUDIES = ("ablation", "cliff", "tuning")
 # In a file that names no study, any of these keys does.
@@ -65,8 +65,10 @@ def with_arms(
     return checked(schema, keys, overrides)
 
 
-def validated(keys: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Experiment:
-    return with_arms(Experiment, keys, overrides or {})
+def validated(
+    keys: Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+) -> AblationExperiment:
+    return with_arms(AblationExperiment, keys, overrides or {})
 
 
 @contextlib.contextmanager
@@ -96,7 +98,7 @@ def require_study(keys: Mapping[str, Any], wanted: str) -> None:
         raise InputError(f"its study is {found}, not {wanted}; {found}.ipynb runs it.")
 
 
-def load(source: str | Path, **overrides: Any) -> Experiment:
+def load(source: str | Path, **overrides: Any) -> AblationExperiment:
     with opened(source) as keys:
         require_study(keys, "ablation")
         return validated(keys, overrides)

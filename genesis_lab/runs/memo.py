@@ -9,7 +9,7 @@ from genesis_lab.runs.folder import Run
 Table = TypeVar("Table")
 
 
-def once_a_run(derive: Callable[[Run], Table]) -> Callable[[Run], Table]:
+def cached_per_run(derive: Callable[[Run], Table]) -> Callable[[Run], Table]:
     """Until the run gains a trial or another experiment. Callers must not change the result."""
 
     @functools.wraps(derive)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from genesis_lab.privacy import scrubber
-from genesis_lab.runs.arms import Setup
+from genesis_lab.runs.arms import ServerExperiment
 from genesis_lab.runs.boots import Job
 from genesis_lab.runs.folder import Trial
 from genesis_lab.server.client import ServerError
@@ -20,8 +20,8 @@ ANSWERED, SKIPPED, FAILED = "answered", "skipped", "failed"
 
 
 @dataclass(frozen=True)
-class RealUse:
-    setup: Setup
+class RealUseTask:
+    setup: ServerExperiment
 
     def __call__(self, server: Server) -> dict[str, Any]:
         setup, context = self.setup, server.client.max_model_len()
@@ -57,7 +57,9 @@ def _probe(name: str, server: Server, context: int) -> dict[str, Any]:
         return {"name": name, "outcome": FAILED, "cause": _explained(server, error)}
 
 
-def jobs(setup: Setup, servers: Mapping[str, ServerSpec], trials: Sequence[Trial]) -> list[Job]:
+def jobs(
+    setup: ServerExperiment, servers: Mapping[str, ServerSpec], trials: Sequence[Trial]
+) -> list[Job]:
     if not setup.has_real_use:
         return []
     own = [trial for trial in trials if trial.kind == KIND]
@@ -67,7 +69,7 @@ def jobs(setup: Setup, servers: Mapping[str, ServerSpec], trials: Sequence[Trial
         for t in own
         if not t.ok or t.arm not in servers or t.result["asked"] == servers[t.arm].engine
     }
-    task = RealUse(setup)
+    task = RealUseTask(setup)
     return [
         Job(KIND, arm, None, server, task) for arm, server in servers.items() if arm not in done
     ]

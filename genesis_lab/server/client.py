@@ -19,11 +19,11 @@ class ServerError(RuntimeError):
     """The server failed to boot or to answer. The message names the cause."""
 
 
-class Refused(ServerError):
+class RequestRejected(ServerError):
     """The server is alive, and turned a request down."""
 
 
-class Silent(ServerError):
+class ResponseTimeout(ServerError):
     """The server said nothing for as long as it was given."""
 
 
@@ -65,12 +65,12 @@ class Client:
         try:
             with self._http.stream(method, path, json=body, timeout=timeout) as response:
                 if response.is_error:
-                    kind = Refused if response.is_client_error else ServerError
+                    kind = RequestRejected if response.is_client_error else ServerError
                     answer = response.read().decode(errors="replace")[:500]
                     raise kind(f"{path} answered {response.status_code}: {answer}")
                 yield response
         except httpx.TimeoutException:
-            raise Silent(f"{path} was silent for {timeout:g} s") from None
+            raise ResponseTimeout(f"{path} was silent for {timeout:g} s") from None
         except httpx.HTTPError as error:
             raise ServerError(f"{path} broke off: {error}") from None
 
@@ -106,7 +106,7 @@ class Client:
         """As plain text for a model without a chat template."""
         try:
             answer = self._json("/tokenize", {"messages": messages})
-        except Refused as error:
+        except RequestRejected as error:
             if "chat template" not in str(error):
                 raise
             text = "\n".join(str(message.get("content") or "") for message in messages)

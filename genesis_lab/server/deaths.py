@@ -78,7 +78,7 @@ def _fatal_step(text: str) -> tuple[int | None, int | None]:
     return int(counts[0]), int(counts[0]) + int(step[1])
 
 
-def is_for_lack_of_memory(cause: str) -> bool:
+def is_out_of_memory(cause: str) -> bool:
     return bool(_REFUSAL.search(cause) or _OUT_OF_MEMORY.search(cause) or KILLED in cause)
 
 

@@ -36,7 +36,7 @@ _SETTINGS = (
 
 
 @dataclass(frozen=True)
-class Figures:
+class BootMemoryStats:
     """None where the log does not say. Sizes are of one GPU."""
 
     free_gib: float | None = None
@@ -59,15 +59,15 @@ def last_boot(text: str) -> str:
     return flat[max(flat.rfind("non-default args:"), 0) :]
 
 
-def figures(text: str) -> Figures:
+def memory_stats(text: str) -> BootMemoryStats:
     boot, found = last_boot(text), dict[str, Any]()
     for name, patterns in _PATTERNS.items():
         if matches := next(filter(None, (re.findall(p, boot) for p in patterns)), None):
             found[name] = (float if name.endswith("_gib") else int)(matches[-1].replace(",", ""))
-    return Figures(**found)
+    return BootMemoryStats(**found)
 
 
-def settings(text: str) -> tuple[dict[str, Any], list[str]] | None:
+def logged_options(text: str) -> tuple[dict[str, Any], list[str]] | None:
     """The engine options that bear on memory and our patches, if the log lists its arguments."""
     boot = last_boot(text)
     if not boot.startswith("non-default args: {'"):

@@ -16,7 +16,7 @@ _UNCOMPRESSED = ("auto", "bfloat16", "float16")
 
 
 def has_compressed_cache(spec: ServerSpec) -> bool:
-    return spec.facts.kv_cache_dtype not in _UNCOMPRESSED
+    return spec.features.kv_cache_dtype not in _UNCOMPRESSED
 
 
 def choices(spec: ServerSpec) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def _drafter(spec: ServerSpec) -> Request | None:
     asked = spec.speculation.get("revision")
     if spec.drafter and spec.drafter != spec.model:
         return spec.drafter, asked
-    if spec.drafter or "mtp" in (spec.facts.speculative_method or ""):
+    if spec.drafter or "mtp" in (spec.features.speculative_method or ""):
         # vLLM reads an MTP layer from the target's repository, but not at the target's revision.
         return (spec.model, asked) if asked else _target(spec)
     return None

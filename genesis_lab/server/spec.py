@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from genesis_lab.catalogue.declaration import Engine
+from genesis_lab.catalogue.declaration import EngineFeatures
 from genesis_lab.catalogue.plan import LIST_VARIABLE, Plan, resolve
 
 Device = Literal["cpu", "cuda"]
@@ -58,10 +58,10 @@ class ServerSpec:
         return str(model) if model and model not in LOOKUP_METHODS else None
 
     @property
-    def facts(self) -> Engine:
+    def features(self) -> EngineFeatures:
         method = self.speculation.get("method", "draft_model") if self.speculation else None
         cache, parser = self.engine.get("kv_cache_dtype"), self.engine.get("reasoning_parser")
-        return Engine(
+        return EngineFeatures(
             cache or "auto",
             method,
             reasoning_parser=parser,

@@ -20,7 +20,7 @@ MAX_WEIGHTS_RATIO = 5
 
 def _as_logged(fit: Fit, log: str) -> Fit:
     """The log's boot may have had other settings than those now asked about."""
-    if (found := log_figures.settings(log)) is None:
+    if (found := log_figures.logged_options(log)) is None:
         return fit
     engine, patches = found
     known = tuple(patch for patch in patches if patch in all_patches())
@@ -32,7 +32,7 @@ def _as_logged(fit: Fit, log: str) -> Fit:
 
 def calibrated(fit: Fit, log: str) -> Fit:
     """The log must be of the same checkpoint on the same kind of card."""
-    seen, then = log_figures.figures(log), _as_logged(fit, log)
+    seen, then = log_figures.memory_stats(log), _as_logged(fit, log)
     if seen.weights_gib is None:
         raise InputError("it has no `Model loading took` line, so there is nothing to learn.")
     loaded, counted = seen.weights_gib * GIB, sum(then.counted_weights.values())

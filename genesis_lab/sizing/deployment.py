@@ -48,13 +48,13 @@ class Deployment:
     @property
     def mtp_layers(self) -> int:
         """Of a drafter that is part of the model's own checkpoint."""
-        is_own = "mtp" in (self.spec.facts.speculative_method or "") and not self.drafter
+        is_own = "mtp" in (self.spec.features.speculative_method or "") and not self.drafter
         key = "mtp_num_hidden_layers"
         return self.model.size(key) if is_own and self.model.has(key) else 0
 
     @property
     def has_unknown_drafter(self) -> bool:
-        method = self.spec.facts.speculative_method
+        method = self.spec.features.speculative_method
         return method not in (None, *LOOKUP_METHODS) and not (self.drafter or self.mtp_layers)
 
     @property
@@ -93,6 +93,6 @@ class Deployment:
     @property
     def cache_type(self) -> str:
         """A checkpoint can ask for FP8 itself."""
-        asked, scheme = self.spec.facts.kv_cache_dtype, self.model.setting("quantization_config")
+        asked, scheme = self.spec.features.kv_cache_dtype, self.model.setting("quantization_config")
         wants_fp8 = isinstance(scheme, dict) and scheme.get("kv_cache_scheme")
         return "fp8" if asked == "auto" and wants_fp8 else asked

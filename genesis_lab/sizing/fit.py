@@ -148,7 +148,7 @@ class Fit:
         return max_model_len
 
 
-def on_a_card(
+def fit_on_gpu(
     spec: ServerSpec,
     nominal_gb: float | None = None,
     bits: float | None = None,

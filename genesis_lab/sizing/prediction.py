@@ -45,7 +45,7 @@ def _notes(fit: Fit) -> list[str]:
     return notes
 
 
-def of(fit: Fit) -> dict[str, Any]:
+def predict(fit: Fit) -> dict[str, Any]:
     deployment = fit.deployment
     # With -1 or auto, vLLM picks the longest that boots.
     is_automatic = "max_model_len" in deployment.spec.engine and not whole_number(

@@ -96,7 +96,7 @@ def by_part(deployment: Deployment, assumed_bits: float | None = None) -> dict[s
         )
     elif drafter := deployment.drafter:
         # Only a whole draft model keeps tables of its own.
-        is_whole = deployment.spec.facts.speculative_method == "draft_model"
+        is_whole = deployment.spec.features.speculative_method == "draft_model"
         tables = is_whole * (1 if _is_tied(drafter) else 2) * drafter.size("vocab_size")
         own_tables = tables * drafter.size("hidden_size") / model.ranks * plain_bytes
         layers = stack(drafter, "", drafter.layer_kinds(), None)

@@ -5,7 +5,7 @@ import pandas as pd
 
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.stats import request_noise
-from genesis_lab.stats.regression import ALPHA, MARGIN, Fitted, boot_means, verdict
+from genesis_lab.stats.regression import ALPHA, MARGIN, LogLinearFit, boot_means, verdict
 
 COLUMNS = ["arm", "ratio", "low", "high", "verdict"]
 
@@ -44,7 +44,9 @@ def effects(
         return pd.DataFrame(columns=COLUMNS)
 
     terms = np.column_stack([boots["arm"] == arm for arm in others])
-    fitted = Fitted.of(boots, terms, request_noise.of_a_boots_mean(samples, borrowed_noise))
+    fitted = LogLinearFit.of(
+        boots, terms, request_noise.standard_error_of_boot_mean(samples, borrowed_noise)
+    )
     rows = []
     for arm, (ratio, low, high) in zip(
         others, fitted.ratios(np.eye(len(others)), alpha), strict=True

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from genesis_lab.stats import request_noise
-from genesis_lab.stats.regression import ALPHA, MARGIN, Fitted, boot_means, verdict
+from genesis_lab.stats.regression import ALPHA, MARGIN, LogLinearFit, boot_means, verdict
 
 SHARE, INTERACTION, REMOVAL, BUNDLE = "share", "interaction", "removal", "bundle"
 COLUMNS = ["kind", "factors", "ratio", "low", "high", "verdict"]
 # A screen has the boots to try the pairs of this many factors, and still measure its noise.
-SCREENED_FACTORS, MIN_FREEDOM = 4, 4
+SCREENED_FACTORS, MIN_DOF = 4, 4
 Pair = tuple[int, int]
 
 
@@ -28,7 +28,7 @@ def _estimated(
     """With factors coded as a half either way, a factor's own term is its Shapley value."""
     count, unit = len(names), np.eye(len(names) + len(pairs))
     terms = np.column_stack([on, *(on[:, i] * on[:, j] for i, j in pairs)])
-    fitted = Fitted.of(boots, terms, least_noise)
+    fitted = LogLinearFit.of(boots, terms, least_noise)
     rows = [(SHARE, (name,), unit[i]) for i, name in enumerate(names)]
     rows += [(INTERACTION, (names[i], names[j]), unit[count + n]) for n, (i, j) in enumerate(pairs)]  # type: ignore[misc]
     rows.append((BUNDLE, tuple(names), unit[:count].sum(axis=0)))  # type: ignore[arg-type]
@@ -45,7 +45,7 @@ def _estimated(
         if i not in paired:
             ratio, high, low = 1 / ratios[i]
             found.append((REMOVAL, (name,), ratio, low, high, verdict(low, high, MARGIN)))
-    return pd.DataFrame(found, columns=COLUMNS), fitted.freedom
+    return pd.DataFrame(found, columns=COLUMNS), fitted.dof
 
 
 def factor_effects(
@@ -63,7 +63,7 @@ def factor_effects(
     A removal is from the whole bundle. "screened" tries pairs only of factors that stand out.
     """
     boots = boot_means(samples)
-    least_noise = request_noise.of_a_boots_mean(samples, borrowed_noise)
+    least_noise = request_noise.standard_error_of_boot_mean(samples, borrowed_noise)
     levels = {arm: [(name in mix) - 0.5 for name in names] for arm, mix in mixes.items()}
     on = np.array([levels[arm] for arm in boots["arm"]])
     every = list(itertools.combinations(range(len(names)), 2))
@@ -75,8 +75,8 @@ def factor_effects(
     largest = list(np.log(stand_out["ratio"]).abs().nlargest(SCREENED_FACTORS).index)
     while len(largest) > 1:
         tried = list(itertools.combinations(sorted(largest), 2))
-        richer, freedom = _estimated(boots, on, names, tried, alpha, least_noise)
-        if freedom >= MIN_FREEDOM:
+        richer, dof = _estimated(boots, on, names, tried, alpha, least_noise)
+        if dof >= MIN_DOF:
             return richer
         largest.pop()
     return found

@@ -4,16 +4,16 @@ import math
 
 from scipy import stats
 
-from genesis_lab.stats.regression import ALPHA, POWER, critical
+from genesis_lab.stats.regression import ALPHA, POWER, critical_t
 
 FIRST_LOOK = 3
 
 
-def smallest_effect(error: float, comparisons: int, freedom: int, alpha: float) -> float | None:
+def smallest_effect(error: float, comparisons: int, dof: int, alpha: float) -> float | None:
     """The gain that is found four times in five, given the standard error of a log ratio."""
-    if freedom < 1 or comparisons < 1:
+    if dof < 1 or comparisons < 1:
         return None
-    return math.expm1(error * (critical(alpha, comparisons, freedom) + stats.t.ppf(POWER, freedom)))
+    return math.expm1(error * (critical_t(alpha, comparisons, dof) + stats.t.ppf(POWER, dof)))
 
 
 def alpha_at(done: int, rounds: int) -> float:

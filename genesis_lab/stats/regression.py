@@ -36,21 +36,21 @@ def verdict(low: float, high: float, margin: float) -> str:
     return "higher" if low > 1 else "lower" if high < 1 else "undecided"
 
 
-def critical(alpha: float, comparisons: int, freedom: int) -> float:
+def critical_t(alpha: float, comparisons: int, dof: int) -> float:
     """Two-sided, with Šidák's correction."""
-    return float(stats.t.ppf((1 + (1 - alpha) ** (1 / comparisons)) / 2, freedom))
+    return float(stats.t.ppf((1 + (1 - alpha) ** (1 / comparisons)) / 2, dof))
 
 
 @dataclass(frozen=True)
-class Fitted:
+class LogLinearFit:
     terms: Any
     inverse: Any
     estimates: Any
     noise: float
-    freedom: int
+    dof: int
 
     @classmethod
-    def of(cls, boots: pd.DataFrame, terms: Any, least_noise: float = 0) -> "Fitted":
+    def of(cls, boots: pd.DataFrame, terms: Any, least_noise: float = 0) -> "LogLinearFit":
         """`terms` has a row a boot. Taking each round's mean away fits the rounds.
 
         A few boots may agree by chance, so the noise is taken to be at least `least_noise`.
@@ -61,10 +61,10 @@ class Fitted:
         within, logs = centred[:, :-1], centred[:, -1]
         inverse = np.linalg.pinv(within, rcond=1e-10)
         estimates = inverse @ logs
-        freedom = len(boots) - len(set(rounds)) - round(np.einsum("ij,ji->", inverse, within))
+        dof = len(boots) - len(set(rounds)) - round(np.einsum("ij,ji->", inverse, within))
         squares = ((logs - within @ estimates) ** 2).sum()
-        noise = max(np.sqrt(squares / freedom), least_noise) if freedom > 0 else np.nan
-        return cls(within, inverse, estimates, noise, freedom)
+        noise = max(np.sqrt(squares / dof), least_noise) if dof > 0 else np.nan
+        return cls(within, inverse, estimates, noise, dof)
 
     def ratios(self, contrasts: Any, alpha: float) -> Any:
         """For each row of weights on the terms: ratio, low and high. They all hold at once."""
@@ -73,5 +73,5 @@ class Fitted:
         identified = np.isclose(weights @ self.terms, contrasts, atol=1e-6).all(axis=1)
         centre = np.where(identified, contrasts @ self.estimates, np.nan)
         spread = self.noise * np.linalg.norm(weights, axis=1)
-        reach = spread * critical(alpha, len(contrasts), max(self.freedom, 1))
+        reach = spread * critical_t(alpha, len(contrasts), max(self.dof, 1))
         return np.exp(np.column_stack([centre, centre - reach, centre + reach]))

@@ -50,7 +50,7 @@ def estimate(samples: pd.DataFrame) -> float | None:
     return float(np.sqrt((residuals**2).sum() / dof)) if dof > 0 else None
 
 
-def of_a_boots_mean(samples: pd.DataFrame, borrowed: float | None = None) -> float:
+def standard_error_of_boot_mean(samples: pd.DataFrame, borrowed: float | None = None) -> float:
     """What request noise alone leaves in it. `borrowed` serves samples that show no such noise."""
     # A boot's mean is over all of its rows, whatever their workloads.
     samples = samples.drop(columns="workload", errors="ignore")

@@ -13,12 +13,12 @@ from genesis_lab.studies.ablation import blame
 from genesis_lab.studies.cliff.experiment import CliffExperiment
 from genesis_lab.studies.tuning import folder as tuning_folder
 
-AnyRun = server_folder.Run[Any] | tuning_folder.Run
+AnyRun = server_folder.Run[Any] | tuning_folder.TuningRun
 MAX_HEADER_BYTES = 16 * 2**20
 
 
 def study_of(run: AnyRun) -> str:
-    return "tuning" if isinstance(run, tuning_folder.Run) else str(run.experiment.study)
+    return "tuning" if isinstance(run, tuning_folder.TuningRun) else str(run.experiment.study)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from functools import cached_property
 from time import monotonic
 
 from genesis_lab.server import deaths, log
-from genesis_lab.server.client import Refused, ServerError, Silent
+from genesis_lab.server.client import RequestRejected, ResponseTimeout, ServerError
 from genesis_lab.server.local import LocalServer
 from genesis_lab.workloads.prompts import filler
 from genesis_lab.workloads.streams import in_streams
@@ -73,7 +73,7 @@ class Prober:
     def _send(self, prompt: list[int], timeout: float, salt: str | None = None) -> float:
         answer = self.server.client.generate(prompt, self.output_tokens, salt=salt, timeout=timeout)
         if answer.prompt_tokens != len(prompt):
-            raise Refused(f"it read {answer.prompt_tokens:,} of {len(prompt):,} tokens")
+            raise RequestRejected(f"it read {answer.prompt_tokens:,} of {len(prompt):,} tokens")
         if salt:
             self._conversation = prompt + answer.token_ids
         return answer.first_token_seconds
@@ -97,9 +97,9 @@ class Prober:
         prompts = [self._filler[:tokens]] * (self.streams if ceiling == CONCURRENT else 1)
         return max(in_streams(lambda prompt: self._send(prompt, timeout), prompts, len(prompts)))
 
-    def __call__(self, ceiling: str, tokens: int, patience: float = 1) -> Probe:
+    def __call__(self, ceiling: str, tokens: int, timeout_multiplier: float = 1) -> Probe:
         work = tokens * (self.streams if ceiling == CONCURRENT else 1)
-        timeout = patience * (BASE_SECONDS + work / self.tokens_per_second)
+        timeout = timeout_multiplier * (BASE_SECONDS + work / self.tokens_per_second)
         started = monotonic()
         try:
             before = self.server.client.counters()
@@ -113,14 +113,14 @@ class Prober:
         return replace(probe, seconds=round(monotonic() - started, 2))
 
     def _after(self, error: ServerError, probe: Probe, timeout: float) -> Probe:
-        if isinstance(error, Refused):
+        if isinstance(error, RequestRejected):
             return probe
-        if isinstance(error, Silent):
+        if isinstance(error, ResponseTimeout):
             try:
                 # Leaving a request aborts it, so an engine that was only slow is soon free.
                 self.server.client.generate(self._filler[:1], 1, timeout=timeout / 2)
                 return replace(probe, outcome=TIMED_OUT)
-            except Silent:
+            except ResponseTimeout:
                 self.server.stop()
                 return self._placed(replace(probe, outcome=HUNG))
             except ServerError as later:

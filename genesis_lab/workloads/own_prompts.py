@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab.errors import InputError
-from genesis_lab.files import decoded, read_limited
+from genesis_lab.files import decode_text, read_limited
 
 MAX_BYTES = 64 * 2**20
 
@@ -39,7 +39,7 @@ def read(file: str) -> list[list[Any]]:
 def _read(file: str, _changed_at: int | None) -> list[list[Any]]:
     try:
         # Not `splitlines`, which would also cut at separators that JSON leaves unescaped.
-        lines = decoded(read_limited(Path(file).expanduser(), MAX_BYTES)).split("\n")
+        lines = decode_text(read_limited(Path(file).expanduser(), MAX_BYTES)).split("\n")
         prompts = []
         for number, line in enumerate(lines, 1):
             try:

@@ -8,7 +8,7 @@ from typing import Any
 
 from genesis_lab import files
 from genesis_lab.errors import InputError
-from genesis_lab.overlay.receipts import engaged
+from genesis_lab.overlay.receipts import engagement_counts
 from genesis_lab.server.client import Client, ServerError
 from genesis_lab.server.launch import Server
 from genesis_lab.workloads.prompts import Workload, digest
@@ -26,9 +26,9 @@ def read(file: str | None) -> str:
     """A guessed encoding would be scored as noise, so only Unicode's are taken."""
     path = Path(file).expanduser() if file else DEFAULT_TEXT
     try:
-        files.require_plain(path)
+        files.require_regular_file(path)
         raw = files.read_limited(path, MAX_BYTES)
-        text = files.plain(raw.decode(json.detect_encoding(raw)))
+        text = files.normalise_text(raw.decode(json.detect_encoding(raw)))
         if "\0" in text:
             raise InputError("it is not text.")
         if len(text.strip()) < MIN_CHARACTERS:
@@ -62,7 +62,7 @@ class Perplexity:
     workloads: Sequence[tuple[Workload, int]]
 
     def __call__(self, server: Server) -> dict[str, Any]:
-        client, before, texts = server.client, engaged(server.receipts()), []
+        client, before, texts = server.client, engagement_counts(server.receipts()), []
         for workload, length in self.workloads:
             own = passages(client, workload, length)
             logprobs = [client.prompt_logprobs(passage) for passage in own]
@@ -71,5 +71,5 @@ class Perplexity:
             blocks = [block for each in logprobs for block in _blocks(each)]
             text_digest = digest([token for passage in own for token in passage])
             texts.append({"name": workload.name, "digest": text_digest, "blocks": blocks})
-        after = engaged(server.receipts())
+        after = engagement_counts(server.receipts())
         return {"texts": texts, "engaged": {id_: n - before[id_] for id_, n in after.items()}}

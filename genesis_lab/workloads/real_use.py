@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from genesis_lab.server.client import Client, Refused, Reply
+from genesis_lab.server.client import Client, Reply, RequestRejected
 from genesis_lab.workloads import needles
 from genesis_lab.workloads.prompts import Workload, filler
 
@@ -50,7 +50,7 @@ def _user(content: Any) -> dict[str, Any]:
 def _ask(client: Client, messages: list[Any], most: int, **options: Any) -> Reply:
     try:
         return client.chat(messages, most, **options)
-    except Refused as error:
+    except RequestRejected as error:
         for words, why in (
             ("chat template", "the model has no chat template"),
             ("maximum context length", "max_model_len is too short for it"),
@@ -117,7 +117,7 @@ def _agent(client: Client, context: int) -> Answered:
     tools, most = [_tool(*pair) for pair in _TOOLS.items()], _room_to_answer(context)
     try:
         reply = _ask(client, messages, most, tools=tools)
-    except Refused as error:
+    except RequestRejected as error:
         if "enable-auto-tool-choice" not in str(error):
             raise
         # The prompt still carries the tools, but the server would parse no call.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from genesis_lab.overlay.receipts import engaged
+from genesis_lab.overlay.receipts import engagement_counts
 from genesis_lab.server import log
 from genesis_lab.server.client import Client, Generation
 from genesis_lab.server.conditions import Conditions
@@ -42,8 +42,10 @@ class Timing:
             for workload in self.workloads:
                 result = self._time(workload, server, conditions)
                 # Differences, so that the boot's dummy runs and the warm-up do not count.
-                before, receipts = engaged(receipts), server.receipts()
-                gained = {id_: count - before[id_] for id_, count in engaged(receipts).items()}
+                before, receipts = engagement_counts(receipts), server.receipts()
+                gained = {
+                    id_: count - before[id_] for id_, count in engagement_counts(receipts).items()
+                }
                 measured.append(result | {"engaged": gained})
                 if any(r["output_tokens"] < workload.output_tokens for r in result["requests"]):
                     conditions.flags.add(STOPPED_SHORT)

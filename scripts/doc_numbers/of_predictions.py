@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from genesis_lab.sizing.fit import LIKELY, on_a_card
+from genesis_lab.sizing.fit import LIKELY, fit_on_gpu
 from genesis_lab.studies.cliff import memory_settings
 from scripts import memory_figures, recorded, starting_points
 from scripts.doc_numbers.passages import Passage, Sentence, Table
@@ -18,15 +18,15 @@ def _beside(pairs: list[tuple[int, int]]) -> str:
 
 def _own_runs() -> Iterator[Passage]:
     run, longest = recorded.cliff("cliff-27b"), []
-    for one in memory_settings.ledges(run.experiment, run.trials):
-        fit = on_a_card(run.experiment.server_at(one.arm, one.setting, one.max_model_len))
+    for one in memory_settings.setting_results(run.experiment, run.trials):
+        fit = fit_on_gpu(run.experiment.server_at(one.arm, one.setting, one.max_model_len))
         longest.append((fit.longest_prompt(LIKELY, one.max_model_len or 0), one.longest))
     yield Sentence(f"Longest prompt, at those sizes | {_beside(longest)} |", FIT)
 
     run = recorded.cliff(memory_figures.MECHANISMS)
     length, servers = run.experiment.engine["max_model_len"], run.experiment.servers
     blocks = [
-        (on_a_card(servers[trial.arm]).blocks(LIKELY, length), trial.result["figures"]["blocks"])
+        (fit_on_gpu(servers[trial.arm]).blocks(LIKELY, length), trial.result["figures"]["blocks"])
         for trial in run.trials[:4]
     ]
     yield Sentence(f"GL1 and PN59 | {_beside(blocks)} |", FIT)

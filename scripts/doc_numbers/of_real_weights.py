@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from genesis_lab.report.provenance import listed
+from genesis_lab.report.provenance import join_with_and
 from genesis_lab.studies.ablation import decisions, perplexity
 from genesis_lab.studies.ablation.report import quality
 from scripts import recorded
@@ -62,7 +62,7 @@ def _costs() -> Iterator[Passage]:
         f"{cost.increase:.1%} with `{cost.Index.removeprefix('turboquant_')}`"
         for cost in costs.loc["recommended"].itertuples()
     ]
-    yield Sentence(f"rises by {listed(each)}", README)
+    yield Sentence(f"rises by {join_with_and(each)}", README)
 
 
 def _planted_faults() -> Iterator[Passage]:

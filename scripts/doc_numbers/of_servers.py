@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from genesis_lab.report.provenance import listed
+from genesis_lab.report.provenance import join_with_and
 from genesis_lab.studies.ablation import decisions, output_check, tables
 from genesis_lab.studies.cliff import memory_settings
 from scripts import recorded
@@ -28,7 +28,9 @@ def _context() -> Iterator[Passage]:
     )
     stock = map(recorded.cliff, ("cliff-27b", "cliff-27b-best"))
     best = max(
-        one.longest for run in stock for one in memory_settings.ledges(run.experiment, run.trials)
+        one.longest
+        for run in stock
+        for one in memory_settings.setting_results(run.experiment, run.trials)
     )
     yield Sentence(f"whole {boot.tokens:,}-token context fits in", README)
     yield Sentence(f"stock serves {best:,} tokens at best", README)
@@ -58,14 +60,14 @@ def _decode() -> Iterator[Passage]:
             for workload in run.experiment.workloads
         ),
     )
-    yield Sentence(f"{listed([f'{r:.2f}' for r in ratios['ratio']])} times at 4K,", README)
+    yield Sentence(f"{join_with_and([f'{r:.2f}' for r in ratios['ratio']])} times at 4K,", README)
     first = tables.requests(run).query("workload == @ratios.index[0]")
     rounds = decisions.geometric_means(first, ["round", "arm"])["decode_tok_s"].unstack()
     stock, ours = (rounds[arm] for arm in run.experiment.servers)
-    yield Sentence(f"the rounds gave {listed([f'{r:.3f}' for r in ours / stock])}.")
+    yield Sentence(f"the rounds gave {join_with_and([f'{r:.3f}' for r in ours / stock])}.")
     older = decisions.metrics(recorded.ablation("turboquant-27b"))["decode_tok_s"]
     piecewise = [f"{speed:.0f}" for speed in older[:, "stock, piecewise"]]
-    yield Sentence(f"(piecewise graphs) decodes {listed(piecewise)} tok/s.")
+    yield Sentence(f"(piecewise graphs) decodes {join_with_and(piecewise)} tok/s.")
 
 
 def _step() -> Iterator[Passage]:

@@ -4,7 +4,7 @@ import textwrap
 import pytest
 
 from genesis_lab.catalogue import drift, source
-from genesis_lab.catalogue.registry import find, own_patches
+from genesis_lab.catalogue.registry import find_patch, own_patches
 from scripts import fingerprints, patch_reference
 
 BASE = '''
@@ -44,10 +44,12 @@ def test_code_is_found_through_imports_and_base_classes(tmp_path):
 )
 def test_only_a_change_of_meaning_is_drift(tmp_path, monkeypatch, old, new, said):
     first, second = release(tmp_path / "1"), release(tmp_path / "2", BASE.replace(old, new))
-    ours = dataclasses.replace(find("P77"), depends_on=(NAME,))
-    theirs = dataclasses.replace(ours, fingerprint=drift.of_patch(ours, first))
+    ours = dataclasses.replace(find_patch("P77"), depends_on=(NAME,))
+    theirs = dataclasses.replace(ours, fingerprint=drift.patch_fingerprint(ours, first))
     assert str(drift.check(theirs, second)) == said
-    monkeypatch.setattr(drift, "recorded", lambda: {"code": {NAME: drift.of_piece(NAME, first)}})
+    monkeypatch.setattr(
+        drift, "recorded", lambda: {"code": {NAME: drift.source_fingerprint(NAME, first)}}
+    )
     assert str(drift.check(ours, second)) == said
 
 

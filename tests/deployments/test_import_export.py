@@ -30,7 +30,7 @@ def imported(folder, text=COMPOSE, name="compose.yml", study="ablation", **more_
 
 
 def exported(folder, source, form, into=None):
-    text, _ = exporting.exported(source, form, SECRETS, into=into and folder / into)
+    text, _ = exporting.export_arm(source, form, SECRETS, into=into and folder / into)
     return saved(folder, f"new.{form}", text)
 
 
@@ -89,7 +89,7 @@ def test_an_export_changes_the_arms_settings_and_keeps_the_rest(tmp_path):
 @pytest.mark.parametrize(("arm", "lost"), [("recommended", ["P77."]), ("imported", [])])
 def test_an_export_names_the_patches_that_the_user_loses(tmp_path, arm, lost):
     source = imported(tmp_path, "GENESIS_PATCHES=P77,P67 vllm serve a\n", "a.sh")
-    _, findings = exporting.exported(source, "command", {}, arm=arm, into=tmp_path / "a.sh")
+    _, findings = exporting.export_arm(source, "command", {}, arm=arm, into=tmp_path / "a.sh")
     assert [f.message.rpartition(": ")[2] for f in findings if "are off" in f.message] == lost
 
 

@@ -34,7 +34,7 @@ def of_a_step_of_prefill(architecture, shape):
             attend=lambda *_: log_weight,
             scratch=[work.query.new_empty(each) for each in shapes],
         )
-        in_place.fold(work.query.new_empty(rows, 2 * 17408))
+        in_place.silu_and_mul_(work.query.new_empty(rows, 2 * 17408))
     return found
 
 
@@ -52,8 +52,8 @@ def of_the_rest(architecture, shape):
             store_fp8(head, head, cache, slots)
         expand(cache, work.table[0], room, room, **known)
         for splits, _ in attention.MERGE_TILES:
-            launch = attention.Launch(programs_per_multiprocessor=splits * shape["kv_heads"])
+            launch = attention.LaunchConfig(programs_per_multiprocessor=splits * shape["kv_heads"])
             batch = work.query, cache, work.table, work.starts, work.lengths
             options = {"max_query_length": shape["rows"], "launch": launch, "sparsity": sparsity}
-            attention.attend(*batch, **known, scale=0.5, **options)
+            attention.paged_attention(*batch, **known, scale=0.5, **options)
     return found

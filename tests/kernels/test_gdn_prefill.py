@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from genesis_kernels.gdn import reference
-from genesis_kernels.gdn.prefill import Launch, prefill
+from genesis_kernels.gdn.prefill import LaunchConfig, prefill
 from genesis_kernels.gdn.samples import random_tokens
 from genesis_lab.studies.tuning.workers.checking import poisoned_allocations, worst_row_error
 
@@ -31,7 +31,14 @@ def error(inputs, **options):
 
 
 @pytest.mark.parametrize(
-    "launch", [Launch(), Launch(16, 16, 1, 1), Launch(64, 32, 2, 2), Launch(64, 128, 8, 2)], ids=str
+    "launch",
+    [
+        LaunchConfig(),
+        LaunchConfig(16, 16, 1, 1),
+        LaunchConfig(64, 32, 2, 2),
+        LaunchConfig(64, 128, 8, 2),
+    ],
+    ids=str,
 )
 def test_output_and_final_state_at_the_27bs_head_size(launch):
     assert error(batch([150, 64], sizes=(2, 6, 128, 128)), launch=launch) < TOLERANCE
@@ -57,7 +64,7 @@ def test_keys_that_are_nearly_all_the_same_and_never_decay(beta):
     inputs = batch([128], likeness=5)
     inputs[3].zero_()
     inputs[4].fill_(beta)
-    assert error(inputs, launch=Launch(chunk_tokens=64)) < 2 * TOLERANCE
+    assert error(inputs, launch=LaunchConfig(chunk_tokens=64)) < 2 * TOLERANCE
 
 
 def test_a_decay_that_forgets_everything_at_once():

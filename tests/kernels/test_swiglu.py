@@ -17,7 +17,7 @@ def test_the_result_is_torchs_and_takes_no_memory(shape):
     torch.manual_seed(0)
     gate_up = (4 * torch.randn(shape, device=DEVICE)).to(DTYPE)
     expected = reference.swiglu(gate_up)
-    in_place.fold(gate_up)
+    in_place.silu_and_mul_(gate_up)
     result = in_place.result(gate_up)
     assert result.is_contiguous() and result.data_ptr() == gate_up.data_ptr()
     torch.testing.assert_close(result, expected, rtol=2 * torch.finfo(DTYPE).eps, atol=1e-6)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from genesis_kernels.turboquant import attention, reference
 from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
-from genesis_kernels.turboquant.samples import random_slots, some_centroids
+from genesis_kernels.turboquant.samples import example_centroids, random_slots
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 RUNS_ANOTHER_CARDS_CODE = bool(os.environ.get("TRITON_OVERRIDE_ARCH"))
@@ -44,11 +44,15 @@ class Batch:
         pages = self.pages() if pages is None else pages
         poisoned = torch.full_like(self.query, torch.nan, memory_format=torch.contiguous_format)
         return self.call(
-            attention.attend, pages, max_query_length=self.max_query_length, out=poisoned, **extra
+            attention.paged_attention,
+            pages,
+            max_query_length=self.max_query_length,
+            out=poisoned,
+            **extra,
         )
 
     def check(self, pages=None, **extra):
-        assert_close(self.ours(pages, **extra), self.call(reference.attend))
+        assert_close(self.ours(pages, **extra), self.call(reference.paged_attention))
 
 
 def ints(values):
@@ -73,7 +77,7 @@ def make_batch(preset, requests, *, size=64, group=6, kv_heads=2, page=64, paddi
     shape = (sum(rows) + padding, kv_heads * group, size)
     query = 2 * torch.randn(shape, generator=generator, device=DEVICE).half()
     query[sum(rows) :] = torch.nan
-    centroids = some_centroids(layout, DEVICE)
+    centroids = example_centroids(layout, DEVICE)
     starts = ints(itertools.accumulate(rows, initial=0))
     return Batch(query, cache, table.int(), starts, ints(lengths), layout, centroids, max(rows))
 
@@ -144,7 +148,7 @@ def test_query_as_a_slice_of_a_fused_projection():
 def test_any_tile_in_either_cards_operand_order(monkeypatch, preset, held, tile):
     monkeypatch.setattr(attention, "_held_by_a_thread", lambda *_: held)
     batch = make_batch(preset, [(3, 150)], size=128, kv_heads=1)
-    batch.check(launch=attention.Launch(tile_tokens=tile))
+    batch.check(launch=attention.LaunchConfig(tile_tokens=tile))
 
 
 @pytest.mark.parametrize("spread", [1e-4, 1e3])
@@ -180,14 +184,14 @@ def test_tiles_of_negligible_weight_are_skipped_and_counted(monkeypatch, rule, s
     monkeypatch.setattr(attention, "_split_count", lambda *_: 4)
     batch, counts = peaked_batch(), attention.TileCounts(torch.device(DEVICE))
     sparse = batch.ours(sparsity=attention.Sparsity(counts, **rule))
-    assert_close(sparse, batch.call(reference.attend))
+    assert_close(sparse, batch.call(reference.paged_attention))
     assert counts.on_host.tolist() == [16, skipped]
 
 
 def test_a_threshold_of_zero_is_exact_and_a_high_one_is_not():
     batch = make_batch(THREE_BIT, [(1, 400)], group=1, kv_heads=1)
     counts = attention.TileCounts(torch.device(DEVICE))
-    launch = attention.Launch(tile_tokens=16, programs_per_multiprocessor=0)
+    launch = attention.LaunchConfig(tile_tokens=16, programs_per_multiprocessor=0)
     exact, zero, high = (
         batch.ours(launch=launch, sparsity=sparsity)
         for sparsity in (None, attention.Sparsity(counts), attention.Sparsity(counts, 0.5))
@@ -206,7 +210,7 @@ def test_pages_beyond_2_and_4_gib(preset, page):
     large = batch.cache.new_empty((int(homes.max()) + 1, *batch.cache.shape[1:]))
     large[homes.long()] = batch.pages()
     moved = replace(batch, page_table=homes[batch.page_table.long()])
-    assert_close(moved.ours(large), batch.call(reference.attend))
+    assert_close(moved.ours(large), batch.call(reference.paged_attention))
 
 
 @settings(max_examples=12)
@@ -261,7 +265,7 @@ def test_matches_vllms_own_store_and_decode(preset, size):
         **packing,
     )
     assert_close(batch.ours(), stock)
-    assert_close(batch.call(reference.attend), stock)
+    assert_close(batch.call(reference.paged_attention), stock)
 
 
 @pytest.mark.gpu
@@ -283,7 +287,7 @@ def test_a_captured_graph_follows_the_lengths_on_the_device():
         batch.lengths.copy_(ints(lengths))
         batch.query_starts.copy_(ints(starts))
         graph.replay()
-        assert_close(out, batch.call(reference.attend))
+        assert_close(out, batch.call(reference.paged_attention))
 
 
 @pytest.mark.parametrize(

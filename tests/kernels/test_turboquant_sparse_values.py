@@ -48,7 +48,7 @@ def test_every_span_skips_against_the_first_tile_and_keeps_a_needle(rule):
     batch = heavy(0, 5 * TILE + 9)
     out, counts = run(batch, **rule)
     assert counts == [TILES, TILES - 2]
-    assert_close(out, batch.call(reference.attend))
+    assert_close(out, batch.call(reference.paged_attention))
 
 
 def test_one_head_that_wants_a_tile_keeps_it_for_all():
@@ -56,7 +56,7 @@ def test_one_head_that_wants_a_tile_keeps_it_for_all():
     batch.query[0, 1] = 0
     out, counts = run(batch, threshold=1e-3)
     assert counts == [TILES, 0]
-    assert_close(out, batch.call(reference.attend))
+    assert_close(out, batch.call(reference.paged_attention))
 
 
 def test_a_high_threshold_loses_weight_that_matters():
@@ -64,4 +64,4 @@ def test_a_high_threshold_loses_weight_that_matters():
     out, (_, skipped) = run(batch, threshold=1.0)
     assert skipped > 0
     with pytest.raises(AssertionError, match="worst row"):
-        assert_close(out, batch.call(reference.attend))
+        assert_close(out, batch.call(reference.paged_attention))

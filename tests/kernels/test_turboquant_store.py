@@ -6,7 +6,7 @@ import torch
 from genesis_kernels.turboquant import reference
 from genesis_kernels.turboquant.expand import expand
 from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
-from genesis_kernels.turboquant.samples import random_slots, some_centroids
+from genesis_kernels.turboquant.samples import example_centroids, random_slots
 from genesis_kernels.turboquant.store import store
 from genesis_kernels.turboquant.store_fp8 import store_fp8
 
@@ -35,7 +35,7 @@ def before_and_after(layout):
     value[2, 1] = 0.25
     before = random_slots((2, 32, 2), layout, generator)
     after, slots = before.clone(), torch.tensor(SLOTS, device=DEVICE)
-    written = reference.quantise(key, value, layout, some_centroids(layout, DEVICE))
+    written = reference.quantise(key, value, layout, example_centroids(layout, DEVICE))
     after.flatten(0, 1)[slots[slots >= 0]] = written[slots >= 0]
     return (key, value, slots), before, after
 
@@ -55,7 +55,7 @@ def test_stocks_fp8_slots_are_those_of_the_reference(size):
 @pytest.mark.parametrize(("preset", "size"), LAYOUTS)
 def test_our_blocks_are_those_of_the_reference(preset, size):
     layout = SlotLayout.of(preset, size)
-    centroids = some_centroids(layout, DEVICE)
+    centroids = example_centroids(layout, DEVICE)
     (key, value, slots), *caches = before_and_after(layout)
     before, after = (reference.to_pages(cache, layout, centroids) for cache in caches)
     store(key, value, cache := before.clone(), slots, layout=layout, centroids=centroids)
@@ -65,7 +65,7 @@ def test_our_blocks_are_those_of_the_reference(preset, size):
 @pytest.mark.parametrize(("preset", "size"), LAYOUTS)
 def test_expanding_gives_the_keys_and_values_of_stocks_slots(preset, size):
     layout, length = SlotLayout.of(preset, size), 75
-    centroids = some_centroids(layout, DEVICE)
+    centroids = example_centroids(layout, DEVICE)
     slots = random_slots((3, 32, 2), layout, torch.Generator(DEVICE).manual_seed(0))
     pages = torch.tensor([2, 0, 1], dtype=torch.int32, device=DEVICE)
     room = torch.full((2, 2, 96, size), torch.nan, dtype=torch.float16, device=DEVICE)

@@ -4,7 +4,7 @@ import nbformat
 import pytest
 
 from genesis_lab import notebook, shipped
-from genesis_lab.catalogue.registry import all_patches, find
+from genesis_lab.catalogue.registry import all_patches, find_patch
 from genesis_lab.errors import InputError
 from genesis_lab.notebook import _before_after
 
@@ -31,9 +31,9 @@ def test_the_button_says_why_there_is_nothing_to_run(patch, said):
 
 
 def test_a_patch_without_a_demo_gets_a_server_on_which_it_applies():
-    facts = _before_after.server_for(find("P67")).facts
+    facts = _before_after.server_for(find_patch("P67")).features
     assert facts.turboquant and facts.speculative_method == "ngram"
-    assert not _before_after.server_for(find("P77")).facts.turboquant
+    assert not _before_after.server_for(find_patch("P77")).features.turboquant
 
 
 @pytest.mark.parametrize(

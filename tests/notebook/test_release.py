@@ -64,11 +64,11 @@ def test_papermill_writes_notes_in_which_names_stay_text(tmp_path):
 
 @given(st.text("\\`*_[]()<>|#$~&;!-+=.:1 aw/\n"))
 def test_any_name_is_plain_text_in_markdown(name):
-    tokens = MARKDOWN.parse(literal.in_markdown(name))
+    tokens = MARKDOWN.parse(literal.escape_markdown(name))
     children = [child for token in tokens for child in token.children or ()]
     assert {token.type for token in tokens} <= {"paragraph_open", "inline", "paragraph_close"}
     assert {child.type for child in children} <= {"text"}
-    assert "".join(child.content for child in children) == literal.on_one_line(name).strip()
+    assert "".join(child.content for child in children) == literal.single_line(name).strip()
 
 
 def test_runs_of_one_name_keep_their_own_figures_and_unlike_ones_are_not_compared(tmp_path):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from genesis_lab.catalogue.registry import find
+from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.overlay import applicability
 
 
@@ -15,11 +15,11 @@ def broken(loaded):
 
 
 PATCHES = [
-    replace(find("P77"), id="UNCHECKED"),
-    replace(find("P77"), id="BROKEN", why_inapplicable=broken),
-    replace(find("P77"), id="CONV", why_inapplicable=lambda loaded: "it has no convolution"),
+    replace(find_patch("P77"), id="UNCHECKED"),
+    replace(find_patch("P77"), id="BROKEN", why_inapplicable=broken),
+    replace(find_patch("P77"), id="CONV", why_inapplicable=lambda loaded: "it has no convolution"),
     replace(
-        find("P77"),
+        find_patch("P77"),
         id="LINEAR",
         why_inapplicable=lambda loaded: (
             None if loaded.layers("torch.nn.modules.linear:Linear") else "it has no linear layer"

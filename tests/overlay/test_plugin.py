@@ -7,7 +7,7 @@ import subprocess
 import sys
 import textwrap
 
-from genesis_lab.catalogue.declaration import Engine
+from genesis_lab.catalogue.declaration import EngineFeatures
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay import installer, receipts
 from genesis_lab.server import synthetic
@@ -67,7 +67,7 @@ def test_a_forked_process_leaves_its_own_fresh_receipt(tmp_path):
     """
     found = {r["process"]: r["engaged"] for r in json.loads(python(script).stdout)}
     assert found == {"MainProcess": {"P40": 1}, "EngineCore": {"P40": 3}}
-    assert any(receipt["exited"] for receipt in receipts.read(tmp_path, patience=0))
+    assert any(receipt["exited"] for receipt in receipts.read(tmp_path, timeout=0))
 
 
 def test_an_unwritable_receipt_folder_does_not_stop_serving():
@@ -77,14 +77,14 @@ def test_an_unwritable_receipt_folder_does_not_stop_serving():
 
 def test_the_table_says_when_a_patch_has_nothing_to_do():
     plan = resolve({"GENESIS_PATCHES": "P40,P77"})
-    _, _, p40, p77 = installer.table(plan, Engine("auto", "ngram"), "folder").splitlines()
+    _, _, p40, p77 = installer.table(plan, EngineFeatures("auto", "ngram"), "folder").splitlines()
     assert p40.endswith("no, only when the cache is TurboQuant")
     assert p77.endswith("yes")
 
 
 def test_the_table_gives_no_flat_answer_where_only_a_worker_can_tell():
     plan = resolve({"GENESIS_PATCHES": "PN59,P23"})
-    _, _, pn59, p23 = installer.table(plan, Engine(has_gdn=True), "folder").splitlines()
+    _, _, pn59, p23 = installer.table(plan, EngineFeatures(has_gdn=True), "folder").splitlines()
     assert pn59.endswith(" likely; the workers will say")
     assert p23.endswith(" unlikely; the workers will say")
 

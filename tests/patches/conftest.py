@@ -117,9 +117,9 @@ def long_from_five(monkeypatch, workspace):
 @pytest.fixture
 def patched(switch_on, monkeypatch):
     """Replays a model's output through the patched Qwen3 parsers."""
-    from genesis_lab.patches.serving._qwen3.adapter import CarefulParser
+    from genesis_lab.patches.serving._qwen3.adapter import Qwen3Parser
     from genesis_lab.patches.serving._replay import Replay
 
-    monkeypatch.setattr(CarefulParser, "values", CarefulParser.values)
+    monkeypatch.setattr(Qwen3Parser, "values", Qwen3Parser.values)
     switch_on("P15", "P27", "PN56")
     return Replay()

@@ -44,14 +44,14 @@ def test_the_recorded_settings_are_measured_and_come_with_their_evidence():
     ],
 )
 def test_anything_else_is_predicted(other):
-    assert advice.given(other)["basis"] == "predicted"
+    assert advice.recommend(other)["basis"] == "predicted"
 
 
 @pytest.mark.parametrize("purpose", PURPOSES, ids=lambda purpose: purpose.name)
 @pytest.mark.parametrize(("config", "card"), [(HYBRID, "20"), (EXPERTS, "2x20"), (SLIDING, "3")])
 def test_fit_finds_no_fatal_prompt_in_the_printed_line(config, card, purpose):
     asked = request(config, card, purpose.name, 4)
-    found = advice.given(asked)
+    found = advice.recommend(asked)
     engine = options.parsed(shlex.split(found["command"])[4:])
     assert engine.pop("host") == "127.0.0.1" and options.checked(engine) == found["engine"]
     length = engine["max_model_len"]
@@ -59,24 +59,24 @@ def test_fit_finds_no_fatal_prompt_in_the_printed_line(config, card, purpose):
 
 
 def test_a_cache_is_lossy_only_if_it_must_be_and_patches_follow_the_settings():
-    roomy, tight = (advice.given(request(HYBRID, card)) for card in ("80", "2x20"))
+    roomy, tight = (advice.recommend(request(HYBRID, card)) for card in ("80", "2x20"))
     assert roomy["engine"]["kv_cache_dtype"] == "auto" and not ids(roomy) & {"P40", "P38", "GL2"}
     assert tight["engine"]["kv_cache_dtype"] == "turboquant_k8v4" and {"P67", "GL2"} <= ids(tight)
     assert "perplexity of SmolLM2" in tight["reasons"]["kv_cache_dtype"]
     assert "perplexity" not in roomy["reasons"]["kv_cache_dtype"]
-    assert "P61c" in ids(roomy) and "P61c" not in ids(advice.given(request(DENSE)))
+    assert "P61c" in ids(roomy) and "P61c" not in ids(advice.recommend(request(DENSE)))
     gemma = starting_points.MODELS["gemma-4-31b"][1] | {"vision_config": TOWER}
-    found = advice.given(request(gemma, "2x20", bits=4))
+    found = advice.recommend(request(gemma, "2x20", bits=4))
     assert found["engine"]["kv_cache_dtype"] == "int8_per_token_head"
     assert found["engine"]["language_model_only"] and not ids(found) & {"GL1", "P40", "PN59"}
 
 
 def test_it_says_plainly_what_does_not_fit():
-    found = advice.given(request(EXPERTS))
+    found = advice.recommend(request(EXPERTS))
     assert not found["fits"] and found["command"] is None
     assert "does not fit on 1 x 24 GB" in found["verdict"] and "--weight-bits" in found["verdict"]
-    assert "--weight-bits" not in advice.given(request(EXPERTS, "8"))["verdict"]
-    assert "barely fits, if at all" in advice.given(request(EXPERTS, bits=4))["verdict"]
+    assert "--weight-bits" not in advice.recommend(request(EXPERTS, "8"))["verdict"]
+    assert "barely fits, if at all" in advice.recommend(request(EXPERTS, bits=4))["verdict"]
 
 
 def test_a_name_stays_text_and_no_file_is_replaced(tmp_path, capsys):
@@ -108,7 +108,7 @@ def test_a_name_stays_text_and_no_file_is_replaced(tmp_path, capsys):
 )
 def test_bad_input(config, card, purpose, cause):
     with pytest.raises(InputError, match=cause):
-        advice.given(request(config, card, purpose))
+        advice.recommend(request(config, card, purpose))
 
 
 def test_the_shipped_experiments_load_by_name_and_say_what_they_rest_on():

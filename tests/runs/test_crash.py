@@ -18,7 +18,7 @@ def test_a_server_that_dies_at_work_is_recorded_and_stopped(tmp_path):
 
     job = executor.Job("timing", "stock", 1, experiment.servers["stock"], kill_the_engine_then_ask)
     study = SimpleNamespace(
-        stands=lambda trial: trial.ok,
+        is_valid_result=lambda trial: trial.ok,
         next_jobs=lambda _, trials: [] if trials else [job],
         boots_left=lambda _, trials: 1 - len(trials),
         why_stopped=lambda _, trials: None,

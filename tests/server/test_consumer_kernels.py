@@ -64,5 +64,5 @@ def test_a_cpu_refuses_it():
 def test_it_is_recorded_and_shown_on_figures(tmp_path):
     made_up_run(KEYS | {"rounds": 1}, tmp_path).save()
     assert json.loads((tmp_path / "run.json").read_text())["experiment"]["consumer_kernels"]
-    caveats = provenance.rests_on(folder.open_run(tmp_path))
+    caveats = provenance.caveat_sentence(folder.open_run(tmp_path))
     assert caveats == "Rests on dummy weights and the kernels that an RTX 3090 picks."

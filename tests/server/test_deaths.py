@@ -71,5 +71,5 @@ def test_the_final_cache_size_replaces_the_provisional_one_and_an_earlier_boots(
         "non-default args: {'seed': 1}\nKV cache size: 5 tokens\nnon-default args: {'seed': 2}\n"
     )
     sizes = logged("Available KV cache memory: 61.3 GiB", "Extended KV cache to 42\x1b[0m")
-    found = log_figures.figures(f"{earlier}{sizes} blocks (2.19 GiB).")
+    found = log_figures.memory_stats(f"{earlier}{sizes} blocks (2.19 GiB).")
     assert (found.cache_gib, found.blocks, found.cache_tokens) == (2.19, 42, None)

@@ -114,5 +114,5 @@ def test_an_export_serves_the_commit_that_was_measured(tmp_path):
     run.save()
     for trial in trials:
         run.add(trial)
-    assert f"--revision={FIRST}" in exporting.exported(str(tmp_path), "command", {})[0]
-    assert f"--revision={PIN}" in exporting.exported("quickstart", "command", {})[0]
+    assert f"--revision={FIRST}" in exporting.export_arm(str(tmp_path), "command", {})[0]
+    assert f"--revision={PIN}" in exporting.export_arm("quickstart", "command", {})[0]

@@ -12,7 +12,7 @@ from genesis_lab.server import synthetic
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.sizing import cache, prediction
 from genesis_lab.sizing.deployment import Deployment
-from genesis_lab.sizing.fit import on_a_card
+from genesis_lab.sizing.fit import fit_on_gpu
 
 MTP = {"method": "mtp", "num_speculative_tokens": 3}
 DFLASH2 = {"method": "dflash", "model": synthetic.DFLASH2_27B, "num_speculative_tokens": 7}
@@ -71,7 +71,7 @@ def test_a_drafter_is_not_served_alone():
 def test_each_int4_shape_fits_on_two_3090s(model, speculation):
     engine = {"tensor_parallel_size": 2, "max_model_len": 32768, "max_num_seqs": 2}
     spec = ServerSpec(model, engine | {"speculative_config": speculation})
-    found = prediction.of(on_a_card(spec, 24))
+    found = prediction.predict(fit_on_gpu(spec, 24))
     assert found["boots"]
     assert ("drafter" in found["memory_gib"]) == bool(speculation)
 

@@ -4,7 +4,7 @@ import pytest
 
 from genesis_lab.errors import InputError
 from genesis_lab.sizing import calibration
-from genesis_lab.sizing.fit import HEAVY, LIGHT, LIKELY, on_a_card, span
+from genesis_lab.sizing.fit import HEAVY, LIGHT, LIKELY, fit_on_gpu, span
 from genesis_lab.studies.cliff import memory_settings
 from scripts import recorded
 
@@ -27,10 +27,12 @@ def log_of(trial, length, patches=""):
 
 
 @pytest.mark.parametrize(
-    "one", memory_settings.ledges(CLIFFS.experiment, CLIFFS.trials), ids=lambda one: one.setting
+    "one",
+    memory_settings.setting_results(CLIFFS.experiment, CLIFFS.trials),
+    ids=lambda one: one.setting,
 )
 def test_the_longest_surviving_prompt_is_within_a_tenth(one):
-    fit = on_a_card(CLIFFS.experiment.server_at(one.arm, one.setting, one.max_model_len))
+    fit = fit_on_gpu(CLIFFS.experiment.server_at(one.arm, one.setting, one.max_model_len))
     low, likely, high = span(lambda case: fit.longest_prompt(case, one.max_model_len))
     assert likely == pytest.approx(one.longest, rel=0.1)
     assert low <= one.longest <= high
@@ -38,7 +40,7 @@ def test_the_longest_surviving_prompt_is_within_a_tenth(one):
 
 @pytest.mark.parametrize("trial", CLIFFS.trials[::2], ids=lambda trial: trial.id)
 def test_a_hand_sized_cache_is_exact(trial):
-    fit = on_a_card(CLIFFS.experiment.server_at(trial.arm, trial.result["setting"], None))
+    fit = fit_on_gpu(CLIFFS.experiment.server_at(trial.arm, trial.result["setting"], None))
     length = trial.engine["max_model_len"]
     reported = fit.layout.reported_tokens(fit.blocks(LIKELY, length), length)
     assert reported == trial.result["figures"]["cache_tokens"]
@@ -46,7 +48,7 @@ def test_a_hand_sized_cache_is_exact(trial):
 
 @pytest.mark.parametrize("trial", MECHANISMS.trials, ids=lambda trial: trial.id)
 def test_a_cache_that_vllm_sizes_is_within_two_blocks(trial):
-    fit = on_a_card(MECHANISMS.experiment.servers[trial.arm])
+    fit = fit_on_gpu(MECHANISMS.experiment.servers[trial.arm])
     assert abs(fit.blocks(LIKELY, 262144) - trial.result["figures"]["blocks"]) <= 2
     assert fit.boots(LIKELY, 262144) == trial.ok
 
@@ -56,7 +58,7 @@ def test_a_log_of_other_settings_narrows_the_interval_around_the_truth():
     plan = (
         "P40 tq-grouped-decode yes P38 tq-continuation-workspace yes GL1 host-embedding-table yes"
     )
-    rough = on_a_card(MECHANISMS.experiment.servers[target.arm], nominal_gb=24)
+    rough = fit_on_gpu(MECHANISMS.experiment.servers[target.arm], nominal_gb=24)
     fit = calibration.calibrated(rough, log_of(source, 262144, plan))
     before, after = (
         [each.blocks(case, 262144) for case in (HEAVY, LIGHT)] for each in (rough, fit)
@@ -75,4 +77,4 @@ def test_a_log_of_other_settings_narrows_the_interval_around_the_truth():
 )
 def test_a_log_that_does_not_fit_is_refused(log, cause):
     with pytest.raises(InputError, match=cause):
-        calibration.calibrated(on_a_card(MECHANISMS.experiment.servers["stock"]), log)
+        calibration.calibrated(fit_on_gpu(MECHANISMS.experiment.servers["stock"]), log)

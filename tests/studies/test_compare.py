@@ -92,7 +92,7 @@ def test_one_pair_has_the_interval_of_effects_and_a_longer_time_is_slower():
     old, new = boots(dice), boots(dice, 2)
     expected = effects(pd.concat([old.assign(arm="a"), new.assign(arm="b")]), "a").iloc[0]
     speed, time = (
-        next(change.of_speeds([change.Timed("", "", "", old, new, is_a_time)], 0.02))
+        next(change.speed_changes([change.SpeedSamples("", "", "", old, new, is_a_time)], 0.02))
         for is_a_time in (False, True)
     )
     assert [speed.low, speed.high] == pytest.approx([expected.low, expected.high])
@@ -103,8 +103,10 @@ def test_one_pair_has_the_interval_of_effects_and_a_longer_time_is_slower():
 def test_noise_alone_is_rarely_a_regression_however_many_arms_there_are():
     dice, alarms = np.random.default_rng(0), 0
     for _ in range(40):
-        pairs = [change.Timed(str(arm), "", "", boots(dice), boots(dice)) for arm in range(10)]
-        alarms += bool(comparison.regressions(list(change.of_speeds(pairs, 0.02))))
+        pairs = [
+            change.SpeedSamples(str(arm), "", "", boots(dice), boots(dice)) for arm in range(10)
+        ]
+        alarms += bool(comparison.regressions(list(change.speed_changes(pairs, 0.02))))
     # Uncorrected, 9 are to be expected.
     assert alarms <= 3
 

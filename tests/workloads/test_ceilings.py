@@ -44,7 +44,7 @@ def test_each_outcome(tmp_path, monkeypatch):
         with monkeypatch.context() as hanging:
             hanging.setattr(server, "stop", engine.resume)
             engine.suspend()
-            assert probe("prompt", 100, patience=0.004).outcome == ceilings.HUNG
+            assert probe("prompt", 100, timeout_multiplier=0.004).outcome == ceilings.HUNG
 
         engine.kill()
         death = probe("prompt", 100)

@@ -13,7 +13,7 @@ from genesis_lab.deployments.launches.compose_merge import Service, as_list, as_
 from genesis_lab.deployments.launches.interpolation import Variables
 from genesis_lab.deployments.launches.launch import Launch, Mount
 from genesis_lab.errors import InputError, unknown
-from genesis_lab.findings import Finding, some
+from genesis_lab.findings import Finding, listing
 
 MAX_SERVICES, MAX_EXTENDS = 100, 16
 
@@ -153,7 +153,7 @@ class ComposeFile:
 def _unset(variables: Variables) -> Iterator[Finding]:
     advice = "Export it, or put it in .env beside the file."
     if required := [name for name, is_required in variables.missing.items() if is_required]:
-        message = f"{some(required)} must be set, and is not set here."
+        message = f"{listing(required)} must be set, and is not set here."
         yield Finding("warning", message, f"Compose stops without it. {advice}")
     if others := [name for name in variables.missing if name not in required]:
-        yield Finding("warning", f"{some(others)} is not set here, and reads as empty.", advice)
+        yield Finding("warning", f"{listing(others)} is not set here, and reads as empty.", advice)

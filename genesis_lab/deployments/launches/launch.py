@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from genesis_lab.deployments.launches import flags, shell
-from genesis_lab.findings import Finding, some
+from genesis_lab.findings import Finding, listing
 from genesis_lab.privacy import is_secret, masked
 
 MAX_SHELLS = 4
@@ -112,13 +112,15 @@ def script_findings(script: shell.Script, launch: Launch) -> Iterator[Finding]:
         yield Finding("warning", "Part of the script is not valid shell, so it may be misread.")
     said = str([launch.engine, launch.environment, launch.mounts, launch.image])
     if unknown := [text[:40] for text in script.unevaluated if repr(text)[1:-1] in said]:
-        message = f"Only running it would give {some(unknown)}, which stays text."
+        message = f"Only running it would give {listing(unknown)}, which stays text."
         yield Finding("warning", message, "Write the value in its place.")
     if script.in_branches:
-        message = f"It sets {some(script.in_branches)} under a condition. The first value counts."
+        message = (
+            f"It sets {listing(script.in_branches)} under a condition. The first value counts."
+        )
         yield Finding("note", message)
     if script.variables.missing:
-        names = some(f"${name}" for name in script.variables.missing)
+        names = listing(f"${name}" for name in script.variables.missing)
         yield Finding("note", f"{names} had no value here, and so read as empty.")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from genesis_lab.catalogue.plan import Plan
 from genesis_lab.deployments.launches import switches
 from genesis_lab.deployments.launches.launch import Launch
-from genesis_lab.findings import VLLM_VERSION, Finding, listed, some
+from genesis_lab.findings import VLLM_VERSION, Finding, listing, sorted_findings
 
 OFFICIAL_IMAGE = f"vllm/vllm-openai:v{VLLM_VERSION}"
 # Below this, stock's copies of the context are small.
@@ -16,7 +16,7 @@ LONG_CONTEXT = 32_768
 
 def _of_its_container(launch: Launch, plan: Plan, is_original: bool) -> Iterator[Finding]:
     edits = [m for m in launch.mounts if m.replaces_vllm and not m.is_original_genesis]
-    if names := some(PurePosixPath(mount.target).name for mount in edits):
+    if names := listing(PurePosixPath(mount.target).name for mount in edits):
         yield Finding(
             "warning",
             f"It mounts files over vLLM's own: {names}.",
@@ -86,5 +86,5 @@ def described(launch: Launch) -> dict[str, Any]:
         "mounts": [mount._asdict() for mount in launch.mounts],
         "patches": patches,
         "original_genesis": is_original,
-        "findings": listed(findings),
+        "findings": sorted_findings(findings),
     }

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from genesis_lab.catalogue import variables
-from genesis_lab.catalogue.declaration import OFF, text_of
+from genesis_lab.catalogue.declaration import OFF, read_variable
 from genesis_lab.catalogue.plan import Plan, resolve
-from genesis_lab.catalogue.registry import find
+from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.deployments.launches.launch import Launch
 from genesis_lab.errors import InputError
-from genesis_lab.findings import VLLM_VERSION, Finding, Level, some
+from genesis_lab.findings import VLLM_VERSION, Finding, Level, listing
 from genesis_lab.overlay.plugin import PREFIXES
 
 # The original had these on without any flag.
@@ -46,12 +46,12 @@ def ran_original(launch: Launch) -> bool:
 
 
 def _is_off(environ: Mapping[str, str], name: str) -> bool:
-    return text_of(environ, name).lower() in OFF
+    return read_variable(environ, name).lower() in OFF
 
 
 def _defaults(given: Mapping[str, str]) -> dict[str, str]:
     flags = {}
-    for patch in map(find, ON_BY_DEFAULT):
+    for patch in map(find_patch, ON_BY_DEFAULT):
         names = (*patch.flags, f"GENESIS_LEGACY_{patch.id.upper()}")
         if not any(_is_off(given, name) for name in names):
             flags[patch.flags[0]] = "1"
@@ -84,7 +84,7 @@ def _of_strays(strays: Mapping[str, str]) -> list[Finding]:
     later = [name for name, text in strays.items() if "later Genesis" in text]
     if len(later) < 4:
         return [Finding("warning", text) for text in strays.values()]
-    names = some((name.removeprefix("GENESIS_ENABLE_") for name in later), MAX_FLAGS)
+    names = listing((name.removeprefix("GENESIS_ENABLE_") for name in later), MAX_FLAGS)
     return [
         *(Finding("warning", text) for name, text in strays.items() if name not in later),
         Finding("warning", f"These are from later Genesis releases, and do nothing here: {names}."),
@@ -100,14 +100,14 @@ def of(launch: Launch, with_defaults: bool = False) -> Switches:
     defaults = _defaults(given) if with_defaults else {}
     kept, findings = _workable(known | defaults)
     plan = resolve(kept)
-    idle = [find(patch_id) for patch_id in plan.retired]
+    idle = [find_patch(patch_id) for patch_id in plan.retired]
     findings += _of_strays(strays)
     if needless := [patch.id for patch in idle if not patch.instead]:
-        message = f"These have nothing left to do on vLLM {VLLM_VERSION}: {some(needless, 40)}."
+        message = f"These have nothing left to do on vLLM {VLLM_VERSION}: {listing(needless, 40)}."
         findings.append(Finding("note", message, "`genesis-lab explain ID` says why."))
     findings += [Finding("note", plan.reasons[patch.id]) for patch in idle if patch.instead]
     told = tuple(plan.reasons[patch.id] for patch in idle)
     findings += [Finding("note", note) for note in plan.notes if not note.endswith(told)]
     names = {t.variable for patch in plan.patches for t in patch.tunables if not t.secret}
-    on = [id_ for id_ in ON_BY_DEFAULT if find(id_).flags[0] in defaults.keys() & kept]
+    on = [id_ for id_ in ON_BY_DEFAULT if find_patch(id_).flags[0] in defaults.keys() & kept]
     return Switches(plan, on, {name: kept[name] for name in kept if name in names}, findings)

@@ -15,7 +15,7 @@ from genesis_lab.deployments.porting import settings as shared
 from genesis_lab.deployments.porting.origin import Origin
 from genesis_lab.deployments.porting.settings import KEY_VARIABLE, Settings
 from genesis_lab.errors import InputError
-from genesis_lab.findings import Finding, some
+from genesis_lab.findings import Finding, listing
 from genesis_lab.server.compose import HUB_CACHE
 
 OUR_IMAGE = "genesis-lab"
@@ -151,7 +151,7 @@ class _Export:
         mounts = self.launch.mounts if self.launch.mounts else [Mount("", "", False)] * len(entries)
         stale = [m for m in mounts if m.replaces_vllm or m.is_original_genesis]
         if stale:
-            names = some((PurePosixPath(mount.target).name for mount in stale), 40)
+            names = listing((PurePosixPath(mount.target).name for mount in stale), 40)
             self._tell(f"Mounts that change vLLM are left out, as in the arm: {names}.")
         kept = [entry for entry, mount in zip(entries, mounts, strict=True) if mount not in stale]
         return [*kept, *map(_bind, self.added)]
@@ -166,7 +166,7 @@ class _Export:
             "volumes": self._volumes(),
         }
         if steps := [words[0] for words in self.launch.steps if words and words[0] != "set"]:
-            self._tell(f"These other commands of its script are left out: {some(steps)}.")
+            self._tell(f"These other commands of its script are left out: {listing(steps)}.")
         if "build" in self.service:
             self._tell("Its `build` is left out, and it takes an image instead.")
         if changes["image"] == OUR_IMAGE:

@@ -9,7 +9,7 @@ from genesis_lab.deployments.porting import yaml_text
 from genesis_lab.deployments.porting.origin import Origin
 from genesis_lab.deployments.porting.settings import KEY_VARIABLE, Settings
 from genesis_lab.errors import InputError
-from genesis_lab.findings import Finding, some
+from genesis_lab.findings import Finding, listing
 
 
 def _address(origin: Origin) -> dict[str, str | int]:
@@ -23,7 +23,7 @@ def _address(origin: Origin) -> dict[str, str | int]:
 
 def _variables(settings: Settings, origin: Origin | None) -> dict[str, str]:
     if origin and (secrets := [*origin.secrets, *shared.secret_options(origin.launch.engine)]):
-        message = f"Secrets are left out: {some(secrets)}."
+        message = f"Secrets are left out: {listing(secrets)}."
         advice = f"Export them. An API key goes in {KEY_VARIABLE}."
         settings.findings.append(Finding("warning", message, advice))
     return (origin.variables if origin else {}) | settings.variables

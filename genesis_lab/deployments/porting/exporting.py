@@ -15,7 +15,7 @@ from genesis_lab.errors import InputError
 from genesis_lab.findings import Finding
 
 
-def exported(
+def export_arm(
     source: str,
     form: str,
     environ: Mapping[str, str],

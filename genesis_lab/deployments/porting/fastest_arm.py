@@ -3,7 +3,7 @@
 import numpy as np
 
 from genesis_lab.errors import InputError
-from genesis_lab.findings import Finding, some
+from genesis_lab.findings import Finding, listing
 from genesis_lab.runs.folder import Run
 from genesis_lab.studies.ablation import decisions
 
@@ -17,7 +17,7 @@ def _fastest(run: Run, sound: list[str]) -> tuple[str, str]:
         if len(sound) > 1:
             raise InputError(
                 f"the baseline {baseline!r} failed, so no arm has a verdict. "
-                f"Give --arm: {some(sound)}."
+                f"Give --arm: {listing(sound)}."
             )
         return sound[0], "It is the only arm that booted and did not fail the output check."
     gains = {

@@ -10,12 +10,12 @@ from genesis_lab.deployments.launches import flags, switches
 from genesis_lab.deployments.porting import yaml_text
 from genesis_lab.deployments.porting.origin import Origin
 from genesis_lab.errors import InputError
-from genesis_lab.findings import Finding, some
+from genesis_lab.findings import Finding, listing
 from genesis_lab.privacy import HIDDEN
 from genesis_lab.runs import loader
 from genesis_lab.server import options
 from genesis_lab.studies.ablation.designs import STOCK
-from genesis_lab.studies.ablation.experiment import Experiment
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.cliff.experiment import CliffExperiment
 
 IMPORTED = "imported"
@@ -56,13 +56,13 @@ def _left_out(origin: Origin, engine: dict[str, Any]) -> Iterator[Finding]:
     launch, variables = origin.launch, origin.variables
     quiet = (*engine, "model", "host", "port", "served_model_name", *SHORT_FOR_SPECULATION)
     if rest := [f"--{name.replace('_', '-')}" for name in launch.engine if name not in quiet]:
-        yield Finding("warning", f"These options are not in the experiment: {some(rest, 40)}.")
+        yield Finding("warning", f"These options are not in the experiment: {listing(rest, 40)}.")
     if secrets := [name for name in origin.secrets if not switches.is_ours(name)]:
-        message = f"Secrets are not in the experiment: {some(secrets, 40)}."
+        message = f"Secrets are not in the experiment: {listing(secrets, 40)}."
         yield Finding("note", message, "Export any that the run needs, such as HF_TOKEN.")
     told = {*variables, *secrets}
     if rest := [n for n in launch.environment if n not in told and not switches.is_ours(n)]:
-        yield Finding("note", f"The container's own variables are left out: {some(rest, 40)}.")
+        yield Finding("note", f"The container's own variables are left out: {listing(rest, 40)}.")
     if any(mount.replaces_vllm and not mount.is_original_genesis for mount in launch.mounts):
         yield Finding("warning", "The files that it mounts over vLLM's are not measured.")
     for name, path in origin.paths.items():
@@ -92,7 +92,7 @@ def experiment(origin: Origin, study: str) -> tuple[str, list[Finding]]:
     }
     keys = {key: value for key, value in keys.items() if value}
     try:
-        loader.checked(CliffExperiment if study == "cliff" else Experiment, keys, {})
+        loader.checked(CliffExperiment if study == "cliff" else AblationExperiment, keys, {})
     except InputError as error:
         raise InputError(f"{origin.path}: it makes no valid experiment: {error}") from None
 
@@ -100,7 +100,7 @@ def experiment(origin: Origin, study: str) -> tuple[str, list[Finding]]:
     findings += [*own.findings, *_left_out(origin, engine)]
     if own.defaults:
         message = (
-            f"It ran the original Genesis, which had these on by default: {some(own.defaults)}."
+            f"It ran the original Genesis, which had these on by default: {listing(own.defaults)}."
         )
         findings.append(Finding("note", f"{message} The arm `{IMPORTED}` has them too."))
     header = yaml_text.comment([f"Imported from {origin.path.name} ({launch.name})."])

@@ -8,7 +8,7 @@ from genesis_lab.deployments.porting import importing
 from genesis_lab.deployments.porting.origin import Origin
 from genesis_lab.deployments.porting.winner import Winner
 from genesis_lab.errors import InputError
-from genesis_lab.findings import VLLM_VERSION, Finding, some
+from genesis_lab.findings import VLLM_VERSION, Finding, listing
 from genesis_lab.privacy import HIDDEN
 from genesis_lab.server import options, revisions, synthetic
 
@@ -62,15 +62,19 @@ def of(winner: Winner, origin: Origin | None) -> Settings:
         message = f"The arm was measured on {spec.model}. Your model, {model}, is kept."
         findings.append(Finding("warning", message))
     if invalid := [n for n, value in theirs.items() if not importing.is_valid(n, value)]:
-        message = f"These are left out, since vLLM {VLLM_VERSION} refuses them: {some(invalid)}."
+        message = f"These are left out, since vLLM {VLLM_VERSION} refuses them: {listing(invalid)}."
         findings.append(Finding("warning", message))
     decided = winner.decided
     if unmeasured := [name for name in measurable if name not in decided]:
-        message = f"These options of yours are kept, but were not measured: {some(unmeasured, 40)}."
+        message = (
+            f"These options of yours are kept, but were not measured: {listing(unmeasured, 40)}."
+        )
         findings.append(Finding("note", message))
     before = switches.of(origin.launch, switches.ran_original(origin.launch)).plan
     if lost := [patch.id for patch in before.patches if not spec.plan.enables(patch)]:
-        message = f"These patches of yours are not in the arm, so they are off: {some(lost, 40)}."
+        message = (
+            f"These patches of yours are not in the arm, so they are off: {listing(lost, 40)}."
+        )
         advice = "Add them to GENESIS_PATCHES, or name another arm with --arm."
         findings.append(Finding("warning", message, advice))
     if "speculative_config" in decided:

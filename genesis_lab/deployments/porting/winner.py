@@ -6,9 +6,9 @@ from pathlib import Path
 
 from genesis_lab.errors import InputError
 from genesis_lab.files import read_json
-from genesis_lab.findings import Finding, some
+from genesis_lab.findings import Finding, listing
 from genesis_lab.runs import any_setup, folder, loader
-from genesis_lab.runs.arms import Setup
+from genesis_lab.runs.arms import ServerExperiment
 from genesis_lab.server import options
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies.cliff import memory_settings, search
@@ -21,7 +21,7 @@ _MADE_UP |= {"synthetic_acceptance_rates": None}
 
 @dataclass(frozen=True)
 class Winner:
-    experiment: Setup
+    experiment: ServerExperiment
     arm: str
     spec: ServerSpec
     findings: list[Finding]
@@ -44,7 +44,9 @@ def _of_an_ablation(run: folder.Run, named: str | None) -> Winner:
 
 def _of_a_cliff(run: folder.Run[CliffExperiment], named: str | None) -> Winner:
     arm = named and run.experiment.arm_named(named)
-    each = memory_settings.best_of_each_arm(memory_settings.ledges(run.experiment, run.trials))
+    each = memory_settings.best_of_each_arm(
+        memory_settings.setting_results(run.experiment, run.trials)
+    )
     # Of equals the later arm, which in an import is the recommended one.
     own = [found for found in reversed(each) if not arm or found.arm == arm]
     if not own:
@@ -84,7 +86,7 @@ def _for_real(winner: Winner) -> Winner:
         "a 3090's choice of kernels": spec.consumer_kernels,
     }
     if used := [name for name, is_used in stand_ins.items() if is_used]:
-        message = f"The experiment has {some(used)}, and the export has not."
+        message = f"The experiment has {listing(used)}, and the export has not."
         findings.append(Finding("warning", message, "Check the server: genesis-lab verify URL"))
     return replace(winner, spec=replace(spec, engine=engine), findings=findings)
 

@@ -57,7 +57,7 @@ def _after_a_refusal(boot: Boot) -> Finding:
     if "Mamba cache blocks" in (boot.error or ""):
         message = "vLLM refused to start: the cache has fewer blocks than there are sequences."
         return Finding("error", message, "Lower --max-num-seqs.")
-    longest = log_figures.figures(boot.text).estimated_max_len
+    longest = log_figures.memory_stats(boot.text).estimated_max_len
     return Finding(
         "error",
         "vLLM refused to start: the cache cannot hold one request of max_model_len.",

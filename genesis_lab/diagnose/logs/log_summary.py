@@ -15,7 +15,7 @@ from genesis_lab.diagnose.logs import (
 )
 from genesis_lab.diagnose.logs.log_boots import OK, Boot
 from genesis_lab.errors import InputError
-from genesis_lab.findings import VLLM_VERSION, Finding, listed
+from genesis_lab.findings import VLLM_VERSION, Finding, sorted_findings
 from genesis_lab.server import deaths, log_figures
 
 LAST_BOOTS = 4
@@ -29,7 +29,7 @@ _MIB = {"bytes": 2**-20, "KiB": 2**-10, "MiB": 1, "GiB": 2**10}
 
 
 def _columns(boot: Boot) -> dict[str, Any]:
-    figures = log_figures.figures(boot.text)
+    figures = log_figures.memory_stats(boot.text)
     allocation = _ALLOCATION.search(boot.error or "")
     # A cache of a size given by hand says nothing of what was available.
     is_by_hand = "memory for KV Cache as specified" in boot.text
@@ -88,7 +88,7 @@ def inspect(path: Path) -> dict[str, Any]:
     if version and version != VLLM_VERSION and outcome != OK:
         message = f"This is vLLM {version}, and genesis-lab's patches need {VLLM_VERSION}."
         findings.append(Finding("note", message))
-    _, patches = log_figures.settings(told.text) or ({}, [])
+    _, patches = log_figures.logged_options(told.text) or ({}, [])
     return {
         "kind": "log",
         "file": path.name,
@@ -100,5 +100,5 @@ def inspect(path: Path) -> dict[str, Any]:
         "patches": patches,
         "inapplicable_patches": log_patches.inapplicable(told.text) or None,
         "original_genesis": original,
-        "findings": listed(findings),
+        "findings": sorted_findings(findings),
     }

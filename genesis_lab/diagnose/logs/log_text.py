@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections import Counter
 
-from genesis_lab.files import plain
+from genesis_lab.files import normalise_text
 from genesis_lab.server.log import PREFIX
 from genesis_lab.server.log_figures import COLOUR
 
@@ -92,7 +92,7 @@ def _rejoined(lines: list[str]) -> list[str]:
 
 
 def cleaned(text: str) -> str:
-    text = textwrap.dedent(_QUOTE.sub("", plain(text).replace("\0", "")))
+    text = textwrap.dedent(_QUOTE.sub("", normalise_text(text).replace("\0", "")))
     lines = [_from_json(line) for line in text.split("\n")]
     # Colour codes count towards the width in a file that was folded, and not on a terminal.
     lines = _unfolded([COLOUR.sub("", line) for line in _unfolded(lines)])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from genesis_lab.errors import InputError
-from genesis_lab.findings import Finding, listed
+from genesis_lab.findings import Finding, sorted_findings
 from genesis_lab.privacy import masked
 
 FEW_REQUESTS = 10
@@ -51,4 +51,4 @@ def inspect(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
         runs.append(run)
     message = "A run is one boot, and its output is not checked."
     findings.append(Finding("note", message, "`genesis-lab run` compares settings over boots."))
-    return {"kind": "vllm_bench", "runs": runs, "findings": listed(findings)}
+    return {"kind": "vllm_bench", "runs": runs, "findings": sorted_findings(findings)}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from genesis_lab.errors import InputError
-from genesis_lab.findings import Finding, listed
+from genesis_lab.findings import Finding, sorted_findings
 from genesis_lab.server.log_figures import COLOUR
 
 MAX_BYTES = 4 * 2**20
@@ -110,4 +110,4 @@ def inspect(text: str) -> dict[str, Any]:
             runs.append({"workloads": workloads, "gpus": gpus, "acceptance_length": acceptance})
     if not runs:
         raise InputError("it is the output of bench.sh, but stops before a measured request.")
-    return {"kind": "bench", "runs": runs, "findings": listed(_findings(runs))}
+    return {"kind": "bench", "runs": runs, "findings": sorted_findings(_findings(runs))}

@@ -11,7 +11,7 @@ from typing import Any
 
 from genesis_lab.diagnose.results import csv_numbers
 from genesis_lab.errors import InputError
-from genesis_lab.findings import Finding, listed, some
+from genesis_lab.findings import Finding, listing, sorted_findings
 
 MAX_BYTES, MAX_COLUMNS, MAX_TITLE_ROWS = 4 * 2**20, 200, 20
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
@@ -83,7 +83,7 @@ def _findings(columns: dict[str, list[Any]], lines: list[int]) -> Iterator[Findi
         texts = [line for line, v in zip(lines, values, strict=True) if isinstance(v, str)]
         if texts and len(texts) < sum(isinstance(value, int | float) for value in values):
             message = (
-                f"The column {name} has text among its numbers, on line {some(map(str, texts))}."
+                f"The column {name} has text among its numbers, on line {listing(map(str, texts))}."
             )
             yield Finding("warning", message, "Mend or empty those cells.")
         spellings: dict[str, set[str]] = {}
@@ -98,7 +98,7 @@ def _findings(columns: dict[str, list[Any]], lines: list[int]) -> Iterator[Findi
     if {"arm", "boot"} <= columns.keys():
         boots = Counter(arm for arm, _ in {*zip(columns["arm"], columns["boot"], strict=True)})
         if lone := sorted(str(arm) for arm, count in boots.items() if count == 1):
-            message = f"One boot gives no verdict, and that is all there is of {some(lone)}."
+            message = f"One boot gives no verdict, and that is all there is of {listing(lone)}."
             yield Finding("warning", message, "Boot each arm at least three times.")
     message = "genesis_lab.analysis.effects gives verdicts from the columns arm, boot and value."
     yield Finding("note", message)
@@ -122,5 +122,5 @@ def inspect(text: str) -> dict[str, Any]:
         "rows": [
             dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
         ],
-        "findings": listed([*findings, *_findings(columns, lines)]),
+        "findings": sorted_findings([*findings, *_findings(columns, lines)]),
     }

@@ -15,7 +15,7 @@ widths: set[int] = set()
 
 @torch.library.custom_op("genesis_lab::fold_swiglu", mutates_args=("gate_up",))
 def _fold(gate_up: torch.Tensor) -> None:
-    in_place.fold(gate_up)
+    in_place.silu_and_mul_(gate_up)
     engagement.count("PN25")
 
 
@@ -28,7 +28,7 @@ def forward(stock: Any, gate_up: torch.Tensor) -> Any:
             return stock(gate_up)
         torch.ops.genesis_lab.fold_swiglu(gate_up)
     elif "PN12" in enabled and gate_up.shape[:-1].numel() >= MIN_EAGER_ROWS:
-        in_place.fold(gate_up)
+        in_place.silu_and_mul_(gate_up)
         engagement.count("PN12")
     else:
         return stock(gate_up)
@@ -38,4 +38,4 @@ def forward(stock: Any, gate_up: torch.Tensor) -> Any:
 def warm_up(vllm_config: Any) -> None:
     dtype, device = vllm_config.model_config.dtype, vllm_config.device_config.device
     for width in widths:
-        in_place.fold(torch.zeros(1, 2 * width, dtype=dtype, device=device))
+        in_place.silu_and_mul_(torch.zeros(1, 2 * width, dtype=dtype, device=device))

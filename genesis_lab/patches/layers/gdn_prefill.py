@@ -17,7 +17,7 @@ GDN_LAYER = f"{GDN_MODULE}:QwenGatedDeltaNetAttention"
 
 
 def _forward(stock: Callable[..., Any], **given: Any) -> Any:
-    from genesis_kernels.gdn.prefill import HEAD_SIZES, Launch, prefill
+    from genesis_kernels.gdn.prefill import HEAD_SIZES, LaunchConfig, prefill
 
     (*_, key_heads, key_size), (*_, heads, value_size) = given["k"].shape, given["v"].shape
     is_packed = given["cu_seqlens"] is not None and given["core_attn_out"] is None
@@ -33,7 +33,7 @@ def _forward(stock: Callable[..., Any], **given: Any) -> Any:
         *(given["cu_seqlens"], given["initial_state"]),
         scale=given["scale"],
         checkpoint=None if checkpoint[0] is None else checkpoint,
-        launch=Launch(**settings),
+        launch=LaunchConfig(**settings),
     )
     engagement.count("PN59")
     # The other five are for a backward pass, which vLLM does not have.

@@ -55,13 +55,13 @@ class GdnPrefill(Kernel):
         return shape | {"key_heads": 1, "heads": 2, "rows": min(shape["rows"], 100)}
 
     def default(self) -> Settings:
-        return asdict(prefill.Launch())
+        return asdict(prefill.LaunchConfig())
 
     def draw(self) -> Any:
         return [tensor.clone() for tensor in self.tokens]
 
     def run(self, inputs: Tokens, settings: Settings) -> Any:
-        launch = prefill.Launch(**{knob: int(value) for knob, value in settings.items()})
+        launch = prefill.LaunchConfig(**{knob: int(value) for knob, value in settings.items()})
         return prefill.prefill(*inputs, self.starts, self.state, scale=self.scale, launch=launch)
 
     @functools.cached_property

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from genesis_lab.catalogue.declaration import Engine, Patch
+from genesis_lab.catalogue.declaration import EngineFeatures, Patch
 from genesis_lab.catalogue.traffic import needs_chat
 from genesis_lab.overlay.hooks import around
 from genesis_lab.patches.serving import qwen3_parser_demo
@@ -20,25 +20,25 @@ def install_reader(_: Mapping[str, Any]) -> None:
         parser = stock(**options)
         if parser is None or options["is_harmony"]:
             return parser
-        chosen = Engine(
+        chosen = EngineFeatures(
             reasoning_parser=parser.reasoning_parser_cls and options["reasoning_parser_name"],
             tool_parser=parser.tool_parser_cls and options["tool_parser_name"],
         )
         if not _parses_qwen3(chosen):
             return parser
-        from genesis_lab.patches.serving._qwen3.adapter import CarefulParser
+        from genesis_lab.patches.serving._qwen3.adapter import Qwen3Parser
 
-        return type(parser.__name__, (CarefulParser, parser), {})
+        return type(parser.__name__, (Qwen3Parser, parser), {})
 
 
 def install_values(_: Mapping[str, Any]) -> None:
-    from genesis_lab.patches.serving._qwen3.adapter import CarefulParser
+    from genesis_lab.patches.serving._qwen3.adapter import Qwen3Parser
     from genesis_lab.patches.serving._qwen3.values import PythonValues
 
-    CarefulParser.values = PythonValues
+    Qwen3Parser.values = PythonValues
 
 
-def _parses_qwen3(engine: Engine) -> bool:
+def _parses_qwen3(engine: EngineFeatures) -> bool:
     parsers = engine.reasoning_parser, engine.tool_parser
     return any(parsers) and parsers[0] in ("qwen3", None) and parsers[1] in (*TOOL_PARSERS, None)
 

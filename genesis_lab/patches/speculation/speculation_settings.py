@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from genesis_lab.catalogue.declaration import Engine, Patch, Tunable, number
+from genesis_lab.catalogue.declaration import EngineFeatures, Patch, Tunable, number
 from genesis_lab.overlay import engagement
 from genesis_lab.overlay.hooks import around
 from genesis_lab.patches.speculation import speculation_settings_demo
@@ -92,7 +92,7 @@ def install_inheritance(_: Mapping[str, Any]) -> None:
         return config
 
 
-def _has_own_weights(engine: Engine) -> bool:
+def _has_own_weights(engine: EngineFeatures) -> bool:
     others = (None, "mtp", "suffix", *METHODS)
     return engine.quantization is not None and engine.speculative_method not in others
 

@@ -10,7 +10,7 @@ from genesis_lab.errors import InputError
 from genesis_lab.files import write_atomically
 from genesis_lab.report import comparison, style
 from genesis_lab.report.changes import IMPROVEMENT, REGRESSION
-from genesis_lab.report.literal import in_a_spreadsheet, in_markdown
+from genesis_lab.report.literal import escape_markdown, escape_spreadsheet_cell
 from genesis_lab.report.release.chapter import Chapter
 from genesis_lab.report.release.summary import COLUMNS
 
@@ -26,23 +26,23 @@ def overview(chapters: Sequence[Chapter]) -> pd.DataFrame:
 
 def _table(frame: pd.DataFrame) -> str:
     rows = [frame.columns, *frame.to_numpy()]
-    header, *body = (f"| {' | '.join(map(in_markdown, row))} |" for row in rows)
+    header, *body = (f"| {' | '.join(map(escape_markdown, row))} |" for row in rows)
     return "\n".join([header, "|---" * frame.shape[1] + "|", *body])
 
 
 def _bullets(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {in_markdown(line)}" for line in lines)
+    return "\n".join(f"- {escape_markdown(line)}" for line in lines)
 
 
 def _paragraphs(chapter: Chapter) -> Iterator[str]:
     summary = chapter.summary
-    yield f"## {in_markdown(chapter.name)}"
-    yield in_markdown(summary.question)
-    yield f"**{in_markdown(summary.headline)}.**"
+    yield f"## {escape_markdown(chapter.name)}"
+    yield escape_markdown(summary.question)
+    yield f"**{escape_markdown(summary.headline)}.**"
     if chapter.figure:
-        yield f"![{in_markdown(chapter.name)}]({FIGURES}/{chapter.stem}.png)"
+        yield f"![{escape_markdown(chapter.name)}]({FIGURES}/{chapter.stem}.png)"
     yield _bullets(summary.sentences)
-    yield in_markdown(summary.method)
+    yield escape_markdown(summary.method)
     if chapter.since:
         yield "### Since the previous run"
         yield _bullets(chapter.since)
@@ -51,7 +51,7 @@ def _paragraphs(chapter: Chapter) -> Iterator[str]:
 
 
 def notes(title: str, chapters: Sequence[Chapter]) -> str:
-    parts = [f"# {in_markdown(title)}", _table(overview(chapters))]
+    parts = [f"# {escape_markdown(title)}", _table(overview(chapters))]
     parts += [part for chapter in chapters for part in _paragraphs(chapter) if part]
     return "\n\n".join(parts) + "\n"
 
@@ -63,7 +63,7 @@ def numbers(chapters: Sequence[Chapter]) -> str:
         for row in chapter.summary.numbers.to_dict("records")
     ]
     frame = pd.DataFrame(rows, columns=["run", *COLUMNS, "method"])
-    cells = frame.map(lambda cell: in_a_spreadsheet(cell) if isinstance(cell, str) else cell)
+    cells = frame.map(lambda cell: escape_spreadsheet_cell(cell) if isinstance(cell, str) else cell)
     return str(cells.to_csv(index=False, float_format="%.7g"))
 
 

@@ -7,7 +7,7 @@ from functools import partial
 import pandas as pd
 from matplotlib.figure import Figure
 
-from genesis_lab.report.provenance import provenance, rests_on
+from genesis_lab.report.provenance import caveat_sentence, provenance
 from genesis_lab.runs.folder import Run
 from genesis_lab.studies import any_run
 from genesis_lab.studies.ablation import decisions
@@ -44,7 +44,7 @@ def _of_an_ablation(run: Run) -> Summary:
         run.experiment.title,
         findings.headline(run),
         findings.sentences(run),
-        f"{provenance(run)} {rests_on(run)}".strip(),
+        f"{provenance(run)} {caveat_sentence(run)}".strip(),
         numbers[COLUMNS],
         partial(factor_forest.or_by_arm, run),
     )
@@ -53,19 +53,19 @@ def _of_an_ablation(run: Run) -> Summary:
 def _of_a_cliff(run: CliffRun) -> Summary:
     rows = [
         (found.arm, f"longest prompt, {cliff_findings.setting(found)}", found.longest, "tokens")
-        for found in memory_settings.ledges(run.experiment, run.trials)
+        for found in memory_settings.setting_results(run.experiment, run.trials)
     ]
     return Summary(
         run.experiment.title,
         cliff_findings.headline(run),
         cliff_findings.sentences(run),
-        f"{provenance(run)} {rests_on(run)}".strip(),
+        f"{provenance(run)} {caveat_sentence(run)}".strip(),
         pd.DataFrame(rows, columns=COLUMNS[:4]),
         partial(cliff_map.draw, run),
     )
 
 
-def _of_a_tuning(run: tuning_folder.Run) -> Summary:
+def _of_a_tuning(run: tuning_folder.TuningRun) -> Summary:
     rows = [
         (
             f"shape {tuning_findings.shape_name(run, result.shape)}",

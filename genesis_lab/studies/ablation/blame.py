@@ -7,7 +7,7 @@ from genesis_lab.runs.boots import Job
 from genesis_lab.runs.folder import Run, Trial
 from genesis_lab.studies.ablation import output_check, references, search
 from genesis_lab.studies.ablation.designs import ALL, STOCK
-from genesis_lab.studies.ablation.experiment import Experiment
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.samples import TIMING
 
 Mix = tuple[str, ...]
@@ -37,10 +37,10 @@ def smallest(factors: Mix, fails: Callable[[Mix], bool]) -> Mix:
 
 
 @dataclass
-class Inquiry:
+class Bisection:
     """The search, replayed over the trials so far. Mixes are named in the order it wants them."""
 
-    experiment: Experiment
+    experiment: AblationExperiment
     trials: Sequence[Trial]
     mixes: dict[str, Mix] = field(default_factory=dict)
     # By arm: its fault, or None if it has none.
@@ -88,11 +88,13 @@ def with_its_arms(run: Run) -> Run:
     """A blame's arms are those that it has tried. Any other run is returned as it is."""
     if run.experiment.design != "blame":
         return run
-    return replace(run, experiment=run.experiment.mixing(Inquiry(run.experiment, run.trials).mixes))
+    return replace(
+        run, experiment=run.experiment.mixing(Bisection(run.experiment, run.trials).mixes)
+    )
 
 
-def next_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
-    if (inquiry := Inquiry(experiment, trials)).is_over:
+def next_jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
+    if (inquiry := Bisection(experiment, trials)).is_over:
         return []
     mixed, arm = experiment.mixing(inquiry.mixes), list(inquiry.mixes)[-1]
     if any(trial.arm == arm for trial in trials):
@@ -100,19 +102,19 @@ def next_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
     return [search.timing_job(mixed, arm, 1)]
 
 
-def boots_left(experiment: Experiment, trials: Sequence[Trial]) -> int:
+def boots_left(experiment: AblationExperiment, trials: Sequence[Trial]) -> int:
     """A guess, for one culprit."""
     if not next_jobs(experiment, trials):
         return 0
-    inquiry = Inquiry(experiment, trials)
+    inquiry = Bisection(experiment, trials)
     tries = max(2 + 3 * len(experiment.factors).bit_length() // 2 - len(inquiry.faults), 1)
     return tries * (1 if inquiry.seeks_a_crash else 2)
 
 
-def why_stopped(experiment: Experiment, trials: Sequence[Trial]) -> str | None:
+def why_stopped(experiment: AblationExperiment, trials: Sequence[Trial]) -> str | None:
     """Never: to a blame, a failed boot is a result."""
     return None
 
 
-def stands(trial: Trial) -> bool:
+def is_valid_result(trial: Trial) -> bool:
     return trial.ok or trial.kind == TIMING

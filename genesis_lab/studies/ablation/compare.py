@@ -6,7 +6,7 @@ import pandas as pd
 
 from genesis_lab.report import changes as change
 from genesis_lab.report import real_use_changes
-from genesis_lab.report.changes import NOT_MEASURED, REGRESSION, UNDECIDED, Change, Timed
+from genesis_lab.report.changes import NOT_MEASURED, REGRESSION, UNDECIDED, Change, SpeedSamples
 from genesis_lab.runs.folder import Run
 from genesis_lab.studies.ablation import decisions, tables
 
@@ -21,12 +21,12 @@ def changes(before: Run, after: Run, margin: float) -> Iterator[Change]:
     old, new = ([w.name for w in run.experiment.timed_workloads] for run in (before, after))
     if not (workloads := [name for name in old if name in new]):
         raise change.nothing_shared("workload", old, new)
-    timed: list[Timed] = []
+    timed: list[SpeedSamples] = []
     for pair in pairs:
         for compare in (_boots, _output, _recall, _engagement, real_use_changes.changes):
             yield from compare(before, after, *pair)
         timed += _timed(before, after, *pair, workloads)
-    yield from change.of_speeds(timed, margin)
+    yield from change.speed_changes(timed, margin)
     yield from _of_lone_arms(before, after, dict(pairs))
 
 
@@ -47,7 +47,7 @@ def _boots(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Change]:
         shown = (f"{s.count(False)} of {len(s)}" if s else NOT_MEASURED for s in (old, new))
         # An arm that failed at times, and now always does, is worse too.
         was, now = ((not all(side)) + (not any(side)) for side in (old, new))
-        verdict = change.of_a_fault(was > now, now > was) if old and new else UNDECIDED
+        verdict = change.fault_verdict(was > now, now > was) if old and new else UNDECIDED
         if not old and not all(new):
             verdict = REGRESSION
         yield Change(arm, "failed boots", next(shown), next(shown), verdict)
@@ -64,7 +64,7 @@ def _agreement(check: pd.Series) -> str:
 
 def _output(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Change]:
     old, new = decisions.outputs(before).loc[old_arm], decisions.outputs(after).loc[arm]
-    verdict = change.of_a_fault(
+    verdict = change.fault_verdict(
         old["output"] == decisions.FAILED, new["output"] == decisions.FAILED
     )
     if decisions.UNCHECKED in (old["output"], new["output"]) and verdict != REGRESSION:
@@ -78,9 +78,9 @@ def _recall(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Change]
     both = old[old["arm"] == old_arm].merge(new[new["arm"] == arm], on=same)
     if len(both):
         was, now = both["recalled_x"].sum(), both["recalled_y"].sum()
-        verdict = change.of_a_fault(was < now, now < was)
-        old_cache = before.experiment.servers[old_arm].facts.kv_cache_dtype
-        is_another_cache = after.experiment.servers[arm].facts.kv_cache_dtype != old_cache
+        verdict = change.fault_verdict(was < now, now < was)
+        old_cache = before.experiment.servers[old_arm].features.kv_cache_dtype
+        is_another_cache = after.experiment.servers[arm].features.kv_cache_dtype != old_cache
         if now < was and is_another_cache and decisions.may_lose_needles(after, arm):
             verdict = UNDECIDED
         yield Change(arm, "needles", f"{was} of {len(both)}", f"{now} of {len(both)}", verdict)
@@ -93,7 +93,7 @@ def _engagement(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Cha
     ran = counts[counts["arm_x"] == old_arm].groupby("patch")[["count_x", "count_y"]].any()
     for patch, (was, now) in ran[ran["count_x"] != ran["count_y"]].iterrows():
         old, new = ("engaged" if side else decisions.IDLE for side in (was, now))
-        yield Change(arm, patch, old, new, change.of_a_fault(not was, not now))
+        yield Change(arm, patch, old, new, change.fault_verdict(not was, not now))
 
 
 def _samples(run: Run, arm: str, workload: str, column: str) -> pd.DataFrame:
@@ -105,7 +105,7 @@ def _samples(run: Run, arm: str, workload: str, column: str) -> pd.DataFrame:
 
 def _timed(
     before: Run, after: Run, old_arm: str, arm: str, workloads: list[str]
-) -> Iterator[Timed]:
+) -> Iterator[SpeedSamples]:
     sides = (before, old_arm), (after, arm)
     # The speed of wrong output means nothing.
     if any(decisions.outputs(run).loc[name, "output"] == decisions.FAILED for run, name in sides):
@@ -114,4 +114,4 @@ def _timed(
         for measure, column, unit, is_a_time in _SPEEDS:
             old, new = (_samples(*side, workload, column) for side in sides)
             if len(old) and len(new):
-                yield Timed(arm, f"{measure}, {workload}", unit, old, new, is_a_time)
+                yield SpeedSamples(arm, f"{measure}, {workload}", unit, old, new, is_a_time)

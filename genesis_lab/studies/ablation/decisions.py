@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from genesis_lab.runs.folder import Run
-from genesis_lab.runs.memo import once_a_run
+from genesis_lab.runs.memo import cached_per_run
 from genesis_lab.server import precision
 from genesis_lab.stats import request_noise
 from genesis_lab.stats.effects import effects
@@ -19,7 +19,7 @@ ONE_BOOT = "undecided: one boot"
 UNSCORED, NO_BASELINE, WRONG_BASELINE = "not scored yet", "no baseline", "baseline is wrong"
 
 
-@once_a_run
+@cached_per_run
 def output_checks(run: Run) -> dict[str, output_check.ArmCheck]:
     return output_check.by_arm(run.experiment, run.trials)
 
@@ -37,7 +37,7 @@ def figures_of(check: output_check.Check | None) -> dict[str, float]:
     }
 
 
-@once_a_run
+@cached_per_run
 def outputs(run: Run) -> pd.DataFrame:
     """One row an arm, over all its workloads."""
     boots, rows = tables.workloads(run), {}
@@ -98,7 +98,7 @@ def _withheld(arm: str, baseline: str, checks: pd.DataFrame) -> str | None:
     return UNSCORED if UNSCORED in (own["why"], base["why"]) else None
 
 
-@once_a_run
+@cached_per_run
 def verdicts(run: Run) -> pd.DataFrame:
     """Decode speed against the baseline, for each arm and workload. All intervals hold at once."""
     experiment, baseline = run.experiment, run.experiment.baseline_arm
@@ -139,7 +139,7 @@ def geometric_means(requests: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return np.exp(logs.groupby(keys, sort=False).mean())
 
 
-@once_a_run
+@cached_per_run
 def metrics(run: Run) -> pd.DataFrame:
     """By workload and arm. Speeds are geometric means over requests."""
     keys, requests = ["workload", "arm"], tables.requests(run)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from genesis_lab.catalogue.registry import find
+from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.catalogue.traffic import Traffic
 from genesis_lab.runs.folder import Run, Trial
-from genesis_lab.runs.memo import once_a_run
+from genesis_lab.runs.memo import cached_per_run
 from genesis_lab.studies.ablation import decisions
 from genesis_lab.studies.ablation.samples import TIMING
 
@@ -53,7 +53,7 @@ def applicability(run: Run, arm: str, patch_id: str) -> Applicability:
         return Applicability(applies=False, reason=checks[0]["reason"], from_workers=True)
     if forecasts := [own[patch_id] for own in _recorded(run, arm, "forecast") if patch_id in own]:
         return Applicability(applies=any(forecasts))
-    return Applicability(applies=find(patch_id).applies(run.experiment.servers[arm].facts))
+    return Applicability(applies=find_patch(patch_id).applies(run.experiment.servers[arm].features))
 
 
 def _traffic(run: Run, arm: str, name: str) -> Traffic | None:
@@ -80,7 +80,7 @@ def _traffic(run: Run, arm: str, name: str) -> Traffic | None:
 
 def _why_unreached(run: Run, arm: str, patch_id: str, workload: str) -> str:
     traffic = _traffic(run, arm, workload)
-    return (find(patch_id).why_unreached(traffic) or "") if traffic else ""
+    return (find_patch(patch_id).why_unreached(traffic) or "") if traffic else ""
 
 
 def _never_ran(run: Run) -> dict[tuple[str, str], list[str]]:
@@ -92,7 +92,7 @@ def _never_ran(run: Run) -> dict[tuple[str, str], list[str]]:
     return found
 
 
-@once_a_run
+@cached_per_run
 def worth_a_warning(run: Run) -> list[IdlePatch]:
     """Every idle patch that the user named. Of the others, only those that should have run."""
     found = []

@@ -9,8 +9,16 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from genesis_lab.errors import InputError, unknown
-from genesis_lab.files import digest_of
-from genesis_lab.runs.arms import Arm, EngineOptions, Name, Patches, Setup, patch_ids, words
+from genesis_lab.files import file_digest
+from genesis_lab.runs.arms import (
+    Arm,
+    EngineOptions,
+    Name,
+    Patches,
+    ServerExperiment,
+    patch_ids,
+    words,
+)
 from genesis_lab.schema import Section, lower_case, snake_case
 from genesis_lab.server import models
 from genesis_lab.server.spec import Device, ServerSpec
@@ -58,8 +66,12 @@ class Reference(Section):
     engine: EngineOptions = Field(default_factory=dict)
 
 
-class Experiment(Setup):
-    FREE_KEYS: ClassVar[set[str]] = Setup.FREE_KEYS | {"rounds", "baseline", "min_agreement"}
+class AblationExperiment(ServerExperiment):
+    FREE_KEYS: ClassVar[set[str]] = ServerExperiment.FREE_KEYS | {
+        "rounds",
+        "baseline",
+        "min_agreement",
+    }
 
     study: Annotated[Literal["ablation"], BeforeValidator(lower_case)] = "ablation"
     baseline: str | None = None
@@ -98,7 +110,7 @@ class Experiment(Setup):
         """The factors that each arm has on. Empty for named arms."""
         return {} if self.design == "arms" else designs.mixes(self.design, list(self.factors))
 
-    def mixing(self, mixes: designs.Mixes) -> "Experiment":
+    def mixing(self, mixes: designs.Mixes) -> "AblationExperiment":
         """A copy that has these arms too."""
         copy = self.model_construct(
             **{name: getattr(self, name) for name in type(self).model_fields}
@@ -144,7 +156,7 @@ class Experiment(Setup):
         for workload in self.perplexity_workloads:
             perplexity.read(workload.file)
             files.append(workload.file or str(perplexity.DEFAULT_TEXT))
-        return super().input_digests() | {Path(file).name: digest_of(file) for file in files}
+        return super().input_digests() | {Path(file).name: file_digest(file) for file in files}
 
     def _check_design(self) -> None:
         if self.design == "arms":

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from genesis_lab.runs.folder import Run
-from genesis_lab.runs.memo import once_a_run
+from genesis_lab.runs.memo import cached_per_run
 from genesis_lab.stats import factors, request_noise
 from genesis_lab.studies.ablation import decisions, samples, tables
 
@@ -13,7 +13,7 @@ from genesis_lab.studies.ablation import decisions, samples, tables
 PAIRS: dict[str, Any] = {"factorial": "all", "screening": "screened"}
 
 
-@once_a_run
+@cached_per_run
 def effects(run: Run) -> pd.DataFrame:
     """By workload. Arms with wrong output are left out, and what only they show is missing."""
     experiment, checks, found = run.experiment, decisions.outputs(run), []

@@ -9,7 +9,7 @@ from genesis_lab.runs.folder import Trial
 from genesis_lab.server import precision
 from genesis_lab.stats.distance import Distance, distance
 from genesis_lab.studies.ablation import references
-from genesis_lab.studies.ablation.experiment import DEFAULT_MIN_AGREEMENT, Experiment
+from genesis_lab.studies.ablation.experiment import DEFAULT_MIN_AGREEMENT, AblationExperiment
 from genesis_lab.studies.ablation.samples import TIMING
 
 Records = list[dict[str, Any]]
@@ -40,7 +40,7 @@ class ArmCheck:
         return any(check.is_wrong for check in (self.overall, *self.by_workload.values()))
 
 
-def least_agreement(experiment: Experiment, trials: Sequence[Trial]) -> float | None:
+def least_agreement(experiment: AblationExperiment, trials: Sequence[Trial]) -> float | None:
     """The agreement that an arm needs, or None if it is judged by its distance."""
     scores = references.recorded(trials, "scores").values()
     is_format_1 = any("stock_choices" not in own[0] for own in scores)
@@ -69,7 +69,7 @@ def _by_workload(records: Records) -> dict[str, Records]:
     return grouped
 
 
-def by_arm(experiment: Experiment, trials: Sequence[Trial]) -> dict[str, ArmCheck]:
+def by_arm(experiment: AblationExperiment, trials: Sequence[Trial]) -> dict[str, ArmCheck]:
     """Of the arms that have a boot with all that the rule needs."""
     least = least_agreement(experiment, trials)
     scores = references.recorded(trials, "scores")

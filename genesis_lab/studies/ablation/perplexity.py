@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from genesis_lab.runs.folder import Run, Trial
-from genesis_lab.runs.memo import once_a_run
+from genesis_lab.runs.memo import cached_per_run
 from genesis_lab.server import precision
 from genesis_lab.stats.perplexity import increase, perplexity
 from genesis_lab.studies.ablation import perplexity_jobs as study
@@ -34,7 +34,7 @@ def may_cost(run: Run, arm: str) -> bool:
     return is_another or bool(precision.lossy_patches(own))
 
 
-@once_a_run
+@cached_per_run
 def costs(run: Run) -> pd.DataFrame:
     """One row an arm and text. An increase is missing if the other side did not score that text."""
     texts = {

@@ -8,7 +8,7 @@ from genesis_lab.runs.folder import Trial
 from genesis_lab.server import options, precision
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies.ablation import references
-from genesis_lab.studies.ablation.experiment import Experiment
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.workloads.perplexity import Perplexity
 from genesis_lab.workloads.prompts import PASSAGE_TOKENS, Workload
 from genesis_lab.workloads.scoring import REFERENCE_ENGINE
@@ -18,7 +18,7 @@ KIND = "perplexity"
 STEP_TOKENS = 32
 
 
-def why_unmeasured(experiment: Experiment, arm: str) -> str | None:
+def why_unmeasured(experiment: AblationExperiment, arm: str) -> str | None:
     server = experiment.servers[arm]
     reasons = {
         "dummy weights": server.dummy_weights,
@@ -28,14 +28,14 @@ def why_unmeasured(experiment: Experiment, arm: str) -> str | None:
     return next((why for why, holds in reasons.items() if holds), None)
 
 
-def _passage_tokens(experiment: Experiment, workload: Workload) -> int:
+def _passage_tokens(experiment: AblationExperiment, workload: Workload) -> int:
     """The same for every arm, so that their blocks pair up."""
     servers = experiment.servers.values()
     limits = filter(None, (options.whole_number(s.engine, "max_model_len") for s in servers))
     return workload.prompt_tokens or min([PASSAGE_TOKENS, *(limit - 1 for limit in limits)])
 
 
-def reference_name(experiment: Experiment) -> str:
+def reference_name(experiment: AblationExperiment) -> str:
     """An arm that is the uncompressed model saves that a boot."""
     reference = references.uncompressed(experiment)
     for arm, server in experiment.servers.items():
@@ -45,7 +45,7 @@ def reference_name(experiment: Experiment) -> str:
     return references.UNCOMPRESSED
 
 
-def _in_small_steps(experiment: Experiment, server: ServerSpec) -> ServerSpec:
+def _in_small_steps(experiment: AblationExperiment, server: ServerSpec) -> ServerSpec:
     changes = {"max_num_scheduled_tokens": STEP_TOKENS, "speculative_config": None}
     if any(map(precision.lossy_patches, experiment.servers.values())):
         # A lossy patch may act only in steps of the size that decoding has.
@@ -54,7 +54,7 @@ def _in_small_steps(experiment: Experiment, server: ServerSpec) -> ServerSpec:
     return replace(server, engine=options.merged(server.engine, changes | {"logprobs_mode": None}))
 
 
-def jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
+def jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
     servers = {
         arm: server
         for arm, server in experiment.servers.items()

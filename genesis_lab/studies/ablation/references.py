@@ -9,14 +9,14 @@ from genesis_lab.runs.boots import Job
 from genesis_lab.runs.folder import Trial
 from genesis_lab.server import options, precision
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.studies.ablation.experiment import Experiment
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.samples import SCORING, TIMING
 from genesis_lab.workloads.scoring import REFERENCE_ENGINE, Answer, Scoring
 
 UNCOMPRESSED = "reference (uncompressed)"
 
 
-def why_unchecked(experiment: Experiment, arm: str) -> str | None:
+def why_unchecked(experiment: AblationExperiment, arm: str) -> str | None:
     server, workloads = experiment.servers[arm], experiment.timed_workloads
     reasons = {
         "a server that was already running": server.url,
@@ -27,7 +27,7 @@ def why_unchecked(experiment: Experiment, arm: str) -> str | None:
     return next((why for why, holds in reasons.items() if holds), None)
 
 
-def _plain(experiment: Experiment, model: str, changes: dict[str, Any]) -> ServerSpec:
+def _plain(experiment: AblationExperiment, model: str, changes: dict[str, Any]) -> ServerSpec:
     """The experiment's server with no speculation and no patches."""
     changes = changes | {"speculative_config": None} | REFERENCE_ENGINE
     if model != experiment.model:
@@ -41,13 +41,13 @@ def _plain(experiment: Experiment, model: str, changes: dict[str, Any]) -> Serve
     )
 
 
-def uncompressed(experiment: Experiment) -> ServerSpec:
+def uncompressed(experiment: AblationExperiment) -> ServerSpec:
     """The model that distances and perplexities are measured from."""
     model = experiment.reference.model or experiment.model
     return _plain(experiment, model, dict.fromkeys(precision.CACHE_OPTIONS))
 
 
-def stock_like(experiment: Experiment, arm: ServerSpec) -> ServerSpec:
+def stock_like(experiment: AblationExperiment, arm: ServerSpec) -> ServerSpec:
     """Stock with the arm's lossy choices, whose cost is then not held against the arm."""
     if experiment.min_agreement:
         model = experiment.reference.model or experiment.model
@@ -65,14 +65,14 @@ def with_context(spec: ServerSpec, tokens: int) -> ServerSpec:
     return replace(spec, engine=spec.engine | {"max_model_len": tokens})
 
 
-def by_name(experiment: Experiment) -> dict[str, tuple[ServerSpec, list[str]]]:
+def by_name(experiment: AblationExperiment) -> dict[str, tuple[ServerSpec, list[str]]]:
     """Each stock reference, with the arms that it scores."""
     references: dict[str, tuple[ServerSpec, list[str]]] = {}
     for arm, server in experiment.servers.items():
         if why_unchecked(experiment, arm):
             continue
         reference = stock_like(experiment, server)
-        name = f"reference ({reference.facts.kv_cache_dtype} cache)"
+        name = f"reference ({reference.features.kv_cache_dtype} cache)"
         if references.get(name, (reference,))[0] != reference:
             known = (other for other, (spec, _) in references.items() if spec == reference)
             name = next(known, f"reference (like {arm})")
@@ -80,7 +80,7 @@ def by_name(experiment: Experiment) -> dict[str, tuple[ServerSpec, list[str]]]:
     return references
 
 
-def _answers(experiment: Experiment, trial: Trial) -> Iterator[Answer]:
+def _answers(experiment: AblationExperiment, trial: Trial) -> Iterator[Answer]:
     assert trial.round is not None
     results = trial.result["workloads"]
     for workload, result in zip(experiment.timed_workloads, results, strict=True):
@@ -103,7 +103,7 @@ def recorded(trials: Sequence[Trial], key: str) -> dict[str, list[dict[str, Any]
 
 
 def _waiting(
-    experiment: Experiment, trials: Sequence[Trial], arms: Sequence[str]
+    experiment: AblationExperiment, trials: Sequence[Trial], arms: Sequence[str]
 ) -> tuple[list[Answer], list[Answer]]:
     """The arms' answers that are yet to be scored, and those that are yet to be judged."""
     scores, distances = recorded(trials, "scores"), recorded(trials, "distances")
@@ -124,14 +124,14 @@ def _given_up(trials: Sequence[Trial]) -> set[str]:
     return {trial.arm for trial in trials if trial.kind == SCORING and not trial.ok}
 
 
-def _judge(experiment: Experiment) -> tuple[str, ServerSpec]:
+def _judge(experiment: AblationExperiment) -> tuple[str, ServerSpec]:
     """A stock reference that is uncompressed saves a boot by judging too."""
     judge = uncompressed(experiment)
     same = (name for name, (spec, _) in by_name(experiment).items() if spec == judge)
     return next(same, UNCOMPRESSED), judge
 
 
-def jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
+def jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
     """Those that can run now, in any order. The judge waits for the other references."""
     given_up = _given_up(trials)
     judge_name, judge = _judge(experiment)
@@ -157,7 +157,7 @@ def jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
     return [Job(SCORING, judge_name, None, judge, task)]
 
 
-def boots_left(experiment: Experiment, trials: Sequence[Trial], is_timing: bool) -> int:
+def boots_left(experiment: AblationExperiment, trials: Sequence[Trial], is_timing: bool) -> int:
     """While arms are still being timed, every reference has work to come."""
     judge_name = _judge(experiment)[0]
     names = set(by_name(experiment)) if is_timing else {job.arm for job in jobs(experiment, trials)}
@@ -166,7 +166,7 @@ def boots_left(experiment: Experiment, trials: Sequence[Trial], is_timing: bool)
     return len(names)
 
 
-def judged_by_own_cache(experiment: Experiment, trials: Sequence[Trial]) -> bool:
+def judged_by_own_cache(experiment: AblationExperiment, trials: Sequence[Trial]) -> bool:
     """Whether some distances are from stock with the arm's cache, for want of a better judge."""
     judges = {t.arm for t in trials if t.kind == SCORING and t.ok and t.result.get("distances")}
     return bool(judges - {_judge(experiment)[0], UNCOMPRESSED})

@@ -8,7 +8,7 @@ from genesis_lab.runs.folder import Trial
 from genesis_lab.stats import power, request_noise
 from genesis_lab.stats.effects import effects
 from genesis_lab.stats.regression import ALPHA
-from genesis_lab.studies.ablation.experiment import Experiment
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 
 TIMING, SCORING = "timing", "scoring"
 SPEEDS = ["ttft_s", "prefill_tok_s", "wall_tok_s", "decode_tok_s"]
@@ -47,7 +47,7 @@ def _rounds_begun(trials: Sequence[Trial]) -> int:
     return len({trial.round for trial in trials if trial.kind == TIMING})
 
 
-def alpha(experiment: Experiment, trials: Sequence[Trial]) -> float:
+def alpha(experiment: AblationExperiment, trials: Sequence[Trial]) -> float:
     """For one workload, so that those of all workloads hold together."""
     spent = (
         power.alpha_at(_rounds_begun(trials), experiment.rounds) if experiment.stop_early else ALPHA
@@ -55,7 +55,7 @@ def alpha(experiment: Experiment, trials: Sequence[Trial]) -> float:
     return spent / len(experiment.timed_workloads)
 
 
-def is_decided(experiment: Experiment, trials: Sequence[Trial]) -> bool:
+def is_decided(experiment: AblationExperiment, trials: Sequence[Trial]) -> bool:
     """Whether every arm that boots has its verdict on every workload."""
     if not experiment.stop_early or _rounds_begun(trials) < power.FIRST_LOOK:
         return False

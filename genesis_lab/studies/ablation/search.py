@@ -8,12 +8,12 @@ from genesis_lab.runs import boot_failures, real_use
 from genesis_lab.runs.boots import Job
 from genesis_lab.runs.folder import Trial
 from genesis_lab.studies.ablation import perplexity_jobs, references, samples
-from genesis_lab.studies.ablation.experiment import Experiment
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.samples import TIMING
 from genesis_lab.workloads.timing import Timing
 
 
-def timing_job(experiment: Experiment, arm: str, round_: int) -> Job:
+def timing_job(experiment: AblationExperiment, arm: str, round_: int) -> Job:
     server = experiment.servers[arm]
     # Another install's vLLM may lack the option.
     if not (server.url or server.python or server.container):
@@ -22,7 +22,7 @@ def timing_job(experiment: Experiment, arm: str, round_: int) -> Job:
     return Job(TIMING, arm, round_, server, Timing(experiment.timed_workloads, round_))
 
 
-def _timing_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
+def _timing_jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
     done = {(trial.arm, trial.round) for trial in trials if trial.kind == TIMING}
     jobs = [
         timing_job(experiment, arm, round_)
@@ -36,7 +36,7 @@ def _timing_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
     return [] if jobs and not unfinished and samples.is_decided(experiment, trials) else jobs
 
 
-def next_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
+def next_jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
     jobs = _timing_jobs(experiment, trials)
     if jobs and experiment.side_by_side:
         return [job for job in jobs if job.round == jobs[0].round]
@@ -49,21 +49,21 @@ def next_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Job]:
     return (jobs or real_use.jobs(experiment, experiment.servers, trials))[:1]
 
 
-def next_rounds(experiment: Experiment, trials: Sequence[Trial]) -> list[list[Job]]:
+def next_rounds(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[list[Job]]:
     """Groups of jobs that may run at the same time, each on GPUs of its own."""
     rounds = itertools.groupby(_timing_jobs(experiment, trials), lambda job: job.round)
     return [list(jobs) for _, jobs in rounds] or [[job] for job in next_jobs(experiment, trials)]
 
 
-def why_stopped(experiment: Experiment, trials: Sequence[Trial]) -> str | None:
+def why_stopped(experiment: AblationExperiment, trials: Sequence[Trial]) -> str | None:
     return boot_failures.why_stopped(trials, experiment.baseline_arm)
 
 
-def stands(trial: Trial) -> bool:
+def is_valid_result(trial: Trial) -> bool:
     return trial.ok
 
 
-def boots_left(experiment: Experiment, trials: Sequence[Trial]) -> int:
+def boots_left(experiment: AblationExperiment, trials: Sequence[Trial]) -> int:
     timings = len(_timing_jobs(experiment, trials))
     return (
         timings

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from genesis_lab.catalogue.registry import find
+from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.runs.folder import Run, Trial
-from genesis_lab.runs.memo import once_a_run
+from genesis_lab.runs.memo import cached_per_run
 from genesis_lab.studies.ablation import samples
 from genesis_lab.studies.ablation.samples import TIMING
 
@@ -20,12 +20,12 @@ def _finished(run: Run, kind: str) -> list[Trial]:
     return [trial for trial in run.trials if trial.kind == kind and trial.ok]
 
 
-@once_a_run
+@cached_per_run
 def requests(run: Run) -> pd.DataFrame:
     return samples.requests(run.trials)
 
 
-@once_a_run
+@cached_per_run
 def workloads(run: Run) -> pd.DataFrame:
     """One row a workload of a boot. What an older run did not record is missing."""
     rows = [
@@ -58,7 +58,7 @@ def compiled(run: Run, arm: str) -> list[str]:
     return sorted(set().union(*each))
 
 
-@once_a_run
+@cached_per_run
 def _receipted(run: Run) -> dict[str, list[str]]:
     receipts = ((trial.arm, trial.result["receipts"]) for trial in _finished(run, TIMING))
     return {arm: list(own[0]["engaged"]) for arm, own in receipts if own}
@@ -69,11 +69,11 @@ def installed(run: Run, arm: str) -> list[str]:
     return _receipted(run).get(arm, list(run.experiment.servers[arm].plan.settings))
 
 
-@once_a_run
+@cached_per_run
 def engagement(run: Run) -> pd.DataFrame:
     """How often each patch ran, in each workload of each boot, or else while it booted."""
     rows: list[tuple[object, ...]] = []
-    early = {arm: [p for p in own if find(p).at_boot] for arm, own in _receipted(run).items()}
+    early = {arm: [p for p in own if find_patch(p).at_boot] for arm, own in _receipted(run).items()}
     for trial in _finished(run, TIMING):
         at_boot = early.get(trial.arm, [])
         for patch in at_boot:
@@ -85,7 +85,7 @@ def engagement(run: Run) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["arm", "boot", "workload", "patch", "count"])
 
 
-@once_a_run
+@cached_per_run
 def needles(run: Run) -> pd.DataFrame:
     """One row a needle. Dummy weights can find none, and are left out."""
     rows = [

@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
-from genesis_lab.overlay.receipts import engaged
+from genesis_lab.overlay.receipts import engagement_counts
 from genesis_lab.privacy import scrubber
 from genesis_lab.server import deaths, log, log_figures
 from genesis_lab.server.local import LocalServer
 from genesis_lab.studies.cliff import forecast
-from genesis_lab.studies.cliff.memory_settings import Ledge
+from genesis_lab.studies.cliff.memory_settings import MemorySettingResult
 from genesis_lab.workloads.ceilings import BOOT, SERVED, Probe, Prober
 
 # Prompt tokens a second, below which a probe times out.
@@ -19,11 +19,11 @@ SLOWEST_ON_A_GPU, SLOWEST_ON_A_CPU = 100, 10
 
 
 @dataclass(frozen=True)
-class Visit:
-    ledge: Ledge
+class CliffBoot:
+    ledge: MemorySettingResult
     max_model_len: int
     # The nearest setting that has an answer.
-    neighbour: Ledge | None
+    neighbour: MemorySettingResult | None
 
     def _start(self, ceiling: str) -> int | None:
         """The neighbour's answer, unless deaths say where they struck: then one finds the edge."""
@@ -33,7 +33,7 @@ class Visit:
         return edge.low
 
     def next_probe(self, probes: Sequence[Probe]) -> tuple[str, int, int] | None:
-        """Its ceiling, length and patience. Those that are likely to be served come first."""
+        """Returns the ceiling, length and timeout multiplier to try next, safest first."""
         ledge = replace(self.ledge, boots=[*self.ledge.boots, probes])
         if ledge.max_model_len != self.max_model_len or probes[-1].was_fatal:
             return None
@@ -44,7 +44,7 @@ class Visit:
                 is_risky = length > (edge.low or 0) and length != (
                     edge.failure and edge.failure.reached
                 )
-                wanted.append((is_risky, (ceiling, length, edge.patience(length))))
+                wanted.append((is_risky, (ceiling, length, edge.timeout_multiplier(length))))
         return min(wanted, key=lambda pair: pair[0])[1] if wanted else None
 
     def explore(self, boot: Probe, probe: Callable[[str, int, int], Probe]) -> list[Probe]:
@@ -60,7 +60,7 @@ class Visit:
         return place | {"probes": list(map(_present, cleaned))} | more
 
     def __call__(self, server: LocalServer) -> dict[str, Any]:
-        experiment, figures = self.ledge.experiment, log_figures.figures(log.tail(server.log))
+        experiment, figures = self.ledge.experiment, log_figures.memory_stats(log.tail(server.log))
         size = figures.cache_tokens
         estimate = size and forecast.admitted(server.spec, experiment.device, size)
         slowest = SLOWEST_ON_A_GPU if server.gpus else SLOWEST_ON_A_CPU
@@ -73,13 +73,13 @@ class Visit:
             experiment.repeats,
             experiment.min_tokens_per_second or slowest,
         )
-        counts = engaged(server.receipts())
+        counts = engagement_counts(server.receipts())
         at_boot = dict(counts)
 
         def probe(*wanted: Any) -> Probe:
             nonlocal counts
             if not (found := prober(*wanted)).was_fatal:
-                counts = engaged(server.receipts())
+                counts = engagement_counts(server.receipts())
             return found
 
         probes = self.explore(Probe(BOOT, self.max_model_len, SERVED, estimate=estimate), probe)
@@ -88,7 +88,7 @@ class Visit:
 
     def failed_boot(self, server: LocalServer) -> dict[str, Any]:
         text = log.tail(server.log)
-        death, figures = deaths.diagnose(text, booted=False), log_figures.figures(text)
+        death, figures = deaths.diagnose(text, booted=False), log_figures.memory_stats(text)
         boot = Probe(BOOT, self.max_model_len, **vars(death), estimate=figures.estimated_max_len)
         return self.result([boot], figures=_present(figures))
 

@@ -8,19 +8,19 @@ from genesis_lab.report.changes import NOT_MEASURED, REGRESSION, UNDECIDED, Chan
 from genesis_lab.runs.folder import Run
 from genesis_lab.studies.cliff import memory_settings
 from genesis_lab.studies.cliff.experiment import CliffExperiment
-from genesis_lab.studies.cliff.memory_settings import Ledge
+from genesis_lab.studies.cliff.memory_settings import MemorySettingResult
 
 
-def _by_setting(run: Run[CliffExperiment], arm: str) -> dict[str, Ledge]:
+def _by_setting(run: Run[CliffExperiment], arm: str) -> dict[str, MemorySettingResult]:
     form = "utilisation {:g}" if run.experiment.utilisation else "a {:g} GiB cache"
     return {
         "its own sizing" if found.setting is None else form.format(found.setting): found
-        for found in memory_settings.ledges(run.experiment, run.trials)
+        for found in memory_settings.setting_results(run.experiment, run.trials)
         if found.arm == arm
     }
 
 
-def _is_shorter(one: Ledge, other: Ledge) -> bool:
+def _is_shorter(one: MemorySettingResult, other: MemorySettingResult) -> bool:
     """Because it met its end, and not because its run stopped or asked for less."""
     step = max(side.experiment.resolution_for(side.arm) for side in (one, other))
     met_its_end = one.ends_in in (memory_settings.NO_BOOT, memory_settings.DEATH) or (
@@ -29,10 +29,10 @@ def _is_shorter(one: Ledge, other: Ledge) -> bool:
     return met_its_end and other.longest > (one.longest and one.longest + step)
 
 
-def _verdict(old: Ledge, new: Ledge) -> str:
+def _verdict(old: MemorySettingResult, new: MemorySettingResult) -> str:
     was, now = _is_shorter(old, new), _is_shorter(new, old)
     is_close = abs(old.longest - new.longest) <= new.experiment.resolution_for(new.arm)
-    return change.of_a_fault(was, now) if was or now or is_close else UNDECIDED
+    return change.fault_verdict(was, now) if was or now or is_close else UNDECIDED
 
 
 def changes(
@@ -41,7 +41,9 @@ def changes(
     """An edge is known to within its resolution, which takes the margin's place."""
     for old_arm, arm in change.paired_arms(before, after):
         old, new = _by_setting(before, old_arm), _by_setting(after, arm)
-        is_broken = any(t.arm == arm and not memory_settings.stands(t) for t in after.trials)
+        is_broken = any(
+            t.arm == arm and not memory_settings.is_valid_result(t) for t in after.trials
+        )
         if not (old.keys() & new.keys() or (old and is_broken)):
             raise change.nothing_shared(f"measured setting of {arm}", old, new)
         for setting, was in old.items():

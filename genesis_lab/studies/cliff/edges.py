@@ -52,7 +52,7 @@ class Edge:
         return max((n for n in self.served if not self.high or n < self.high), default=None)
 
     @property
-    def flickers_to(self) -> int | None:
+    def max_flaky_length(self) -> int | None:
         """The longest that got through at or past a failure, if any did."""
         if not (self.failure and self.high):
             return None
@@ -83,9 +83,9 @@ class Edge:
         """Each side must be seen on two boots. A death shows both: how far it got, and its step."""
         if low := self.low:
             passed = {b for b, p in self.sightings if _passed(p, low)}
-            if len(passed) < (3 if self.flickers_to else 2) and boot not in passed:
+            if len(passed) < (3 if self.max_flaky_length else 2) and boot not in passed:
                 return low
-        if self.high and not self.undecided_from and not self.flickers_to:
+        if self.high and not self.undecided_from and not self.max_flaky_length:
             high = max(self.high, self.lowest)
             failed = [(b, p) for b, p in self.sightings if p.failed and _bound(p) <= high]
             is_direct = any(probe.tokens <= high for _, probe in failed)
@@ -102,7 +102,7 @@ class Edge:
         if self.is_closed:
             again = self._wanted_again(boot) if confirm else None
             # What a confirmation could not do in time twice stays unconfirmed.
-            return None if again and self.patience(again) > 2 else again
+            return None if again and self.timeout_multiplier(again) > 2 else again
         if self.probes and self.probes[-1].outcome == TIMED_OUT:
             length = self.probes[-1].tokens
             if length < self._top:
@@ -110,7 +110,7 @@ class Edge:
         length = self._guess() if self.probes else start() or self.limit
         return max(min(length, self._top - 1), (self.low or 0) + 1, self.lowest)
 
-    def patience(self, length: int) -> int:
+    def timeout_multiplier(self, length: int) -> int:
         """Doubles with each timeout at this length."""
         return 1 << sum(p.outcome == TIMED_OUT and p.tokens == length for p in self.probes)
 

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from genesis_lab.errors import InputError
 from genesis_lab.runs import loader
-from genesis_lab.runs.arms import Setup
-from genesis_lab.schema import distinct, lower_case, several, snake_case
+from genesis_lab.runs.arms import ServerExperiment
+from genesis_lab.schema import as_list, lower_case, snake_case, sorted_unique
 from genesis_lab.server import models, options
 from genesis_lab.server.command import GIB
 from genesis_lab.server.spec import Device, ServerSpec
@@ -19,12 +19,12 @@ MAX_SETTINGS, MAX_TOKENS = 32, 2**22
 # A utilisation or a cache size, by the experiment's axis. None is the engine's own.
 Setting = float | None
 Ceiling = Annotated[Literal["boot", "prompt", "chat", "concurrent"], BeforeValidator(lower_case)]
-Several, Distinct = BeforeValidator(several), AfterValidator(distinct)
+Several, Distinct = BeforeValidator(as_list), AfterValidator(sorted_unique)
 _AXES = ("utilisation", "cache_gib")
 
 
-class CliffExperiment(Setup):
-    FREE_KEYS: ClassVar[set[str]] = Setup.FREE_KEYS | {
+class CliffExperiment(ServerExperiment):
+    FREE_KEYS: ClassVar[set[str]] = ServerExperiment.FREE_KEYS | {
         *("refine", "confirm", "max_boots", "min_tokens_per_second")
     }
 

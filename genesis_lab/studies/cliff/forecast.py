@@ -9,7 +9,7 @@ from genesis_lab.server.command import GIB
 from genesis_lab.server.local import choose_device
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.sizing.deployment import Deployment
-from genesis_lab.sizing.fit import LIGHT, LIKELY, Fit, on_a_card
+from genesis_lab.sizing.fit import LIGHT, LIKELY, Fit, fit_on_gpu
 
 CPU_BLOCK_TOKENS = 128
 
@@ -20,7 +20,7 @@ def _fit(spec: ServerSpec, device: str) -> Fit | None:
             served = Deployment.of(replace(spec, engine=command.engine_options(spec, "cpu")))
             fit = Fit(served, 2**50, block_tokens=CPU_BLOCK_TOKENS)
         else:
-            fit = on_a_card(spec)
+            fit = fit_on_gpu(spec)
         fit.longest_boot(LIKELY)
     except InputError:
         return None

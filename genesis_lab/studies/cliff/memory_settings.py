@@ -21,7 +21,7 @@ def probes_of(trial: Trial) -> list[Probe]:
     return [Probe(**probe) for probe in trial.result["probes"]]
 
 
-def stands(trial: Trial) -> bool:
+def is_valid_result(trial: Trial) -> bool:
     """A boot that failed for lack of memory is a result. One that failed otherwise is not."""
     if trial.ok or trial.kind != KIND:
         return trial.ok
@@ -29,7 +29,7 @@ def stands(trial: Trial) -> bool:
 
 
 @dataclass(frozen=True)
-class Ledge:
+class MemorySettingResult:
     experiment: CliffExperiment
     arm: str
     setting: Setting
@@ -90,27 +90,29 @@ class Ledge:
         return ADMISSION if self.max_model_len and is_whole else None
 
 
-def ledges(experiment: CliffExperiment, trials: Sequence[Trial]) -> list[Ledge]:
+def setting_results(
+    experiment: CliffExperiment, trials: Sequence[Trial]
+) -> list[MemorySettingResult]:
     """Of the settings that have been tried, by arm and then from the least memory up."""
     found: dict[tuple[str, Setting], list[Trial]] = {}
     for trial in trials:
-        if trial.kind == KIND and stands(trial):
+        if trial.kind == KIND and is_valid_result(trial):
             found.setdefault((trial.arm, trial.result["setting"]), []).append(trial)
     arms = list(experiment.servers)
     return [
-        Ledge(experiment, *key, own[0].result["limit"], list(map(probes_of, own)))
+        MemorySettingResult(experiment, *key, own[0].result["limit"], list(map(probes_of, own)))
         for key, own in sorted(found.items(), key=lambda i: (arms.index(i[0][0]), i[0][1] or 0))
     ]
 
 
-def best_of_each_arm(found: Sequence[Ledge]) -> list[Ledge]:
+def best_of_each_arm(found: Sequence[MemorySettingResult]) -> list[MemorySettingResult]:
     arms = dict.fromkeys(ledge.arm for ledge in found)
     return list(
         filter(None, (best([ledge for ledge in found if ledge.arm == arm]) for arm in arms))
     )
 
 
-def best(candidates: Sequence[Ledge]) -> Ledge | None:
+def best(candidates: Sequence[MemorySettingResult]) -> MemorySettingResult | None:
     """The longest prompts. Of equals, the middle one, which is furthest from either failure."""
     longest = max((ledge.longest for ledge in candidates), default=0)
     equals = [ledge for ledge in candidates if ledge.longest == longest]

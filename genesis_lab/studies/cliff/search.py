@@ -10,12 +10,12 @@ from genesis_lab.server import models, options
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies.cliff import forecast
 from genesis_lab.studies.cliff import memory_settings as known
-from genesis_lab.studies.cliff.cliff_boot import Visit
+from genesis_lab.studies.cliff.cliff_boot import CliffBoot
 from genesis_lab.studies.cliff.experiment import CliffExperiment, Setting
-from genesis_lab.studies.cliff.memory_settings import ADMISSION, DEATH, KIND, Ledge
+from genesis_lab.studies.cliff.memory_settings import ADMISSION, DEATH, KIND, MemorySettingResult
 from genesis_lab.workloads.ceilings import BOOT, SERVED, Probe
 
-stands = known.stands
+is_valid_result = known.is_valid_result
 # Settings nearer than this share of their size are not told apart.
 FINEST_SHARE = 0.008
 
@@ -26,12 +26,12 @@ def _limit(experiment: CliffExperiment, arm: str) -> int:
     return asked or needed or models.full_context(experiment.model)
 
 
-def _forecast(ledge: Ledge) -> int | None:
+def _forecast(ledge: MemorySettingResult) -> int | None:
     spec = ledge.experiment.server_at(ledge.arm, ledge.setting, None)
     return forecast.longest_boot(spec, ledge.experiment.device, ledge.limit)
 
 
-def _first_length(ledge: Ledge, neighbour: Ledge | None) -> int | None:
+def _first_length(ledge: MemorySettingResult, neighbour: MemorySettingResult | None) -> int | None:
     """The forecast, corrected by its error at the neighbour; or else the neighbour's answer."""
     expected, beside = _forecast(ledge), neighbour and neighbour.max_model_len
     if expected is None or not (neighbour and beside):
@@ -39,7 +39,7 @@ def _first_length(ledge: Ledge, neighbour: Ledge | None) -> int | None:
     return max(expected + beside - (_forecast(neighbour) or beside), 1)
 
 
-def _visit(ledge: Ledge, others: Sequence[Ledge]) -> Visit | None:
+def _visit(ledge: MemorySettingResult, others: Sequence[MemorySettingResult]) -> CliffBoot | None:
     """The setting's next boot, if it needs one."""
     experiment, length = ledge.experiment, None
     if len(ledge.boots) >= experiment.max_boots:
@@ -55,14 +55,14 @@ def _visit(ledge: Ledge, others: Sequence[Ledge]) -> Visit | None:
             lambda: _first_length(ledge, neighbour),
         )
     if length:
-        return Visit(ledge, length, neighbour)
+        return CliffBoot(ledge, length, neighbour)
     if ledge.max_model_len is None:
         return None
-    again = Visit(ledge, ledge.max_model_len, neighbour)
+    again = CliffBoot(ledge, ledge.max_model_len, neighbour)
     return again if again.next_probe([Probe(BOOT, ledge.max_model_len, SERVED)]) else None
 
 
-def _between(experiment: CliffExperiment, tried: Sequence[Ledge]) -> Setting:
+def _between(experiment: CliffExperiment, tried: Sequence[MemorySettingResult]) -> Setting:
     """The longest prompt lies where admission gives way to death. Nothing is taken as monotone."""
     if [ledge.setting for ledge in tried] == [None]:
         (only,) = tried
@@ -83,15 +83,17 @@ def _between(experiment: CliffExperiment, tried: Sequence[Ledge]) -> Setting:
     return max(gaps)[1] if gaps else None
 
 
-def _visits(experiment: CliffExperiment, trials: Sequence[Trial]) -> Iterator[Visit]:
-    found = known.ledges(experiment, trials)
-    given_up = {(t.arm, t.result["setting"]) for t in trials if t.kind == KIND and not stands(t)}
+def _visits(experiment: CliffExperiment, trials: Sequence[Trial]) -> Iterator[CliffBoot]:
+    found = known.setting_results(experiment, trials)
+    given_up = {
+        (t.arm, t.result["setting"]) for t in trials if t.kind == KIND and not is_valid_result(t)
+    }
     for arm in experiment.servers:
         own = {ledge.setting: ledge for ledge in found if ledge.arm == arm}
         settings, is_done = list(experiment.settings), True
         for setting in settings:
             if (arm, setting) not in given_up:
-                ledge = own.get(setting) or Ledge(
+                ledge = own.get(setting) or MemorySettingResult(
                     experiment, arm, setting, _limit(experiment, arm), []
                 )
                 if visit := _visit(ledge, list(own.values())):
@@ -103,7 +105,7 @@ def _visits(experiment: CliffExperiment, trials: Sequence[Trial]) -> Iterator[Vi
                 settings += [between] if between and between not in settings else []
 
 
-def best_server(ledge: Ledge) -> ServerSpec:
+def best_server(ledge: MemorySettingResult) -> ServerSpec:
     """Where a longer prompt would be fatal, `max_model_len` has it turned away instead."""
     length = ledge.longest + ledge.experiment.output_tokens
     is_whole = ledge.ends_in == ADMISSION
@@ -113,7 +115,7 @@ def best_server(ledge: Ledge) -> ServerSpec:
 
 
 def _last_jobs(experiment: CliffExperiment, trials: Sequence[Trial]) -> list[Job]:
-    each = known.best_of_each_arm(known.ledges(experiment, trials))
+    each = known.best_of_each_arm(known.setting_results(experiment, trials))
     return real_use.jobs(experiment, {ledge.arm: best_server(ledge) for ledge in each}, trials)
 
 

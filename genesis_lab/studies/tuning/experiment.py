@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from genesis_lab.errors import InputError
 from genesis_lab.runs import loader
-from genesis_lab.schema import Section, distinct, lower_case, several
+from genesis_lab.schema import Section, as_list, lower_case, sorted_unique
 from genesis_lab.server import synthetic
 
 # The shared memory that one block may have, by architecture. From NVIDIA's programming guide.
@@ -28,21 +28,23 @@ def _architecture(value: Any) -> int:
 
 Rows = Annotated[int, Field(ge=1, le=8192)]
 Context = Annotated[int, Field(ge=256, le=2**20)]
-Several = BeforeValidator(several)
+Several = BeforeValidator(as_list)
 
 
-class Experiment(Section):
+class TuningExperiment(Section):
     study: Annotated[Literal["tuning"], BeforeValidator(lower_case)] = "tuning"
     title: str = Field("", max_length=200)
     kernel: str = Field("tq-attention", min_length=1, max_length=200)
     model: str = Field(synthetic.SHAPE_27B, min_length=1)
     tensor_parallel: Annotated[
-        list[Annotated[int, Field(ge=1, le=64)]], Several, AfterValidator(distinct)
+        list[Annotated[int, Field(ge=1, le=64)]], Several, AfterValidator(sorted_unique)
     ] = Field([1], min_length=1)
     # Empty means what the kernel declares.
     formats: Annotated[list[str], Several] = Field(default_factory=list)
-    rows: Annotated[list[Rows], Several, AfterValidator(distinct)] = Field(default_factory=list)
-    contexts: Annotated[list[Context], Several, AfterValidator(distinct)] = Field(
+    rows: Annotated[list[Rows], Several, AfterValidator(sorted_unique)] = Field(
+        default_factory=list
+    )
+    contexts: Annotated[list[Context], Several, AfterValidator(sorted_unique)] = Field(
         default_factory=list, max_length=12
     )
     grid: dict[str, Annotated[list[Any], Several]] = Field(default_factory=dict)
@@ -54,9 +56,9 @@ class Experiment(Section):
     timeout_seconds: float = Field(120, gt=0, le=10**5)
 
 
-def load(source: str | Path | None, **overrides: Any) -> Experiment:
+def load(source: str | Path | None, **overrides: Any) -> TuningExperiment:
     if source is None:
-        return loader.checked(Experiment, {}, overrides)
+        return loader.checked(TuningExperiment, {}, overrides)
     with loader.opened(source) as keys:
         loader.require_study(keys, "tuning")
-        return loader.checked(Experiment, keys, overrides)
+        return loader.checked(TuningExperiment, keys, overrides)

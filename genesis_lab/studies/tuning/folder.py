@@ -39,7 +39,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Finalist:
     """A finalist, which has settings, or a rival, which has a name."""
 
     name: str | None
@@ -52,7 +52,7 @@ class Entrant:
 @dataclass(frozen=True)
 class Final:
     shape: int
-    entrants: list[Entrant]
+    entrants: list[Finalist]
     # Why a rival is missing, by its name.
     absent: dict[str, str]
 
@@ -74,7 +74,7 @@ KINDS = {"candidate": Candidate, "final": Final, "sitting": Sitting}
 
 
 @dataclass
-class Run:
+class TuningRun:
     folder: Path
     # As it was written; a later release does not check it again.
     experiment: dict[str, Any]
@@ -128,16 +128,16 @@ def _record(line: bytes) -> Any:
     fields = json.loads(line)
     kind = KINDS[fields.pop("kind")]
     if kind is Final:
-        fields["entrants"] = [Entrant(**entrant) for entrant in fields["entrants"]]
+        fields["entrants"] = [Finalist(**entrant) for entrant in fields["entrants"]]
     return kind(**fields)
 
 
-def open_run(folder: Path) -> Run:
+def open_run(folder: Path) -> TuningRun:
     header = read_header(folder, "tuning", {"plan", "card"})
     path, place = folder / "trials.jsonl", folder / "run.json"
     try:
         rest = (header[key] for key in ("rig", "card", "commit", "created"))
-        run = Run(folder, header["experiment"], Plan(**header["plan"]), *rest)
+        run = TuningRun(folder, header["experiment"], Plan(**header["plan"]), *rest)
         *whole_lines, _ = (path.read_bytes() if path.exists() else b"").split(b"\n")
         for number, line in enumerate(whole_lines, 1):
             place = Path(f"{path}, line {number},")

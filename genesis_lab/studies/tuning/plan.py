@@ -11,7 +11,7 @@ from genesis_lab.catalogue.registry import all_kernels
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.schema import snake_case
 from genesis_lab.server import models
-from genesis_lab.studies.tuning.experiment import Experiment
+from genesis_lab.studies.tuning.experiment import TuningExperiment
 
 MAX_SHAPES = 64
 
@@ -66,7 +66,7 @@ def _formats(kernel: type[Kernel], asked: list[str]) -> list[Shape]:
     return [{"format": spellings[word.lower()]} for word in asked or kernel.formats[:1]]
 
 
-def _shapes(kernel: type[Kernel], experiment: Experiment) -> list[Shape]:
+def _shapes(kernel: type[Kernel], experiment: TuningExperiment) -> list[Shape]:
     formats, config = _formats(kernel, experiment.formats), models.config(experiment.model)
     try:
         sizes = [
@@ -88,7 +88,7 @@ def _shapes(kernel: type[Kernel], experiment: Experiment) -> list[Shape]:
     return shapes
 
 
-def _space(kernel: type[Kernel], experiment: Experiment) -> dict[str, list[Value]]:
+def _space(kernel: type[Kernel], experiment: TuningExperiment) -> dict[str, list[Value]]:
     space = {name: list(knob.grid or knob.choices) for name, knob in kernel.knobs.items()}
     for key, values in experiment.grid.items():
         if (name := snake_case(key)) not in space:
@@ -101,7 +101,7 @@ def _space(kernel: type[Kernel], experiment: Experiment) -> dict[str, list[Value
     return space
 
 
-def make(kernel: type[Kernel], experiment: Experiment) -> Plan:
+def make(kernel: type[Kernel], experiment: TuningExperiment) -> Plan:
     if experiment.contexts and not kernel.contexts:
         raise InputError(f"{kernel.name} has no context; use `rows`.")
     space = _space(kernel, experiment)

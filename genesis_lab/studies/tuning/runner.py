@@ -17,8 +17,8 @@ from genesis_lab.runs import rig
 from genesis_lab.server import gpus
 from genesis_lab.studies.tuning import plan as plans
 from genesis_lab.studies.tuning import search
-from genesis_lab.studies.tuning.experiment import RTX_3090, SHARED_KIB, Experiment
-from genesis_lab.studies.tuning.folder import Run, Sitting, open_run
+from genesis_lab.studies.tuning.experiment import RTX_3090, SHARED_KIB, TuningExperiment
+from genesis_lab.studies.tuning.folder import Sitting, TuningRun, open_run
 from genesis_lab.studies.tuning.trials import Trials
 from genesis_lab.studies.tuning.workers.benches import Bench
 
@@ -26,19 +26,21 @@ from genesis_lab.studies.tuning.workers.benches import Bench
 FREE_KEYS = ("title", "timeout_seconds")
 
 
-def candidates_left(run: Run, shape: int) -> int:
+def candidates_left(run: TuningRun, shape: int) -> int:
     tried = run.tried(shape)
     return search.remaining(run.plan.space, run.experiment["max_candidates"], tried)
 
 
-def is_finished(run: Run) -> bool:
+def is_finished(run: TuningRun) -> bool:
     shapes = range(len(run.plan.shapes))
     if run.is_timed:
         return len(run.finals) == len(shapes)
     return not any(candidates_left(run, shape) for shape in shapes)
 
 
-def execute(experiment: Experiment, folder: Path, budget_minutes: float | None = None) -> Run:
+def execute(
+    experiment: TuningExperiment, folder: Path, budget_minutes: float | None = None
+) -> TuningRun:
     started, clock = folders.now(), time.monotonic()
     keys = experiment.model_dump(mode="json") | {"model": scrubber(os.environ)(experiment.model)}
     # A finished run tries nothing, so it opens on any machine.
@@ -64,7 +66,7 @@ def execute(experiment: Experiment, folder: Path, budget_minutes: float | None =
                 folder, "other shapes", folders.differences(*map(asdict, (run.plan, plan)))
             )
         else:
-            run = Run(folder, keys, plan, here, _card(bench, absent), rig.commit(), started)
+            run = TuningRun(folder, keys, plan, here, _card(bench, absent), rig.commit(), started)
         run.save()
         before = len(run.candidates)
         try:
@@ -83,7 +85,7 @@ def _card(bench: Bench, absent: int | None) -> dict[str, Any]:
     return dict(bench.station.set_up("describe_gpu"))
 
 
-def _reopen(folder: Path, keys: dict[str, Any]) -> Run:
+def _reopen(folder: Path, keys: dict[str, Any]) -> TuningRun:
     run = open_run(folder)
     free = {key: keys[key] for key in FREE_KEYS}
     if run.candidates:
@@ -94,7 +96,7 @@ def _reopen(folder: Path, keys: dict[str, Any]) -> Run:
     return run
 
 
-def _fill(run: Run, kernel: type[Kernel], bench: Bench, deadline: float) -> None:
+def _fill(run: TuningRun, kernel: type[Kernel], bench: Bench, deadline: float) -> None:
     plan, limit = run.plan, run.experiment["max_candidates"]
     shapes = range(len(plan.shapes))
     total = len(shapes) * min(search.size(plan.space), limit)

@@ -7,14 +7,14 @@ import pandas as pd
 
 from genesis_lab.catalogue.kernel import Settings
 from genesis_lab.catalogue.tuning_table import Entry
-from genesis_lab.studies.tuning.folder import Entrant, Final, Run
+from genesis_lab.studies.tuning.folder import Final, Finalist, TuningRun
 
 WINNER, DEFAULT = "winner", "default"
 # A smaller gain is within the drift between runs, so the default stays.
 WORTHWHILE = 1.01
 
 
-def score(entrant: Entrant) -> float:
+def score(entrant: Finalist) -> float:
     """Microseconds: the median of its rounds, in the geometric mean over the contexts."""
     return float(np.exp(np.log(np.median(entrant.microseconds, axis=1)).mean()))
 
@@ -22,17 +22,17 @@ def score(entrant: Entrant) -> float:
 @dataclass(frozen=True)
 class Result:
     shape: int
-    winner: Entrant
+    winner: Finalist
     # None if the default itself failed.
-    default: Entrant | None
-    rivals: list[Entrant]
+    default: Finalist | None
+    rivals: list[Finalist]
 
     @property
     def settings(self) -> Settings:
         return self.winner.settings or {}
 
     @property
-    def entrants(self) -> dict[str, Entrant]:
+    def entrants(self) -> dict[str, Finalist]:
         ours = {WINNER: self.winner} | ({DEFAULT: self.default} if self.default else {})
         return ours | {str(rival.name): rival for rival in self.rivals}
 
@@ -41,7 +41,7 @@ class Result:
         return {name: score(entrant) / score(self.winner) for name, entrant in others}
 
 
-def _result(run: Run, final: Final) -> Result | None:
+def _result(run: TuningRun, final: Final) -> Result | None:
     tried = run.tried(final.shape)
     finalists = [entrant for entrant in final.entrants if entrant.settings is not None]
     defaults = [candidate.settings for candidate in tried if candidate.is_default]
@@ -54,12 +54,12 @@ def _result(run: Run, final: Final) -> Result | None:
     return Result(final.shape, winner, default, [e for e in final.entrants if e.name])
 
 
-def results(run: Run) -> list[Result]:
+def results(run: TuningRun) -> list[Result]:
     """One for each shape whose final had a winner."""
     return [result for final in run.finals.values() if (result := _result(run, final))]
 
 
-def candidates(run: Run) -> pd.DataFrame:
+def candidates(run: TuningRun) -> pd.DataFrame:
     """One row a candidate. `settings` holds its knobs."""
     frame = pd.DataFrame(map(asdict, run.candidates.values()))
     numbers = ("microseconds", "error", "registers", "spill_bytes", "shared_bytes")
@@ -67,7 +67,7 @@ def candidates(run: Run) -> pd.DataFrame:
     return frame.reindex(columns=columns).astype(dict.fromkeys(numbers, float))
 
 
-def curves(run: Run) -> pd.DataFrame:
+def curves(run: TuningRun) -> pd.DataFrame:
     """The winner, the default and the rivals at each context: median and range of the rounds."""
     rows = [
         (result.shape, name, context, bytes_read, np.median(times), min(times), max(times))
@@ -83,7 +83,7 @@ def curves(run: Run) -> pd.DataFrame:
     return frame.assign(floor=floor)
 
 
-def entries(run: Run) -> list[Entry]:
+def entries(run: TuningRun) -> list[Entry]:
     """Where the default won, the entry says so too, and replaces any older one."""
     measured = {"date": run.created[:10], "triton": run.rig["libraries"]["triton"]}
     return [

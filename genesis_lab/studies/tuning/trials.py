@@ -8,7 +8,7 @@ from dataclasses import replace
 from genesis_lab.catalogue.kernel import Kernel, Settings
 from genesis_lab.errors import InputError
 from genesis_lab.studies.tuning import folder, search
-from genesis_lab.studies.tuning.folder import Candidate, Entrant, Final, Run
+from genesis_lab.studies.tuning.folder import Candidate, Final, Finalist, TuningRun
 from genesis_lab.studies.tuning.workers.benches import Bench
 from genesis_lab.studies.tuning.workers.messages import Problem, Resources
 from genesis_lab.studies.tuning.workers.process import Failure, Fault, Hang
@@ -20,7 +20,7 @@ def _failed(candidate: Candidate, failure: Failure, otherwise: str = folder.FAUL
 
 
 class Trials:
-    def __init__(self, run: Run, kernel: type[Kernel], bench: Bench, shape: int) -> None:
+    def __init__(self, run: TuningRun, kernel: type[Kernel], bench: Bench, shape: int) -> None:
         self._run, self._bench, self._shape = run, bench, shape
         self._allow_spills = run.experiment["allow_spills"]
         self._problem = Problem(
@@ -101,8 +101,8 @@ class Trials:
 
     def _race(self, chosen: Sequence[Candidate]) -> Final | None:
         station, contexts = self._bench.station, self._run.plan.contexts
-        finalists = [Entrant(None, candidate.settings, [], []) for candidate in chosen]
-        rivals: dict[str, Entrant] = {}
+        finalists = [Finalist(None, candidate.settings, [], []) for candidate in chosen]
+        rivals: dict[str, Finalist] = {}
         absent: dict[str, str] = {}
         for context in contexts:
             problem = replace(self._problem, context=context)
@@ -121,7 +121,7 @@ class Trials:
                 entrant.bytes_read.append(station.facts(problem)["bytes_read"])
                 entrant.microseconds.append(times)
             for name, bytes_read in rival_bytes.items():
-                rival = rivals.setdefault(name, Entrant(name, None, [], []))
+                rival = rivals.setdefault(name, Finalist(name, None, [], []))
                 rival.bytes_read.append(bytes_read)
                 rival.microseconds.append(theirs[name])
         whole = [rival for name, rival in rivals.items() if name not in absent]

@@ -10,7 +10,7 @@ HEAD_SIZES = (32, 64, 128)
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchConfig:
     """The default is the winner of `data/tune-gdn`."""
 
     chunk_tokens: int = 32
@@ -31,7 +31,7 @@ def prefill(
     *,
     scale: float,
     checkpoint: tuple[torch.Tensor, torch.Tensor] | None = None,
-    launch: Launch = Launch(),
+    launch: LaunchConfig = LaunchConfig(),
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The output, shaped as `value`, and each sequence's final state in float32.
 

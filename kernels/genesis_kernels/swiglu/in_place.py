@@ -31,7 +31,7 @@ def _fold_columns(
         tl.store(p_rows + i_row * WIDTH + i_column, b_result, b_real)
 
 
-def fold(gate_up: torch.Tensor) -> None:
+def silu_and_mul_(gate_up: torch.Tensor) -> None:
     """Overwrites gate_up [..., 2 * width]. `result` finds the answer in it."""
     assert gate_up.is_contiguous() and gate_up.shape[-1] % 2 == 0
     width = gate_up.shape[-1] // 2

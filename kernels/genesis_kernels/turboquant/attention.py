@@ -17,7 +17,7 @@ MAX_SPLITS = MERGE_TILES[-1][0]
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchConfig:
     """The default is the winner of `data/tune-attention`, with one tile fewer fetched ahead.
 
     So two programs fit in the shared memory of an RTX 3090's multiprocessor, with every preset.
@@ -63,13 +63,13 @@ def _multiprocessors(device: torch.device) -> int:
     return int(torch.cuda.get_device_properties(device).multi_processor_count)
 
 
-def _split_count(programs_per_split: int, device: torch.device, launch: Launch) -> int:
+def _split_count(programs_per_split: int, device: torch.device, launch: LaunchConfig) -> int:
     """From the batch's shape alone, so that a captured graph stays right at any length."""
     wave = _multiprocessors(device) * launch.programs_per_multiprocessor
     return min(max(wave // programs_per_split, 4), MAX_SPLITS)
 
 
-def _held_by_a_thread(rows: int, launch: Launch) -> int:
+def _held_by_a_thread(rows: int, launch: LaunchConfig) -> int:
     """Neighbours on the summed axis that Triton gives a thread. A wrong answer costs only speed."""
     if triton.knobs.runtime.interpret or triton.knobs.runtime.override_arch:
         return 4
@@ -78,7 +78,7 @@ def _held_by_a_thread(rows: int, launch: Launch) -> int:
     return 2 if fits_wgmma and triton.runtime.driver.active.get_current_target().arch == 90 else 4
 
 
-def _register_limit(rows: int, launch: Launch, sparsity: Sparsity | None) -> int:
+def _register_limit(rows: int, launch: LaunchConfig, sparsity: Sparsity | None) -> int:
     """Without one, the assembler may spill to reach a round number of its own choice."""
     if (rows, launch.tile_tokens, launch.warps) == (8, 64, 4) and not sparsity:
         return 168  # Three programs then share a multiprocessor.
@@ -94,7 +94,7 @@ def _rotated(query: torch.Tensor) -> torch.Tensor:
     return rotated
 
 
-def attend(
+def paged_attention(
     query: torch.Tensor,
     cache: torch.Tensor,
     page_table: torch.Tensor,
@@ -106,7 +106,7 @@ def attend(
     scale: float,
     max_query_length: int,
     out: torch.Tensor | None = None,
-    launch: Launch = Launch(),
+    launch: LaunchConfig = LaunchConfig(),
     sparsity: Sparsity | None = None,
     splits: int = 0,
 ) -> torch.Tensor:

@@ -38,7 +38,7 @@ def dequantise(
     return keys, codes * _half(slots, layout.scale_at) + _half(slots, layout.scale_at + 2)
 
 
-def attend(
+def paged_attention(
     query: torch.Tensor,
     cache: torch.Tensor,
     page_table: torch.Tensor,

@@ -5,7 +5,7 @@ import torch
 from genesis_kernels.turboquant.layout import SlotLayout
 
 
-def some_centroids(layout: SlotLayout, device: str) -> torch.Tensor:
+def example_centroids(layout: SlotLayout, device: str) -> torch.Tensor:
     """A stand-in for vLLM's codebook: the middles of equally likely bins."""
     levels = 2 ** min(layout.key_bits, 4)
     quantiles = torch.special.ndtri((torch.arange(levels, dtype=torch.float64) + 0.5) / levels)

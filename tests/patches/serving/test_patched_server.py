@@ -128,7 +128,7 @@ def served(tmp_path_factory):
 
 
 def counts(server):
-    return receipts.engaged(server.receipts())
+    return receipts.engagement_counts(server.receipts())
 
 
 def question(server, prompt="Go.", **options):
@@ -236,7 +236,7 @@ def test_each_rank_checks_what_it_loaded_and_one_logs_it(served):
         "PN12": checks[0]["reason"],
         "PN14": "no layer has a TurboQuant cache",
     }
-    assert log_figures.settings(log)[1].count("PN12") == 1
+    assert log_figures.logged_options(log)[1].count("PN12") == 1
 
 
 def test_both_spawned_ranks_engage_and_nothing_is_written_or_leaked(served):

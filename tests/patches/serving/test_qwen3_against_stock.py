@@ -2,7 +2,7 @@
 
 import random
 
-from genesis_lab.patches.serving._qwen3.adapter import CarefulParser
+from genesis_lab.patches.serving._qwen3.adapter import Qwen3Parser
 from genesis_lab.patches.serving._replay import Replay
 from tests.patches.serving.agent_replies import TOOLS, is_right, random_reply
 
@@ -21,7 +21,7 @@ def read_right(replay, seed):
 def test_nothing_that_stock_delivers_is_lost(switch_on, monkeypatch):
     stock = Replay()
     stock_delivers = {seed for seed in SEEDS if any(read_right(stock, seed))}
-    monkeypatch.setattr(CarefulParser, "values", CarefulParser.values)
+    monkeypatch.setattr(Qwen3Parser, "values", Qwen3Parser.values)
     switch_on("P15")
     patched = Replay()
     we_deliver = {seed for seed in SEEDS if all(read_right(patched, seed))}

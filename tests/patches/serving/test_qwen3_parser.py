@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from genesis_lab.patches.serving._qwen3.adapter import CarefulParser
+from genesis_lab.patches.serving._qwen3.adapter import Qwen3Parser
 from genesis_lab.patches.serving._replay import OPENED, TURN, Replay
 from genesis_lab.patches.serving.qwen3_parser_demo import call
 from tests.patches.serving.qwen3_calls import CALL_A, CALL_B, JSON_A, A, B, json_call, tidy, tools
@@ -250,7 +250,7 @@ def test_the_requests_own_choices_hold(patched):
 
 
 def test_other_models_parsers_are_left_alone(patched):
-    assert not issubclass(Replay(tools="hermes").parser_class, CarefulParser)
+    assert not issubclass(Replay(tools="hermes").parser_class, Qwen3Parser)
     tools_only = Replay(reasoning=None).reply(f"A </think> tag.\n{A}", tools=tools())
     assert tidy(tools_only) == ("", "A </think> tag.", [CALL_A])
 

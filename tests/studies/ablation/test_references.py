@@ -28,7 +28,7 @@ def test_each_cache_has_its_stock_and_the_uncompressed_model_judges_last():
     ]
     assert decisions.outputs(run)["output"].to_dict() == {"k8v4": "failed", "3-bit": "passed"}
     (job,) = references.jobs(run.experiment, run.trials[:-1])
-    assert job.server.facts.kv_cache_dtype == "auto"
+    assert job.server.features.kv_cache_dtype == "auto"
     assert job.server.engine["max_model_len"] == 110, "no more than the answers need"
 
 

@@ -34,7 +34,7 @@ class Terrain:
         outcome = SERVED if length <= self.admits else deaths.REFUSED
         return Probe(BOOT, length, outcome, estimate=estimate)
 
-    def probe(self, ceiling, tokens, patience=1):
+    def probe(self, ceiling, tokens, timeout_multiplier=1):
         self.probed_boots.add(self.boots)
         edge = min(self.cliff, LIMIT if len(self.probed_boots) % 2 else self.flicker)
         if tokens >= self.slow_from <= edge:

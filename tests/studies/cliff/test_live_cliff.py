@@ -42,7 +42,7 @@ def run(tmp_path_factory):
 
 def test_the_admission_limit_is_found_to_one_block_in_two_boots(tmp_path_factory):
     run = ran(EXPERIMENT, tmp_path_factory)
-    (found,) = memory_settings.ledges(run.experiment, run.trials)
+    (found,) = memory_settings.setting_results(run.experiment, run.trials)
     refusal = found.admission.failure
     assert (refusal.outcome, refusal.tokens) == (deaths.REFUSED, found.max_model_len + BLOCK)
     assert refusal.estimate == found.max_model_len

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("no_forecast")
 
 def found(terrain_at, **keys):
     run = landscapes.study(Landscape(terrain_at), **keys)
-    return memory_settings.ledges(run.experiment, run.trials)
+    return memory_settings.setting_results(run.experiment, run.trials)
 
 
 @pytest.mark.parametrize("kind", ["not monotone", "flickering", "hanging"])
@@ -22,14 +22,14 @@ def test_the_right_edges_in_fewer_boots_than_plain_bisection(kind):
     for seed in range(100):
         landscape = landscapes.random_landscape(seed, kind)
         run = landscapes.study(landscape, utilisation=SETTINGS)
-        for one in memory_settings.ledges(run.experiment, run.trials):
+        for one in memory_settings.setting_results(run.experiment, run.trials):
             truth, edge = landscape[one.setting], one.edges["prompt"]
             assert min(truth.admits, LIMIT) - STEP < one.max_model_len <= truth.admits
             safe = min(truth.cliff, truth.flicker, one.max_model_len - OUTPUT)
             assert safe - STEP < (edge.low or 0) <= safe
             assert edge.is_confirmed and one.admission.is_confirmed
-            assert not edge.flickers_to or kind == "flickering"
-            flickers += bool(edge.flickers_to)
+            assert not edge.max_flaky_length or kind == "flickering"
+            flickers += bool(edge.max_flaky_length)
         ours.append(len(run.trials))
         plain.append(sum(map(landscapes.plain_bisection, map(landscape.terrain_at, SETTINGS))))
     assert all(own < theirs for own, theirs in zip(ours, plain, strict=True))
@@ -45,13 +45,13 @@ def test_a_death_that_says_where_it_struck_takes_one_boot_and_one_to_confirm():
 
 def test_a_prompt_that_dies_in_its_last_step_is_no_flicker():
     class Drafting(Terrain):
-        def probe(self, ceiling, tokens, patience=1):
+        def probe(self, ceiling, tokens, timeout_multiplier=1):
             self.cliff = 100_000 - STEP * (tokens < 100_000)
             return super().probe(ceiling, tokens)
 
     (one,) = found(lambda _: Drafting(LIMIT), ceilings="prompt")
     edge = one.edges["prompt"]
-    assert (edge.low, edge.flickers_to, edge.is_confirmed) == (23 * STEP, None, True)
+    assert (edge.low, edge.max_flaky_length, edge.is_confirmed) == (23 * STEP, None, True)
     assert len(one.boots) == 3
 
 
@@ -88,7 +88,7 @@ def test_a_timeout_is_undecided_and_no_cliff():
     edge = one.edges["prompt"]
     assert edge.failure is None and one.ends_in is None
     assert edge.low < 120_000 <= edge.undecided_from <= edge.low + STEP
-    assert edge.patience(edge.undecided_from) == 4
+    assert edge.timeout_multiplier(edge.undecided_from) == 4
 
 
 def test_a_setting_at_which_nothing_boots_takes_two_boots_to_find_out():
@@ -98,7 +98,7 @@ def test_a_setting_at_which_nothing_boots_takes_two_boots_to_find_out():
 
 def test_each_ceiling_is_its_own_answer():
     class Uneven(Terrain):
-        def probe(self, ceiling, tokens, patience=1):
+        def probe(self, ceiling, tokens, timeout_multiplier=1):
             self.cliff = {"prompt": 200_000, "chat": 150_000, "concurrent": 60_000}[ceiling]
             return super().probe(ceiling, tokens)
 

@@ -10,7 +10,7 @@ from vllm.v1.attention.backends import turboquant_attn as stock
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 from vllm.v1.attention.ops import triton_turboquant_decode
 
-from genesis_kernels.turboquant.attention import Launch, attend
+from genesis_kernels.turboquant.attention import LaunchConfig, paged_attention
 from genesis_kernels.turboquant.expand import expand
 from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
 from genesis_kernels.turboquant.store import store
@@ -59,7 +59,9 @@ def tuned_attend(
         engagement.count("P18b")
     settings = settings | tuned.overrides.get(step, {})
     splits = settings.pop("splits", 0)
-    return attend(query, *batch, layout=layout, launch=Launch(**settings), splits=splits, **rest)
+    return paged_attention(
+        query, *batch, layout=layout, launch=LaunchConfig(**settings), splits=splits, **rest
+    )
 
 
 def _short_continuation(query: torch.Tensor, kv_cache: torch.Tensor, **given: Any) -> Any:

@@ -43,7 +43,7 @@ def guard(patch_id: str) -> None:
 def _some_card_lacks_e4m3() -> bool:
     from vllm.platforms import current_platform
 
-    if ampere_path.wanted(os.environ):
+    if ampere_path.is_requested(os.environ):
         return True
     # Through NVML: the API server and the scheduler must not create a CUDA context.
     cards = range(current_platform.device_count()) if current_platform.is_cuda() else ()

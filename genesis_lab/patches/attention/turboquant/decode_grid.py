@@ -8,7 +8,7 @@ import torch
 
 from genesis_kernels.turboquant import attention, reference
 from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
-from genesis_kernels.turboquant.samples import random_slots, some_centroids
+from genesis_kernels.turboquant.samples import example_centroids, random_slots
 from genesis_lab.catalogue.kernel import Kernel, Knob, Rival, Settings, Shape
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.errors import InputError
@@ -43,7 +43,7 @@ class TurboQuantAttention(Kernel):
         self.table = torch.randperm(self.slots[0]).int().view(streams, -1).to(device)
         self.starts = self._ints(range(0, len(self.query) + 1, rows))
         self.lengths = self._ints([self.length] * streams)
-        self.centroids = some_centroids(self.layout, device)
+        self.centroids = example_centroids(self.layout, device)
         generator = torch.Generator("cuda" if device == "cuda" else "cpu").manual_seed(0)
         self.stocks = random_slots(self.slots, self.layout, generator).to(device)
         # In parts, since the reference spends many bytes on each bit.
@@ -67,7 +67,7 @@ class TurboQuantAttention(Kernel):
         return shape | {"heads": shape["heads"] // shape["kv_heads"], "kv_heads": 1}
 
     def default(self) -> Settings:
-        return asdict(attention.Launch())
+        return asdict(attention.LaunchConfig())
 
     def draw(self) -> torch.Tensor:
         return self.ours.clone()
@@ -79,11 +79,13 @@ class TurboQuantAttention(Kernel):
         )
 
     def run(self, inputs: torch.Tensor, settings: Settings) -> Any:
-        launch = attention.Launch(**{knob: int(value) for knob, value in settings.items()})
-        return self.call(attention.attend, inputs, max_query_length=self.query_rows, launch=launch)
+        launch = attention.LaunchConfig(**{knob: int(value) for knob, value in settings.items()})
+        return self.call(
+            attention.paged_attention, inputs, max_query_length=self.query_rows, launch=launch
+        )
 
     def reference(self, inputs: torch.Tensor) -> Any:
-        return self.call(reference.attend, self.stocks)
+        return self.call(reference.paged_attention, self.stocks)
 
     def bytes_read(self) -> int:
         return int(self.streams * self.length * self.shape["kv_heads"] * self.layout.size)

@@ -52,7 +52,7 @@ def _position(ids: Sequence[int], token: int | None, start: int, skipping: int =
     return len(ids)
 
 
-class CarefulParser(DelegatingParser):
+class Qwen3Parser(DelegatingParser):
     values: ClassVar[type[StockValues]] = StockValues
     _prompt: Sequence[int] | None = None
     _reader: ReplyReader | None = None

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from genesis_lab.report.provenance import listed
+from genesis_lab.report.provenance import join_with_and
 from genesis_lab.report.ratios import with_interval
 from genesis_lab.runs.folder import Run
 from genesis_lab.stats.factors import BUNDLE, INTERACTION, REMOVAL, SHARE
 from genesis_lab.studies.ablation import decisions, factors
-from genesis_lab.studies.ablation.blame import WRONG, Inquiry
+from genesis_lab.studies.ablation.blame import WRONG, Bisection
 from genesis_lab.studies.ablation.designs import ALL, STOCK
 
 DECIDED = ["faster", "slower"]
@@ -36,11 +36,13 @@ def screen_headline(run: Run) -> str:
         return f"None of {count} factors stands out from the noise"
     more = [f"{len(moving) - 4} more"] * (len(moving) > 4)
     together = f"; {' and '.join(pairs.iloc[0])} interact" if len(pairs) else ""
-    return f"Of {count} factors, decode speed depends on {listed(moving[:4] + more)}{together}"
+    return (
+        f"Of {count} factors, decode speed depends on {join_with_and(moving[:4] + more)}{together}"
+    )
 
 
 def blame_headline(run: Run) -> str:
-    inquiry = Inquiry(run.experiment, run.trials)
+    inquiry = Bisection(run.experiment, run.trials)
     if not inquiry.is_over:
         return f"No culprit yet, after {len(inquiry.faults)} tries"
     if inquiry.culprits is None:
@@ -63,7 +65,7 @@ def _better_removed(run: Run) -> list[tuple[str, Any]]:
 
 def sentences(run: Run) -> list[str]:
     if run.experiment.design == "blame":
-        inquiry = Inquiry(run.experiment, run.trials)
+        inquiry = Bisection(run.experiment, run.trials)
         return [
             f"{arm} ({' + '.join(inquiry.mixes[arm]) or 'no factor'}): {fault or 'no fault'}"
             for arm, fault in inquiry.faults.items()

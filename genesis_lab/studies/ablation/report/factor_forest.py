@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from genesis_lab.report.style import caption, sheet, styled
+from genesis_lab.report.style import add_title_and_footer, new_figure, styled
 from genesis_lab.runs.folder import Run
 from genesis_lab.stats.factors import BUNDLE, INTERACTION, REMOVAL
 from genesis_lab.studies.ablation import factors
@@ -23,12 +23,12 @@ def draw(run: Run) -> Figure:
     is_quiet = (rows["kind"] == INTERACTION) & ~rows["verdict"].isin(["faster", "slower"])
     rows = rows[(rows["kind"] != REMOVAL) & ~is_quiet].assign(decode_tok_s=pd.NA)
     rows = forest.stacked(rows.assign(arm=list(map(_label, rows["kind"], rows["factors"]))))
-    figure = sheet(1.7 + forest.ROW_INCHES * (rows["y"].max() + 2))
+    figure = new_figure(1.7 + forest.ROW_INCHES * (rows["y"].max() + 2))
     axes = figure.subplots()
     forest.draw_speed(axes, rows, "Decode speed with it, over without it (log scale)")
     forest.label_rows(axes, rows)
     how = "A factor's ratio is its share: its gain averaged over the orders of adding them all."
-    return caption(figure, findings.headline(run), f"{forest.footer(run, rows)} {how}")
+    return add_title_and_footer(figure, findings.headline(run), f"{forest.footer(run, rows)} {how}")
 
 
 def or_by_arm(run: Run) -> Figure:

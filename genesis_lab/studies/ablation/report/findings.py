@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from genesis_lab.catalogue.registry import find
+from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.report import real_use
-from genesis_lab.report.provenance import listed
+from genesis_lab.report.provenance import join_with_and
 from genesis_lab.runs.folder import Run
 from genesis_lab.studies.ablation import choice, decisions, tables
 from genesis_lab.studies.ablation.report import design_findings, idle_patches, quality
@@ -26,11 +26,11 @@ def headline(run: Run) -> str:
         return f"The baseline, {baseline}, cannot boot"
     wrong = list(checks.index[checks["output"] == decisions.FAILED])
     right = list(checks.index[checks["output"] == decisions.PASSED])
-    parts = [f"Output is wrong with {listed(wrong)}"] if wrong else []
+    parts = [f"Output is wrong with {join_with_and(wrong)}"] if wrong else []
     losers = decisions.recall(run).query("lost > 0").index
     if forgetful := [arm for arm in losers if not decisions.may_lose_needles(run, arm)]:
         return "; ".join(
-            [*parts, f"Needles that {baseline} finds are lost with {listed(forgetful)}"]
+            [*parts, f"Needles that {baseline} finds are lost with {join_with_and(forgetful)}"]
         )
     if run.experiment.design == "screening":
         return "; ".join([*parts, design_findings.screen_headline(run)])
@@ -44,7 +44,7 @@ def headline(run: Run) -> str:
             return "; ".join(parts)
     if wrong:
         others_right = len(right) > 2 and len(wrong) + len(right) == len(checks)
-        rest = f"the other {len(right)} arms" if others_right else listed(right)
+        rest = f"the other {len(right)} arms" if others_right else join_with_and(right)
         return parts[0] + (f", and right with {rest}" if right else "")
     others = set(verdicts["verdict"]) - {decisions.BASELINE}
     if not others:
@@ -53,7 +53,7 @@ def headline(run: Run) -> str:
         return f"Every arm decodes as fast as {baseline}"
     if "undecided" in others:
         return f"Undecided: no difference in speed from {baseline} stands out from the noise"
-    return f"No speed verdict: {listed(sorted(others))}"
+    return f"No speed verdict: {join_with_and(sorted(others))}"
 
 
 def _speed(rows: pd.DataFrame, baseline: str) -> str:
@@ -80,8 +80,8 @@ def _idle(run: Run, arm: str) -> list[str]:
 def _wrong_baseline(run: Run, checks: pd.DataFrame) -> str:
     servers, baseline = run.experiment.servers, run.experiment.baseline_arm
     said = f"The baseline, {baseline}, fails the output check, so no speed is compared with it."
-    if FALLBACK in servers[baseline].plan.settings or not find(FALLBACK).applies(
-        servers[baseline].facts
+    if FALLBACK in servers[baseline].plan.settings or not find_patch(FALLBACK).applies(
+        servers[baseline].features
     ):
         return (
             f"{said} {FALLBACK}, the usual correct baseline, does not help here. Choose another "
@@ -132,7 +132,9 @@ def _doubts(run: Run) -> list[str]:
         for arm, share in loops[loops > usual + MORE_LOOPS].items()
     ]
     for (arm, flag), count in tables.flags(run).groupby(["arm", "flag"]).size().items():
-        kernels = f" ({listed(tables.compiled(run, arm))})" if flag == timing.COMPILED else ""
+        kernels = (
+            f" ({join_with_and(tables.compiled(run, arm))})" if flag == timing.COMPILED else ""
+        )
         lines.append(f"In {count} of its boots, {arm} was flagged: {flag}{kernels}.")
     return lines
 
@@ -149,7 +151,7 @@ def sentences(run: Run) -> list[str]:
             lines.append(_wrong_baseline(run, checks))
     lines += quality.of_the_rule(run) + _doubts(run)
     stopped = choice.of(experiment).why_stopped(experiment, run.trials)
-    failures = tables.failures(run, choice.of(experiment).stands)
+    failures = tables.failures(run, choice.of(experiment).is_valid_result)
     for (arm, cause), count in failures.groupby(["arm", "cause"]).size().items():
         if not (stopped and stopped.endswith(cause)):
             lines.append(f"{arm} failed in {count} of its boots: {cause}")

@@ -9,8 +9,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from genesis_lab.report.provenance import provenance, rests_on
-from genesis_lab.report.style import BLUE, GREEN, GREY, INK, VERMILION, caption, sheet, styled
+from genesis_lab.report.provenance import caveat_sentence, provenance
+from genesis_lab.report.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    VERMILION,
+    add_title_and_footer,
+    new_figure,
+    styled,
+)
 from genesis_lab.runs.folder import Run
 from genesis_lab.stats.regression import ALPHA
 from genesis_lab.studies.ablation import decisions, output_check
@@ -114,7 +123,7 @@ def footer(run: Run, rows: pd.DataFrame) -> str:
         notes.append(f"Lines are simultaneous {1 - ALPHA:.0%} intervals.")
     if decisions.outputs(run)["distance"].notna().any():
         notes.append("Dots are stock's distance with the same cache, and ticks the limit.")
-    if caveats := rests_on(run):
+    if caveats := caveat_sentence(run):
         notes.append(caveats)
     if decisions.outputs(run)["agreement"].isna().all():
         notes.append("Output not checked.")
@@ -133,7 +142,7 @@ def label_rows(axes: Axes, rows: pd.DataFrame) -> None:
 def draw(run: Run) -> Figure:
     rows = _rows(run)
     depth = rows["y"].max() + 2
-    figure = sheet(1.7 + ROW_INCHES * depth)
+    figure = new_figure(1.7 + ROW_INCHES * depth)
     if rows["agreement"].notna().any():
         first, speed = figure.subplots(1, 2, sharey=True, width_ratios=[2, 3])
         if least := output_check.least_agreement(run.experiment, run.trials):
@@ -146,4 +155,4 @@ def draw(run: Run) -> Figure:
     draw_speed(speed, rows, f"Decode speed against {baseline} (log scale)")
     speed.tick_params(axis="y", length=0)
     label_rows(first, rows)
-    return caption(figure, findings.headline(run), footer(run, rows))
+    return add_title_and_footer(figure, findings.headline(run), footer(run, rows))

@@ -1,17 +1,17 @@
 """Words for the patches that were installed and never ran."""
 
-from genesis_lab.catalogue.registry import find
-from genesis_lab.report.provenance import listed
+from genesis_lab.catalogue.registry import find_patch
+from genesis_lab.report.provenance import join_with_and
 from genesis_lab.runs.folder import Run
 from genesis_lab.studies.ablation import engagement, tables
 
 
 def _sentence(idle: engagement.IdlePatch) -> str:
-    workloads = listed(list(idle.workloads))
+    workloads = join_with_and(list(idle.workloads))
     said = f"{idle.patch_id} was installed but never engaged on {workloads}"
     if not idle.applicability.applies:
         found = f" Here {idle.applicability.reason}." if idle.applicability.reason else ""
-        return f"{said}: it applies when {find(idle.patch_id).applies_when}.{found}"
+        return f"{said}: it applies when {find_patch(idle.patch_id).applies_when}.{found}"
     return f"{said}: {idle.why_unreached}." if idle.why_unreached else f"{said}."
 
 

@@ -4,10 +4,10 @@ import shlex
 
 import pandas as pd
 
-from genesis_lab.catalogue.registry import find
+from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.report import blocks
-from genesis_lab.report.blocks import Block, numbers, paragraph, table
-from genesis_lab.report.provenance import caveats, listed, provenance
+from genesis_lab.report.blocks import Block, format_numbers, paragraph, table
+from genesis_lab.report.provenance import caveats, join_with_and, provenance
 from genesis_lab.runs.arms import Arm
 from genesis_lab.runs.folder import Run
 from genesis_lab.server import options
@@ -40,8 +40,8 @@ def setup(run: Run) -> Block:
     ]
     block = paragraph(experiment.title or "Ablation", "h3") + paragraph(provenance(run))
     if rests_on := caveats(run):
-        block += paragraph(f"This run rests on {listed(rests_on)}.")
-    block += paragraph(f"Each boot answers: {listed(work)}.")
+        block += paragraph(f"This run rests on {join_with_and(rests_on)}.")
+    block += paragraph(f"Each boot answers: {join_with_and(work)}.")
     if shared:
         block += paragraph(shlex.join(options.arguments(shared)), "pre")
     return block + table(arms)
@@ -56,16 +56,16 @@ def speed(run: Run) -> Block:
     frame = {
         "workload": rows["workload"],
         "arm": rows["arm"],
-        "first token (s)": numbers(rows["ttft_s"], ".3f"),
-        "wall (tok/s)": numbers(rows["wall_tok_s"], ".1f"),
-        "decode (tok/s)": numbers(rows["decode_tok_s"], ".1f"),
-        "acceptance length": numbers(rows["acceptance_length"], ".2f"),
-        "peak memory (GiB)": numbers(rows["peak_gib"], ".2f"),
+        "first token (s)": format_numbers(rows["ttft_s"], ".3f"),
+        "wall (tok/s)": format_numbers(rows["wall_tok_s"], ".1f"),
+        "decode (tok/s)": format_numbers(rows["decode_tok_s"], ".1f"),
+        "acceptance length": format_numbers(rows["acceptance_length"], ".2f"),
+        "peak memory (GiB)": format_numbers(rows["peak_gib"], ".2f"),
         "verdict": rows["verdict"],
     }
     if not (costs := perplexity.costs(run)).empty:
         increases = costs.groupby("arm")["increase"].max()
-        frame["perplexity over uncompressed"] = numbers(rows["arm"].map(increases), "+.1%")
+        frame["perplexity over uncompressed"] = format_numbers(rows["arm"].map(increases), "+.1%")
     return table(pd.DataFrame(frame))
 
 
@@ -83,7 +83,7 @@ def more_speed(run: Run) -> Block:
     }
     frame = rows[["workload", "arm"]].assign(
         **{
-            name: numbers(rows[k], form)
+            name: format_numbers(rows[k], form)
             for name, (k, form) in columns.items()
             if rows[k].notna().any()
         }
@@ -97,7 +97,7 @@ def more_speed(run: Run) -> Block:
 def factor_effects(run: Run) -> Block:
     rows = factors.effects(run)
     names = [" + ".join(r.factors) if r.kind != "bundle" else "all" for r in rows.itertuples()]
-    ratios = {column: numbers(rows[column], ".3f") for column in ("ratio", "low", "high")}
+    ratios = {column: format_numbers(rows[column], ".3f") for column in ("ratio", "low", "high")}
     frame = rows[["workload", "kind"]].assign(factors=names, **ratios, verdict=rows["verdict"])
     return table(frame, "Only a factorial or a screening design splits a gain among its factors.")
 
@@ -108,14 +108,14 @@ def output(run: Run) -> Block:
         "arm": rows["arm"],
         "boots": rows["boots"],
         "scored tokens": rows["scored_tokens"],
-        "agreement": numbers(rows["agreement"], ".3f"),
-        "mean regret (nats)": numbers(rows["regret_nats"], ".4f"),
+        "agreement": format_numbers(rows["agreement"], ".3f"),
+        "mean regret (nats)": format_numbers(rows["regret_nats"], ".4f"),
     }
     if rows["distance"].notna().any():
         del frame["mean regret (nats)"]
-        frame["distance (nats a token)"] = numbers(rows["distance"], ".4f")
-        frame["stock's distance"] = numbers(rows["stock_distance"], ".4f")
-        frame["limit"] = numbers(rows["limit"], ".4f")
+        frame["distance (nats a token)"] = format_numbers(rows["distance"], ".4f")
+        frame["stock's distance"] = format_numbers(rows["stock_distance"], ".4f")
+        frame["limit"] = format_numbers(rows["limit"], ".4f")
     why = rows["why"].map(lambda why: "" if pd.isna(why) else f": {why}")
     checks = table(pd.DataFrame(frame | {"output": rows["output"] + why}))
     return checks if perplexity.costs(run).empty else checks + _perplexities(run)
@@ -127,7 +127,9 @@ def _perplexities(run: Run) -> Block:
         "over uncompressed": ["increase", "low", "high"],
         "over the baseline": ["over_baseline", "baseline_low", "baseline_high"],
     }
-    frame = rows[["text", "arm", "tokens"]].assign(perplexity=numbers(rows["perplexity"], ".3f"))
+    frame = rows[["text", "arm", "tokens"]].assign(
+        perplexity=format_numbers(rows["perplexity"], ".3f")
+    )
     for name, columns in intervals.items():
         frame[name] = [quality.share(*row) for row in rows[columns].itertuples(index=False)]
     return table(frame)
@@ -135,7 +137,7 @@ def _perplexities(run: Run) -> Block:
 
 def receipts(run: Run) -> Block:
     counts = tables.engagement(run).groupby(["arm", "patch"], as_index=False)["count"].sum()
-    meanings = counts["patch"].map(lambda patch: find(patch).counts)
+    meanings = counts["patch"].map(lambda patch: find_patch(patch).counts)
     counts = counts.assign(of=meanings)
     applies = [idle_patches.applies_cell(run, row.arm, row.patch) for row in counts.itertuples()]
     if any(applies):

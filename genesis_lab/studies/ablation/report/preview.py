@@ -6,31 +6,31 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from genesis_lab.catalogue.declaration import Engine
+from genesis_lab.catalogue.declaration import EngineFeatures
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.catalogue.plan import RECOMMENDED
 from genesis_lab.errors import InputError
-from genesis_lab.report.provenance import listed
+from genesis_lab.report.provenance import join_with_and
 from genesis_lab.runs.folder import Trial
 from genesis_lab.server import gpus, models
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.stats import power
 from genesis_lab.stats.regression import ALPHA
 from genesis_lab.studies.ablation import choice
-from genesis_lab.studies.ablation.experiment import Experiment
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 
 BOOT_NOISE = 0.01
 # Seconds a boot, and tokens a second in prefill and decode: SmolLM2 on a CPU, and a 27B on a 3090.
 ON_A_CPU, ON_A_GPU = (40, 200, 10), (150, 1000, 50)
 
 
-def _on_a_gpu(experiment: Experiment) -> bool:
+def _on_a_gpu(experiment: AblationExperiment) -> bool:
     return experiment.device == "cuda" or (
         experiment.device == "auto" and bool(gpus.visible(os.environ))
     )
 
 
-def _seconds_a_boot(experiment: Experiment, trials: Sequence[Trial]) -> tuple[float, str]:
+def _seconds_a_boot(experiment: AblationExperiment, trials: Sequence[Trial]) -> tuple[float, str]:
     seen = [
         t.boot_seconds + sum(workload.get("seconds", 0) for workload in t.result["workloads"])
         for t in trials
@@ -46,20 +46,18 @@ def _seconds_a_boot(experiment: Experiment, trials: Sequence[Trial]) -> tuple[fl
     return boot + work, f"at {boot} s a boot and {decode} tok/s"
 
 
-def smallest_effect(experiment: Experiment) -> float | None:
+def smallest_effect(experiment: AblationExperiment) -> float | None:
     alpha = (ALPHA / 2 if experiment.stop_early else ALPHA) / len(experiment.timed_workloads)
     arms, rounds, count = len(experiment.servers), experiment.rounds, len(experiment.factors)
     if experiment.design not in ("factorial", "screening"):
-        error, freedom = BOOT_NOISE * math.sqrt(2 / rounds), (arms - 1) * (rounds - 1)
-        return power.smallest_effect(error, arms - 1, freedom, alpha)
+        error, dof = BOOT_NOISE * math.sqrt(2 / rounds), (arms - 1) * (rounds - 1)
+        return power.smallest_effect(error, arms - 1, dof, alpha)
     terms = count + math.comb(count, 2) * (experiment.design == "factorial")
-    freedom = arms * rounds - len(experiment.schedule) - terms
-    return power.smallest_effect(
-        2 * BOOT_NOISE / math.sqrt(arms * rounds), terms + 1, freedom, alpha
-    )
+    dof = arms * rounds - len(experiment.schedule) - terms
+    return power.smallest_effect(2 * BOOT_NOISE / math.sqrt(arms * rounds), terms + 1, dof, alpha)
 
 
-def _facts(server: ServerSpec, on_a_gpu: bool) -> Engine | None:
+def _facts(server: ServerSpec, on_a_gpu: bool) -> EngineFeatures | None:
     """As the server would find them. Where it may be either, the side on which a patch applies."""
     try:
         model = ModelShape(models.config(server.model))
@@ -68,7 +66,7 @@ def _facts(server: ServerSpec, on_a_gpu: bool) -> Engine | None:
     scheme, has_gdn = model.setting("quantization_config"), model.has("linear_num_value_heads")
     method = scheme.get("quant_method") if isinstance(scheme, dict) else None
     return replace(
-        server.facts,
+        server.features,
         quantization=server.engine.get("quantization") or method,
         has_experts=model.has_experts,
         has_e4m3=False,
@@ -78,7 +76,7 @@ def _facts(server: ServerSpec, on_a_gpu: bool) -> Engine | None:
     )
 
 
-def cannot_engage(experiment: Experiment) -> list[str]:
+def cannot_engage(experiment: AblationExperiment) -> list[str]:
     """In a design, a patch is flagged only if no arm lets it engage."""
     idle: dict[tuple[str, str], list[str]] = {}
     engages, on_a_gpu = set(), _on_a_gpu(experiment)
@@ -90,16 +88,16 @@ def cannot_engage(experiment: Experiment) -> list[str]:
             else:
                 idle.setdefault((patch.id, patch.applies_when), []).append(arm)
     return [
-        f"{patch} cannot engage in {'any arm' if experiment.mixes else listed(arms)}: "
+        f"{patch} cannot engage in {'any arm' if experiment.mixes else join_with_and(arms)}: "
         f"it applies when {when}."
         for (patch, when), arms in idle.items()
         if not (experiment.mixes and patch in engages)
     ] + list(dict.fromkeys(n for server in experiment.servers.values() for n in server.plan.notes))
 
 
-def sentences(experiment: Experiment, trials: Sequence[Trial]) -> list[str]:
+def sentences(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[str]:
     study = choice.of(experiment)
-    if not (boots := study.boots_left(experiment, list(filter(study.stands, trials)))):
+    if not (boots := study.boots_left(experiment, list(filter(study.is_valid_result, trials)))):
         return ["Nothing is left to boot."]
     seconds, basis = _seconds_a_boot(experiment, trials)
     count = {"blame": "about "}.get(experiment.design, "at most " * experiment.stop_early)

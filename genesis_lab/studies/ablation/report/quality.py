@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-from genesis_lab.report.provenance import listed
+from genesis_lab.report.provenance import join_with_and
 from genesis_lab.runs.folder import Run
 from genesis_lab.studies.ablation import decisions, output_check, perplexity, references
 from genesis_lab.studies.ablation import perplexity_jobs as study
@@ -94,7 +94,7 @@ def cost(run: Run, arm: str) -> list[str]:
         ]
         details = row.text.partition(", ")[2]
         said = f"Its perplexity{f' ({details})' if details else ''} is {row.perplexity:.2f}"
-        lines.append(f"{said}: {listed(against)}." if against else f"{said}.")
+        lines.append(f"{said}: {join_with_and(against)}." if against else f"{said}.")
     return lines
 
 

@@ -5,10 +5,10 @@ import textwrap
 import pandas as pd
 from matplotlib.figure import Figure
 
-from genesis_lab.catalogue.registry import find
+from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.report import real_use_results
-from genesis_lab.report.provenance import provenance, rests_on
-from genesis_lab.report.style import BLUE, ORANGE, caption, sheet, styled
+from genesis_lab.report.provenance import caveat_sentence, provenance
+from genesis_lab.report.style import BLUE, ORANGE, add_title_and_footer, new_figure, styled
 from genesis_lab.runs.folder import Run
 from genesis_lab.server import precision
 from genesis_lab.studies.ablation import decisions, perplexity, tables
@@ -32,7 +32,9 @@ def points(run: Run) -> pd.DataFrame:
     measure, quality = _quality(run)
     speed = decisions.geometric_means(tables.requests(run), ["arm"])["decode_tok_s"]
     arms = pd.DataFrame({"speed": speed, "quality": quality}).dropna()
-    is_lossy = [any(not find(p).exact for p in tables.installed(run, arm)) for arm in arms.index]
+    is_lossy = [
+        any(not find_patch(p).exact for p in tables.installed(run, arm)) for arm in arms.index
+    ]
     if measure == AGREEMENT and not any(is_lossy):
         return arms[:0]
     arms["lossy"] = is_lossy
@@ -46,7 +48,7 @@ def points(run: Run) -> pd.DataFrame:
 
 @styled
 def draw(run: Run) -> Figure:
-    arms, figure, measure = points(run), sheet(5), _quality(run)[0]
+    arms, figure, measure = points(run), new_figure(5), _quality(run)[0]
     axes = figure.add_subplot(xlabel="Decode speed (tok/s)", ylabel=measure)
     for is_lossy, own in arms.groupby("lossy"):
         label, marker, colour = ("lossy", "s", ORANGE) if is_lossy else ("exact", "o", BLUE)
@@ -68,6 +70,6 @@ def draw(run: Run) -> Figure:
         else f"Every arm has the same {noun}, {high:.4g}"
     )
     method = "Speed is the geometric mean over all requests; the verdicts say which differ."
-    return caption(
-        figure, finding, " ".join(filter(None, [provenance(run), rests_on(run), method]))
+    return add_title_and_footer(
+        figure, finding, " ".join(filter(None, [provenance(run), caveat_sentence(run), method]))
     )

@@ -10,9 +10,18 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import StrMethodFormatter
 
-from genesis_lab.report.provenance import provenance, rests_on
-from genesis_lab.report.style import BLUE, GREY, INK, ORANGE, VERMILION, caption, sheet, styled
-from genesis_lab.studies.cliff.memory_settings import Ledge, ledges
+from genesis_lab.report.provenance import caveat_sentence, provenance
+from genesis_lab.report.style import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    VERMILION,
+    add_title_and_footer,
+    new_figure,
+    styled,
+)
+from genesis_lab.studies.cliff.memory_settings import MemorySettingResult, setting_results
 from genesis_lab.studies.cliff.report import findings
 from genesis_lab.studies.cliff.report.findings import CliffRun, outcome, setting, status
 from genesis_lab.workloads.ceilings import BOOT, SERVED, TIMED_OUT, Probe
@@ -33,7 +42,7 @@ def _kind(probe: Probe) -> str:
     return {SERVED: "served", TIMED_OUT: "timed out"}.get(probe.outcome, "failed")
 
 
-def _draw_row(axes: Axes, y: int, ledge: Ledge, ceiling: str) -> set[str]:
+def _draw_row(axes: Axes, y: int, ledge: MemorySettingResult, ceiling: str) -> set[str]:
     """Returns the kinds of mark that it used."""
     edge = ledge.edges.get(ceiling, ledge.admission)
     axes.barh(y, ledge.admission.low or 0, height=0.62, color=ADMITTED)
@@ -57,17 +66,17 @@ def _draw_row(axes: Axes, y: int, ledge: Ledge, ceiling: str) -> set[str]:
 
 
 def _footer(runs: Sequence[CliffRun]) -> str:
-    notes = [*dict.fromkeys(map(provenance, runs)), rests_on(*runs)]
+    notes = [*dict.fromkeys(map(provenance, runs)), caveat_sentence(*runs)]
     return " ".join([*notes, "A dotted line leads from a prompt back to where it died."])
 
 
 @styled
 def draw(*runs: CliffRun, finding: str | None = None) -> Figure:
-    found = [ledge for run in runs for ledge in ledges(run.experiment, run.trials)]
+    found = [ledge for run in runs for ledge in setting_results(run.experiment, run.trials)]
     arms = list(dict.fromkeys(ledge.arm for ledge in found))
     found.sort(key=lambda ledge: (arms.index(ledge.arm), ledge.setting or 0))
     rows = [(ledge, ceiling) for ledge in found for ceiling in ledge.edges or [BOOT]]
-    figure = sheet(2.3 + 0.46 * len(rows))
+    figure = new_figure(2.3 + 0.46 * len(rows))
     axes, used = figure.subplots(), set[str]()
     for y, row in enumerate(rows):
         used |= _draw_row(axes, y, *row)
@@ -92,4 +101,4 @@ def draw(*runs: CliffRun, finding: str | None = None) -> Figure:
         "frameon": False,
     }
     axes.legend(handles=[*keys, *marks], **where, columnspacing=1, handletextpad=0.4)
-    return caption(figure, finding or findings.headline(runs[0]), _footer(runs))
+    return add_title_and_footer(figure, finding or findings.headline(runs[0]), _footer(runs))

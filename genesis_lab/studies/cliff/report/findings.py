@@ -3,7 +3,7 @@
 import shlex
 
 from genesis_lab.report import real_use
-from genesis_lab.report.provenance import listed
+from genesis_lab.report.provenance import join_with_and
 from genesis_lab.runs.folder import Run
 from genesis_lab.server import deaths, options
 from genesis_lab.studies.cliff import search
@@ -13,10 +13,10 @@ from genesis_lab.studies.cliff.memory_settings import (
     ADMISSION,
     DEATH,
     NO_BOOT,
-    Ledge,
+    MemorySettingResult,
     best,
     best_of_each_arm,
-    ledges,
+    setting_results,
 )
 from genesis_lab.workloads import ceilings
 from genesis_lab.workloads.ceilings import Probe
@@ -41,7 +41,7 @@ def outcome(probe: Probe) -> str:
     return OUTCOMES[probe.outcome] + site
 
 
-def setting(ledge: Ledge) -> str:
+def setting(ledge: MemorySettingResult) -> str:
     if ledge.setting is None:
         size = options.whole_number(ledge.experiment.servers[ledge.arm].engine, _FLAGS[1])
         return f"a {size / 2**30:.3g} GiB cache" if size else "vLLM's own sizing"
@@ -51,8 +51,8 @@ def setting(ledge: Ledge) -> str:
 
 
 def status(edge: Edge) -> str:
-    if edge.flickers_to:
-        return f"flickers: {edge.flickers_to:,} got through at times"
+    if edge.max_flaky_length:
+        return f"flickers: {edge.max_flaky_length:,} got through at times"
     if edge.undecided_from:
         return f"undecided from {edge.undecided_from:,}: timed out"
     if not edge.is_closed:
@@ -61,7 +61,7 @@ def status(edge: Edge) -> str:
 
 
 def headline(run: CliffRun) -> str:
-    found, experiment = ledges(run.experiment, run.trials), run.experiment
+    found, experiment = setting_results(run.experiment, run.trials), run.experiment
     top = max(best_of_each_arm(found), key=lambda ledge: ledge.longest, default=None)
     if top is None:
         goal = f"{experiment.target:,} tokens" if experiment.target else "a prompt"
@@ -75,7 +75,7 @@ def headline(run: CliffRun) -> str:
     return f"With {setting(top)}, {top.arm} {verb} prompts of {length} tokens{rest}"
 
 
-def _margin(top: Ledge, own: list[Ledge]) -> str:
+def _margin(top: MemorySettingResult, own: list[MemorySettingResult]) -> str:
     if top.ends_in == DEATH:
         edge = min((e for e in top.edges.values() if e.high), key=lambda e: e.high or 0)
         return (
@@ -90,11 +90,11 @@ def _margin(top: Ledge, own: list[Ledge]) -> str:
             fails = "does not boot" if near.ends_in == NO_BOOT else "fails at run time"
             sides.append(f"{setting(near)} {fails}")
     if sides:
-        return f"Its margin ends before the nearest failure: {listed(sides)}."
+        return f"Its margin ends before the nearest failure: {join_with_and(sides)}."
     return "No setting that was tried failed at run time." if own[1:] else ""
 
 
-def _of_an_arm(arm: str, own: list[Ledge]) -> list[str]:
+def _of_an_arm(arm: str, own: list[MemorySettingResult]) -> list[str]:
     lines = []
     if top := best(own):
         engine = search.best_server(top).engine
@@ -122,11 +122,11 @@ _SUBJECTS = {
 
 
 def sentences(run: CliffRun) -> list[str]:
-    found, lines = ledges(run.experiment, run.trials), []
+    found, lines = setting_results(run.experiment, run.trials), []
     stopped = search.why_stopped(run.experiment, run.trials)
     for arm in run.experiment.servers:
         own = [ledge for ledge in found if ledge.arm == arm]
-        failed = [t.cause for t in run.trials if t.arm == arm and not search.stands(t)]
+        failed = [t.cause for t in run.trials if t.arm == arm and not search.is_valid_result(t)]
         lines += _of_an_arm(arm, own)
         untried = len({*run.experiment.settings} - {ledge.setting for ledge in own})
         if stopped:

@@ -4,14 +4,20 @@ import shlex
 
 import pandas as pd
 
-from genesis_lab.catalogue.registry import find
+from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.report import blocks
-from genesis_lab.report.blocks import Block, numbers, paragraph, table
-from genesis_lab.report.provenance import caveats, listed, provenance
+from genesis_lab.report.blocks import Block, format_numbers, paragraph, table
+from genesis_lab.report.provenance import caveats, join_with_and, provenance
 from genesis_lab.runs.folder import Trial
 from genesis_lab.server import options
 from genesis_lab.studies.ablation import tables
-from genesis_lab.studies.cliff.memory_settings import KIND, Ledge, ledges, probes_of, stands
+from genesis_lab.studies.cliff.memory_settings import (
+    KIND,
+    MemorySettingResult,
+    is_valid_result,
+    probes_of,
+    setting_results,
+)
 from genesis_lab.studies.cliff.report import findings
 from genesis_lab.studies.cliff.report.findings import CliffRun, outcome, setting, status
 from genesis_lab.workloads.ceilings import BOOT, CONCURRENT
@@ -23,11 +29,11 @@ def setup(run: CliffRun) -> Block:
     experiment = run.experiment
     block = paragraph(experiment.title or "Memory cliff", "h3") + paragraph(provenance(run))
     if rests_on := caveats(run):
-        block += paragraph(f"This run rests on {listed(rests_on)}.")
+        block += paragraph(f"This run rests on {join_with_and(rests_on)}.")
     streams = f", in {experiment.streams} streams" * (CONCURRENT in experiment.ceilings)
     repeats = f", {experiment.repeats} times over" * (experiment.repeats > 1)
     block += paragraph(
-        f"Ceilings: {listed(list(experiment.ceilings))}{streams}. A probe asks for "
+        f"Ceilings: {join_with_and(list(experiment.ceilings))}{streams}. A probe asks for "
         f"{experiment.output_tokens} tokens{repeats}. Boots: {len(run.trials)}."
     )
     shared = options.arguments(options.merged({}, experiment.engine))
@@ -41,13 +47,13 @@ def answer(run: CliffRun) -> Block:
 def _with_numbers(rows: list[dict[str, object]], forms: dict[str, str], if_empty: str) -> Block:
     frame = pd.DataFrame(rows)
     for column in forms.keys() & set(frame.columns):
-        frame[column] = numbers(frame[column].astype(float), forms[column])
+        frame[column] = format_numbers(frame[column].astype(float), forms[column])
     return table(frame, if_empty)
 
 
 def edges(run: CliffRun) -> Block:
     rows: list[dict[str, object]] = []
-    for ledge in ledges(run.experiment, run.trials):
+    for ledge in setting_results(run.experiment, run.trials):
         for ceiling, edge in ({BOOT: ledge.admission} | ledge.edges).items():
             is_sought = ceiling in run.experiment.ceilings or not edge.low
             rows.append(
@@ -65,8 +71,8 @@ def edges(run: CliffRun) -> Block:
     return _with_numbers(rows, {"longest": ",.0f", "fails by": ",.0f"}, NOTHING)
 
 
-def trials_of(run: CliffRun, ledge: Ledge) -> list[Trial]:
-    own = (t for t in run.trials if t.kind == KIND and t.arm == ledge.arm and stands(t))
+def trials_of(run: CliffRun, ledge: MemorySettingResult) -> list[Trial]:
+    own = (t for t in run.trials if t.kind == KIND and t.arm == ledge.arm and is_valid_result(t))
     return [trial for trial in own if trial.result["setting"] == ledge.setting]
 
 
@@ -83,7 +89,7 @@ def probes(run: CliffRun) -> Block:
             "from cache": probe.cached_tokens,
             "preemptions": probe.preemptions,
         }
-        for ledge in ledges(run.experiment, run.trials)
+        for ledge in setting_results(run.experiment, run.trials)
         for trial in trials_of(run, ledge)
         for probe in probes_of(trial)
     ]
@@ -91,7 +97,7 @@ def probes(run: CliffRun) -> Block:
     return _with_numbers(rows, whole | {"seconds": ".1f"}, NOTHING)
 
 
-def telling_trial(run: CliffRun, ledge: Ledge) -> Trial:
+def telling_trial(run: CliffRun, ledge: MemorySettingResult) -> Trial:
     """The last boot at the `max_model_len` that was probed, or else the last of all."""
     own = trials_of(run, ledge)
     return max(reversed(own), key=lambda t: probes_of(t)[0].tokens == ledge.max_model_len)
@@ -104,7 +110,7 @@ def memory(run: CliffRun) -> Block:
         "cache_gib": "cache (GiB)",
     }
     rows: list[dict[str, object]] = []
-    for ledge in ledges(run.experiment, run.trials):
+    for ledge in setting_results(run.experiment, run.trials):
         trial = telling_trial(run, ledge)
         figures = trial.result.get("figures", {})
         rows.append(
@@ -125,13 +131,13 @@ def receipts(run: CliffRun) -> Block:
         (
             trial.arm,
             patch,
-            count - (0 if find(patch).at_boot else at_boot[patch]),
-            find(patch).counts,
+            count - (0 if find_patch(patch).at_boot else at_boot[patch]),
+            find_patch(patch).counts,
         )
         for trial in run.trials
         if (at_boot := trial.result.get("engaged_at_boot"))
         for patch, count in trial.result["engaged"].items()
-        if find(patch).at_boot or probes_of(trial)[1:]
+        if find_patch(patch).at_boot or probes_of(trial)[1:]
     ]
     counts = pd.DataFrame(rows, columns=["arm", "patch", "count", "of"])
     summed = counts.groupby(["arm", "patch", "of"], as_index=False, sort=False)["count"].sum()
@@ -139,4 +145,6 @@ def receipts(run: CliffRun) -> Block:
 
 
 def failures(run: CliffRun) -> Block:
-    return table(tables.failures(run, stands), "No boot failed for a reason other than memory.")
+    return table(
+        tables.failures(run, is_valid_result), "No boot failed for a reason other than memory."
+    )

@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from genesis_lab.report import style
 from genesis_lab.studies.tuning import tables as analysis
-from genesis_lab.studies.tuning.folder import Run
+from genesis_lab.studies.tuning.folder import TuningRun
 from genesis_lab.studies.tuning.report import findings
 
 MOST_PANELS, MOST_BARS, COLUMNS = 8, 16, 2
@@ -51,7 +51,7 @@ def _lines(axes: Axes, rows: pd.DataFrame, is_time: bool) -> None:
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
 
 
-def _bars(axes: Axes, run: Run, rows: pd.DataFrame, shapes: list[int]) -> None:
+def _bars(axes: Axes, run: TuningRun, rows: pd.DataFrame, shapes: list[int]) -> None:
     looks = {name: look for name, look in _looks(rows).items() if name in set(rows["entrant"])}
     height = 0.8 / len(looks)
     for place, (name, (colour, _)) in enumerate(looks.items()):
@@ -65,18 +65,20 @@ def _bars(axes: Axes, run: Run, rows: pd.DataFrame, shapes: list[int]) -> None:
     axes.set(ylim=(len(shapes) - 0.5, -0.5), xlim=(0, 1.15 * rows["high"].max()))
 
 
-def _draw(run: Run, rows: pd.DataFrame, numbers: Sequence[int], unit: str) -> tuple[Figure, int]:
+def _draw(
+    run: TuningRun, rows: pd.DataFrame, numbers: Sequence[int], unit: str
+) -> tuple[Figure, int]:
     by_context = len(run.plan.contexts) > 1
     most = MOST_PANELS if by_context else MOST_BARS
     shapes = findings.chosen_shapes(run, numbers, rows["shape"], most) or [rows["shape"].min()]
     rows = rows[rows["shape"].isin(shapes)]
     if not by_context:
-        figure = style.sheet(1.9 + 0.22 * len(rows))
+        figure = style.new_figure(1.9 + 0.22 * len(rows))
         _bars(figure.add_subplot(xlabel=unit), run, rows, shapes)
         return figure, len(shapes)
     columns = min(len(shapes), COLUMNS)
     depth = -(-len(shapes) // columns)
-    figure = style.sheet(1.6 + 2.9 * depth)
+    figure = style.new_figure(1.6 + 2.9 * depth)
     for place, shape in enumerate(shapes, 1):
         first = figure.axes[0] if figure.axes else None
         axes = figure.add_subplot(depth, columns, place, sharey=first, ylabel=unit)
@@ -87,7 +89,7 @@ def _draw(run: Run, rows: pd.DataFrame, numbers: Sequence[int], unit: str) -> tu
     return figure, len(shapes)
 
 
-def _method(run: Run, shown: int) -> str:
+def _method(run: TuningRun, shown: int) -> str:
     return (
         "Medians of interleaved graph replays, with the range of the rounds. Reading at the speed "
         f"of a large copy ({run.card['bytes_per_second'] / 1e9:,.0f} GB/s) gives the floor, and "
@@ -96,15 +98,15 @@ def _method(run: Run, shown: int) -> str:
 
 
 @style.styled
-def times(run: Run, numbers: Sequence[int] = ()) -> Figure | None:
+def times(run: TuningRun, numbers: Sequence[int] = ()) -> Figure | None:
     if (rows := analysis.curves(run)).empty:
         return None
     figure, shown = _draw(run, rows.assign(value=rows["microseconds"]), numbers, "Time a call (µs)")
-    return style.caption(figure, findings.rivalry(run), _method(run, shown))
+    return style.add_title_and_footer(figure, findings.rivalry(run), _method(run, shown))
 
 
 @style.styled
-def bandwidth(run: Run, numbers: Sequence[int] = ()) -> Figure | None:
+def bandwidth(run: TuningRun, numbers: Sequence[int] = ()) -> Figure | None:
     if (rows := analysis.curves(run)).empty:
         return None
     ends = {"value": "microseconds", "low": "high", "high": "low"}
@@ -114,4 +116,4 @@ def bandwidth(run: Run, numbers: Sequence[int] = ()) -> Figure | None:
     longest = run.plan.contexts[-1]
     finding = f"The winner uses {findings.span(shares, '.0f')}% of the memory bandwidth"
     finding += f" at {longest:,} tokens" if longest else ""
-    return style.caption(figure, finding, _method(run, shown))
+    return style.add_title_and_footer(figure, finding, _method(run, shown))

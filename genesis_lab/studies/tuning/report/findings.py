@@ -5,24 +5,26 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from genesis_lab.errors import InputError
-from genesis_lab.report.provenance import listed
+from genesis_lab.report.provenance import join_with_and
 from genesis_lab.studies.tuning import folder, runner
 from genesis_lab.studies.tuning import tables as analysis
-from genesis_lab.studies.tuning.folder import Run
+from genesis_lab.studies.tuning.folder import TuningRun
 
 
 def spelt(settings: Mapping[str, Any]) -> str:
     return " ".join(f"{key}={str(value).lower()}" for key, value in settings.items())
 
 
-def shape_name(run: Run, shape: int) -> str:
+def shape_name(run: TuningRun, shape: int) -> str:
     """Its number, and what sets it apart from the run's other shapes."""
     shapes = run.plan.shapes
     own = {k: v for k, v in shapes[shape].items() if any(s.get(k) != v for s in shapes)}
     return f"{shape + 1}: {spelt(own or {'rows': shapes[shape]['rows']})}"
 
 
-def chosen_shapes(run: Run, numbers: Sequence[int], ready: Iterable[int], most: int) -> list[int]:
+def chosen_shapes(
+    run: TuningRun, numbers: Sequence[int], ready: Iterable[int], most: int
+) -> list[int]:
     """Indices of the shapes with those numbers, or else of the first few that are ready."""
     if not set(numbers) <= set(range(1, len(run.plan.shapes) + 1)):
         raise InputError(f"the run's shapes are numbered 1 to {len(run.plan.shapes)}.")
@@ -30,11 +32,11 @@ def chosen_shapes(run: Run, numbers: Sequence[int], ready: Iterable[int], most: 
     return [shape for shape in ready if shape + 1 in numbers] if numbers else ready[:most]
 
 
-def architecture(run: Run) -> str:
+def architecture(run: TuningRun) -> str:
     return f"SM {run.card['architecture'] / 10}"
 
 
-def provenance(run: Run, shown: int | None = None) -> str:
+def provenance(run: TuningRun, shown: int | None = None) -> str:
     libraries = run.rig["libraries"]
     ranks = " or ".join(map(str, run.experiment["tensor_parallel"]))
     where = f"timed on {run.card['name']}" if run.is_timed else f"compiled for {architecture(run)}"
@@ -64,11 +66,11 @@ def _against(results: Sequence[analysis.Result]) -> list[str]:
     return [f"{span(r, '.2f')}x as fast as {names.get(n, n)}" for n, r in ratios.items()]
 
 
-def clean(run: Run) -> list[folder.Candidate]:
+def clean(run: TuningRun) -> list[folder.Candidate]:
     return [c for c in run.candidates.values() if c.outcome == folder.CHECKED and not c.spill_bytes]
 
 
-def headline(run: Run) -> str:
+def headline(run: TuningRun) -> str:
     if not run.is_timed:
         return (
             f"{len(clean(run))} of {len(run.candidates)} candidates are right and fit "
@@ -84,12 +86,12 @@ def headline(run: Run) -> str:
     return f"Tuned, {run.plan.kernel} is {span(gains, '.2f')}x as fast as its default"
 
 
-def rivalry(run: Run) -> str:
+def rivalry(run: TuningRun) -> str:
     against = _against(analysis.results(run))
-    return f"The winner is {listed(against[1:] or against)}" if against else headline(run)
+    return f"The winner is {join_with_and(against[1:] or against)}" if against else headline(run)
 
 
-def _effort(run: Run) -> str:
+def _effort(run: TuningRun) -> str:
     seconds = sum(sitting.seconds for sitting in run.sittings)
     builds = sum(sitting.builds for sitting in run.sittings)
     cached = sum(sitting.cached_builds for sitting in run.sittings)
@@ -100,19 +102,19 @@ def _effort(run: Run) -> str:
     )
 
 
-def sentences(run: Run) -> list[str]:
+def sentences(run: TuningRun) -> list[str]:
     lines, results = [], analysis.results(run)
     for result in results:
         kept = " (the default)" if result.winner is result.default else ""
         against = _against([result])[bool(kept) :]
         lines.append(
             f"Shape {shape_name(run, result.shape)}. {spelt(result.settings)}{kept} takes "
-            f"{analysis.score(result.winner):.1f} µs{', ' * bool(against)}{listed(against)}."
+            f"{analysis.score(result.winner):.1f} µs{', ' * bool(against)}{join_with_and(against)}."
         )
     for shape in run.finals.keys() - {result.shape for result in results}:
         lines.append(f"Shape {shape_name(run, shape)}. No candidate passed.")
     if results and len(run.plan.contexts) > 1:
-        contexts = listed([f"{context:,}" for context in run.plan.contexts])
+        contexts = join_with_and([f"{context:,}" for context in run.plan.contexts])
         lines.append(f"Times and ratios are geometric means over {contexts} tokens.")
     for candidate in run.candidates.values():
         if candidate.is_default and (candidate.cause or candidate.spill_bytes):

@@ -13,7 +13,7 @@ from genesis_lab.catalogue.kernel import Settings
 from genesis_lab.report import style
 from genesis_lab.studies.tuning import search
 from genesis_lab.studies.tuning import tables as analysis
-from genesis_lab.studies.tuning.folder import Candidate, Run
+from genesis_lab.studies.tuning.folder import Candidate, TuningRun
 from genesis_lab.studies.tuning.report import findings
 
 MOST_SHAPES, MOST_PANELS = 6, 4
@@ -25,7 +25,7 @@ def _cost(candidate: Candidate) -> float:
     return candidate.microseconds or candidate.registers or 0
 
 
-def _cell(run: Run, tried: Sequence[Candidate]) -> tuple[float, str]:
+def _cell(run: TuningRun, tried: Sequence[Candidate]) -> tuple[float, str]:
     """Its cost, and its label."""
     right = [candidate for candidate in tried if not candidate.cause]
     if not right:
@@ -38,7 +38,11 @@ def _cell(run: Run, tried: Sequence[Candidate]) -> tuple[float, str]:
 
 
 def _panel(
-    axes: Axes, run: Run, tried: Sequence[Candidate], knobs: tuple[str | None, str], mark: Settings
+    axes: Axes,
+    run: TuningRun,
+    tried: Sequence[Candidate],
+    knobs: tuple[str | None, str],
+    mark: Settings,
 ) -> None:
     down, across = knobs
     downs: list[Any] = run.plan.space[down] if down else [None]
@@ -67,7 +71,7 @@ def _panel(
 
 
 @style.styled
-def draw(run: Run, numbers: Sequence[int] = ()) -> Figure | None:
+def draw(run: TuningRun, numbers: Sequence[int] = ()) -> Figure | None:
     space = run.plan.space
     inside = [c for c in run.candidates.values() if search.inside(space, c.settings)]
     shapes = findings.chosen_shapes(run, numbers, (c.shape for c in inside), MOST_SHAPES)
@@ -80,7 +84,7 @@ def draw(run: Run, numbers: Sequence[int] = ()) -> Figure | None:
     marks = {c.shape: c.settings for c in inside if c.is_default and not run.is_timed}
     marks |= {result.shape: result.settings for result in analysis.results(run)}
 
-    figure = style.sheet(1.6 + len(shapes) * (0.55 + 0.32 * depth))
+    figure = style.new_figure(1.6 + len(shapes) * (0.55 + 0.32 * depth))
     widths = [len(space[across]) for _, across in pairs]
     grid = figure.subplots(len(shapes), len(pairs), squeeze=False, width_ratios=widths)
     for shape, row in zip(shapes, grid, strict=True):
@@ -98,4 +102,4 @@ def draw(run: Run, numbers: Sequence[int] = ()) -> Figure | None:
         what, scale = "Registers a thread, not speed", "purple is the limit. Frames: the default"
     method = f"{what}, for the best setting of the other knobs; {scale}. A star: it spills."
     where = findings.provenance(run, len(shapes))
-    return style.caption(figure, findings.headline(run), f"{method} {where}")
+    return style.add_title_and_footer(figure, findings.headline(run), f"{method} {where}")

@@ -8,18 +8,18 @@ import pandas as pd
 from genesis_lab.catalogue.tuning_table import PATH_VARIABLE
 from genesis_lab.privacy import scrubber
 from genesis_lab.report import blocks
-from genesis_lab.report.blocks import Block, numbers, paragraph
-from genesis_lab.report.provenance import listed
+from genesis_lab.report.blocks import Block, format_numbers, paragraph
+from genesis_lab.report.provenance import join_with_and
 from genesis_lab.studies.tuning import folder, search
 from genesis_lab.studies.tuning import tables as analysis
-from genesis_lab.studies.tuning.folder import Run
+from genesis_lab.studies.tuning.folder import TuningRun
 from genesis_lab.studies.tuning.report import findings
 from genesis_lab.studies.tuning.report.findings import spelt
 
 SHOWN_A_SHAPE = 5
 
 
-def setup(run: Run) -> Block:
+def setup(run: TuningRun) -> Block:
     space = run.plan.space
     knobs = {"knob": list(space), "values": [", ".join(map(str, v)) for v in space.values()]}
     shapes = pd.DataFrame(run.plan.shapes)
@@ -37,17 +37,17 @@ def setup(run: Run) -> Block:
     )
 
 
-def answer(run: Run) -> Block:
+def answer(run: TuningRun) -> Block:
     return blocks.answer(findings.headline(run), findings.sentences(run))
 
 
-def nothing_to_draw(run: Run) -> Block:
+def nothing_to_draw(run: TuningRun) -> Block:
     if run.is_timed or not run.candidates:
         return paragraph("There is nothing to draw yet.")
     return paragraph("No GPU was used, so nothing was timed.")
 
 
-def candidates(run: Run) -> Block:
+def candidates(run: TuningRun) -> Block:
     frame = analysis.candidates(run)
     order = ["microseconds"] if run.is_timed else ["spill_bytes", "registers", "shared_bytes"]
     right = frame[frame["cause"].isna()].sort_values(["shape", *order], kind="stable")
@@ -56,18 +56,18 @@ def candidates(run: Run) -> Block:
     for knob in run.plan.space:
         columns[knob] = rows["settings"].map(lambda settings, knob=knob: settings.get(knob, "-"))
     if run.is_timed:
-        columns["µs"] = numbers(rows["microseconds"], ".1f")
+        columns["µs"] = format_numbers(rows["microseconds"], ".1f")
     columns |= {
-        "error": numbers(rows["error"], ".1e"),
-        "registers": numbers(rows["registers"], ".0f"),
-        "spills (B)": numbers(rows["spill_bytes"], ".0f"),
-        "shared (KiB)": numbers(rows["shared_bytes"] / 1024, ".0f"),
+        "error": format_numbers(rows["error"], ".1e"),
+        "registers": format_numbers(rows["registers"], ".0f"),
+        "spills (B)": format_numbers(rows["spill_bytes"], ".0f"),
+        "shared (KiB)": format_numbers(rows["shared_bytes"] / 1024, ".0f"),
         "": rows["is_default"].map({True: "default", False: ""}),
     }
     return blocks.table(pd.DataFrame(columns), "No candidate passed.")
 
 
-def failures(run: Run) -> Block:
+def failures(run: TuningRun) -> Block:
     groups: dict[tuple[str, str], list[folder.Candidate]] = {}
     for candidate in run.candidates.values():
         if candidate.cause:
@@ -83,7 +83,7 @@ def failures(run: Run) -> Block:
     return blocks.table(frame, "No candidate failed.")
 
 
-def table(run: Run, installed: Path | None) -> Block:
+def table(run: TuningRun, installed: Path | None) -> Block:
     if not (count := len(analysis.entries(run))):
         return paragraph("There is no table: only a final on a GPU picks a winner.")
     what = f"{count} {'entry' if count == 1 else 'entries'} for {run.card['name']}"
@@ -95,5 +95,7 @@ def table(run: Run, installed: Path | None) -> Block:
             "table.json in its folder."
         )
     if run.plan.patches:
-        text += f" With {listed(run.plan.patches)} on, a server reads its table when it boots."
+        text += (
+            f" With {join_with_and(run.plan.patches)} on, a server reads its table when it boots."
+        )
     return paragraph(text)

@@ -23,7 +23,7 @@ def worker_environment(extra: Mapping[str, str]) -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if not k.startswith(dropped)} | dict(extra)
 
 
-class Station:
+class KernelWorker:
     """A worker that holds one problem's inputs, and sets them up again after it is restarted."""
 
     def __init__(self, env: Mapping[str, str], timeout: float, absent: int | None = None) -> None:
@@ -63,8 +63,8 @@ class Bench:
     def __init__(self, timeout: float, absent: int | None) -> None:
         self.device = "meta" if absent else "cuda"
         self.compilers = Compilers(worker_environment(NO_GPU), timeout)
-        self.station = Station(NO_GPU if absent else {}, timeout, absent)
-        self._interpreter = Station(NO_GPU | {"TRITON_INTERPRET": "1"}, timeout)
+        self.station = KernelWorker(NO_GPU if absent else {}, timeout, absent)
+        self._interpreter = KernelWorker(NO_GPU | {"TRITON_INTERPRET": "1"}, timeout)
         self._interpreted: dict[str, float] = {}
 
     def list_builds(self, problem: Problem, settings: Settings) -> list[Build]:
@@ -84,7 +84,7 @@ class Bench:
             self._interpreted[same] = self._checked(self._interpreter, small, settings)
         return self._interpreted[same]
 
-    def _checked(self, station: Station, problem: Problem, settings: Settings) -> float:
+    def _checked(self, station: KernelWorker, problem: Problem, settings: Settings) -> float:
         error: float = station.call(problem, "check", settings)
         if error > problem.kernel.tolerance:
             station.forget()

@@ -74,7 +74,7 @@ def outputs(
 
     plain = reference.quantise(keys, values, layout, layer._tq_centroids).unflatten(0, (-1, PAGE))
     tensors = query, plain, table, starts, common.seq_lens
-    expected = reference.attend(
+    expected = reference.paged_attention(
         *tensors, layout=layout, centroids=layer._tq_centroids, scale=SIZE**-0.5
     )
     engaged = {id_ for id_, count in engagement.totals().items() if count > before.get(id_, 0)}

@@ -213,7 +213,7 @@ def test_the_fold_has_one_variant_a_width(switch_on, config, monkeypatch):
     warm_up.run(config)
     assert len(found) == 2
     for rows, width in itertools.product([1, 512, 513], _swiglu_op.widths):
-        in_place.fold(torch.empty(rows, 2 * width, dtype=config.model_config.dtype))
+        in_place.silu_and_mul_(torch.empty(rows, 2 * width, dtype=config.model_config.dtype))
     assert len(found) == 2
 
 
