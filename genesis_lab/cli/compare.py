@@ -3,13 +3,18 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from genesis_lab.cli import terminal
-from genesis_lab.report import comparison
-from genesis_lab.studies import any_run, comparing
+from genesis_lab.cli.arguments import AsJson
 
 
-def compare(first: Path, second: Path, margin: float, as_json: bool) -> int:
+def print_comparison(first: Path, second: Path, margin: float, as_json: bool) -> int:
+    from genesis_lab.report import comparison
+    from genesis_lab.studies import any_run, comparing
+
     before, after = any_run.opened(first), any_run.opened(second)
     found = comparing.between(before, after, margin)
     with any_run.blamed_on(first, second):
@@ -27,3 +32,15 @@ def compare(first: Path, second: Path, margin: float, as_json: bool) -> int:
         for note in notes:
             terminal.say(note, "- ")
     return int(is_worse)
+
+
+def compare(
+    before: Annotated[Path, typer.Argument(metavar="A", help="The earlier run's folder.")],
+    after: Annotated[Path, typer.Argument(metavar="B", help="The later run's folder.")],
+    margin: Annotated[
+        float, typer.Option(min=0, max=1, help="Speeds within this share are the same.")
+    ] = 0.02,
+    as_json: AsJson = False,
+) -> None:
+    """Compare two runs, and exit 1 if the second is wrong, slower, or dies sooner."""
+    raise typer.Exit(print_comparison(before, after, margin, as_json))

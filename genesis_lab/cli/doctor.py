@@ -1,20 +1,15 @@
 """`genesis-lab doctor`: this machine, the plan, and the patches whose vLLM code has drifted."""
 
+import os
 import platform
 from collections.abc import Iterator, Mapping
 from importlib import metadata
+from typing import Annotated
 
 import psutil
+import typer
 
-from genesis_lab.catalogue import drift
-from genesis_lab.catalogue.plan import Plan, resolve
-from genesis_lab.catalogue.registry import all_patches
 from genesis_lab.errors import InputError
-from genesis_lab.overlay.tuned import read_tables
-from genesis_lab.privacy import masked, scrubber
-from genesis_lab.runs import rig
-from genesis_lab.server import gpus
-from genesis_lab.server.command import GIB, PLUGIN
 
 SHOWN_VARIABLES = ("GENESIS_", "VLLM_", "PYTORCH_", "TRITON_", "NCCL_", "CUDA_VISIBLE_DEVICES")
 
@@ -27,6 +22,11 @@ def _version(package: str) -> str:
 
 
 def _machine(environ: Mapping[str, str]) -> dict[str, list[str]]:
+    from genesis_lab.privacy import masked
+    from genesis_lab.runs import rig
+    from genesis_lab.server import gpus
+    from genesis_lab.server.command import GIB
+
     cards = gpus.visible(environ)
     return {
         "System": [f"{platform.system()} {platform.release()}, Python {platform.python_version()}"],
@@ -48,6 +48,10 @@ def _machine(environ: Mapping[str, str]) -> dict[str, list[str]]:
 
 
 def _install_problems(environ: Mapping[str, str]) -> Iterator[str]:
+    from genesis_lab.catalogue import drift
+    from genesis_lab.overlay.tuned import read_tables
+    from genesis_lab.server.command import PLUGIN
+
     have, reviewed = _version("vllm"), drift.recorded()["vllm"]
     if have.partition("+")[0] != reviewed:
         yield f"vLLM is {have}, and the patches were written for {reviewed}."
@@ -59,6 +63,10 @@ def _install_problems(environ: Mapping[str, str]) -> Iterator[str]:
 
 
 def _patches(environ: Mapping[str, str]) -> tuple[dict[str, list[str]], list[str]]:
+    from genesis_lab.catalogue import drift
+    from genesis_lab.catalogue.plan import Plan, resolve
+    from genesis_lab.catalogue.registry import all_patches
+
     try:
         plan = resolve(environ)
         problems = list(plan.warnings)
@@ -84,6 +92,8 @@ def _patches(environ: Mapping[str, str]) -> tuple[dict[str, list[str]], list[str
 
 def examine(environ: Mapping[str, str], as_report: bool) -> tuple[str, bool]:
     """The text, without secrets or home paths, and whether all is well."""
+    from genesis_lab.privacy import scrubber
+
     patches, problems = _patches(environ)
     problems = [*_install_problems(environ), *problems]
     parts = _machine(environ) | patches | {"Problems": problems or ["none"]}
@@ -97,3 +107,14 @@ def examine(environ: Mapping[str, str], as_report: bool) -> tuple[str, bool]:
     return (
         f"### genesis-lab rig report\n\n```text\n{text}\n```" if as_report else text
     ), not problems
+
+
+def doctor(
+    report: Annotated[
+        bool, typer.Option("--report", help="As Markdown, to paste into a thread.")
+    ] = False,
+) -> None:
+    """Show this machine, the plan, and the patches that have drifted. Exits 1 on a problem."""
+    text, is_well = examine(os.environ, report)
+    print(text)
+    raise typer.Exit(0 if is_well or report else 1)

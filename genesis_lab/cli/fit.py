@@ -4,23 +4,28 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from genesis_lab import shipped
-from genesis_lab.catalogue.plan import split_list
+import typer
+
+from genesis_lab.cli.arguments import AsJson
 from genesis_lab.errors import InputError
 from genesis_lab.files import decode_text, read_limited
-from genesis_lab.server import options
-from genesis_lab.server.spec import ServerSpec
-from genesis_lab.sizing import calibration, prediction
-from genesis_lab.sizing.fit import fit_on_gpu
+
+if TYPE_CHECKING:
+    from genesis_lab.server.spec import ServerSpec
 
 MAX_LOG_BYTES = 16 * 2**20
 
 
 def server_of(
     source: str, arm: str | None, flags: Sequence[str], patches: str | None
-) -> ServerSpec:
+) -> "ServerSpec":
+    from genesis_lab import shipped
+    from genesis_lab.catalogue.plan import split_list
+    from genesis_lab.server import options
+    from genesis_lab.server.spec import ServerSpec
+
     named = {file.stem for file in shipped.EXPERIMENTS.glob("*.yaml")}
     if source.lower().endswith((".yaml", ".yml")) or source.lower() in named:
         from genesis_lab.runs import any_setup
@@ -41,7 +46,10 @@ def server_of(
     )
 
 
-def predicted(spec: ServerSpec, card: float | None, log: Path | None, bits: float | None) -> Any:
+def predicted(spec: "ServerSpec", card: float | None, log: Path | None, bits: float | None) -> Any:
+    from genesis_lab.sizing import calibration, prediction
+    from genesis_lab.sizing.fit import fit_on_gpu
+
     fit = fit_on_gpu(spec, card, bits)
     try:
         _ = fit.layout, fit.counted_weights, fit.sizing_peak, fit.deployment.full_context
@@ -81,3 +89,27 @@ def show(found: dict[str, Any], as_json: bool) -> None:
     print(f"  {'at which no prompt is fatal':<32}{_range(found['longest_safe'], ',')}")
     for note in found["notes"]:
         print(f"\n{note}")
+
+
+def fit(
+    context: typer.Context,
+    model: Annotated[
+        str, typer.Argument(help="A model, its config.json, or an experiment. vLLM's flags follow.")
+    ],
+    card: Annotated[
+        float | None,
+        typer.Option(min=1, max=4096, help="GB a GPU, as sold; by default this one's."),
+    ] = None,
+    patches: Annotated[str | None, typer.Option(help="As in recommended or P38,GL1.")] = None,
+    log: Annotated[Path | None, typer.Option(help="A boot log to calibrate from.")] = None,
+    weight_bits: Annotated[
+        float | None, typer.Option(min=1, max=16, help="If the config is not the quantised one.")
+    ] = None,
+    arm: Annotated[
+        str | None, typer.Option(help="An experiment's arm; by default its last.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Predict where the memory goes, the cache size, and the longest prompt that survives."""
+    spec = server_of(model, arm, context.args, patches)
+    show(predicted(spec, card, log, weight_bits), as_json)

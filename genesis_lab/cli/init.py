@@ -4,12 +4,17 @@ import shlex
 from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from genesis_lab.cli import terminal
-from genesis_lab.shipped import copies
 
 
-def init(folder: Path) -> None:
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Copy the notebooks and experiments into a folder. No file there is replaced."""
+    from genesis_lab.shipped import copies
+
     outcomes = copies.copy_into(folder.expanduser())
     counts = Counter(outcomes.values())
     print(f"Files: {', '.join(f'{count} {outcome}' for outcome, count in counts.items())}.")

@@ -4,18 +4,24 @@ import json
 import os
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 from genesis_lab.cli import terminal
+from genesis_lab.cli.arguments import AsJson
 from genesis_lab.errors import InputError
-from genesis_lab.recommend import advice, experiment
-from genesis_lab.recommend.request import Cards, Request, purpose_named
 from genesis_lab.report.literal import single_line
-from genesis_lab.server import gpus, models, options
-from genesis_lab.server.command import GIB
+
+if TYPE_CHECKING:
+    from genesis_lab.recommend.request import Cards
 
 
-def _cards_here() -> Cards:
+def _cards_here() -> "Cards":
+    from genesis_lab.recommend.request import Cards
+    from genesis_lab.server import gpus
+    from genesis_lab.server.command import GIB
+
     sizes = [gpu.total_bytes for gpu in gpus.visible(os.environ)] or [24 * GIB]
     # Heads divide among a power of two.
     return Cards(2 ** (len(sizes).bit_length() - 1), round(min(sizes) / GIB, 1))
@@ -30,6 +36,8 @@ def _as_vllm_takes_it(model: str) -> str:
 
 
 def _write(found: dict[str, Any], out: Path) -> None:
+    from genesis_lab.recommend import experiment
+
     if not found["fits"]:
         raise InputError(f"{out} was not written. {found['verdict']}")
     try:
@@ -40,6 +48,8 @@ def _write(found: dict[str, Any], out: Path) -> None:
 
 
 def _show(found: dict[str, Any]) -> None:
+    from genesis_lab.server import options
+
     terminal.say(f"{found['basis'].capitalize()}, for {found['purpose']}: {found['verdict']}")
     if not found["fits"]:
         return
@@ -61,11 +71,27 @@ def _show(found: dict[str, Any]) -> None:
 
 
 def recommend(
-    model: str, card: str | None, purpose: str, bits: float | None, out: Path | None, as_json: bool
+    model: Annotated[str, typer.Argument(help="A Hugging Face name, a folder or a config.json.")],
+    card: Annotated[
+        str | None, typer.Option(help="GB as sold, as in 24 or 2x24; by default this machine's.")
+    ] = None,
+    purpose: Annotated[
+        str, typer.Option(help="long-context, agent, chat or throughput.")
+    ] = "long-context",
+    weight_bits: Annotated[
+        float | None, typer.Option(min=1, max=16, help="If the config is not the quantised one.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Also write it as a new experiment.")] = None,
+    as_json: AsJson = False,
 ) -> None:
+    """Give settings and patches for a model, a card and a purpose, each with its evidence."""
+    from genesis_lab.recommend import advice
+    from genesis_lab.recommend.request import Cards, Request, purpose_named
+    from genesis_lab.server import models
+
     cards, wanted = _cards_here() if card is None else Cards.parsed(card), purpose_named(purpose)
     config = models.config(model)
-    found = advice.recommend(Request(_as_vllm_takes_it(model), config, cards, wanted, bits))
+    found = advice.recommend(Request(_as_vllm_takes_it(model), config, cards, wanted, weight_bits))
     if out:
         _write(found, out)
     if as_json:

@@ -4,22 +4,67 @@ import sys
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from genesis_lab import notebook, shipped
+import typer
+
+from genesis_lab.cli.arguments import ExperimentSource
 from genesis_lab.errors import InputError
-from genesis_lab.notebook import _ablation, _cliff, _status, _tuning
-from genesis_lab.notebook._parameters import PARAMETERS
-from genesis_lab.runs import loader
-from genesis_lab.studies.ablation import choice
-from genesis_lab.studies.ablation.report import findings
-from genesis_lab.studies.cliff import search
-from genesis_lab.studies.cliff.report import findings as cliff_findings
-from genesis_lab.studies.tuning.report import findings as tuning_findings
 
 
-def run(experiment: str, out: Path | None, options: dict[str, Any], dry_run: bool = False) -> int:
+def run(
+    experiment: ExperimentSource,
+    out: Annotated[Path | None, typer.Option(help="The run folder; runs/NAME by default.")] = None,
+    model: Annotated[str | None, typer.Option(help="Replaces the file's model.")] = None,
+    patches: Annotated[
+        str | None, typer.Option(help="Replaces the arms, as in P65,P40+P67.")
+    ] = None,
+    rounds: Annotated[int | None, typer.Option(help="Boots per arm.")] = None,
+    baseline: Annotated[str | None, typer.Option(help="The arm to compare with.")] = None,
+    utilisation: Annotated[str | None, typer.Option(help="Cliff: as in 0.9,0.95,1.")] = None,
+    cache_gib: Annotated[str | None, typer.Option(help="Cliff: cache sizes, as in 2,3.")] = None,
+    target: Annotated[int | None, typer.Option(help="Cliff: a prompt length to serve.")] = None,
+    tensor_parallel: Annotated[str | None, typer.Option(help="Tuning: GPUs per server.")] = None,
+    formats: Annotated[str | None, typer.Option(help="Tuning: as in k8v4,3bit_nc.")] = None,
+    rows: Annotated[str | None, typer.Option(help="Tuning: rows per step, as in 1,4.")] = None,
+    architecture: Annotated[
+        str | None, typer.Option(help="Tuning: only compile and check, for one such as 8.6.")
+    ] = None,
+    install: Annotated[
+        bool | None, typer.Option(help="Tuning: add the winners to your table. On by default.")
+    ] = None,
+    budget_minutes: Annotated[float | None, typer.Option(help="Stop cleanly in this time.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only show an ablation's cost and what it can find.")
+    ] = False,
+) -> None:
+    """Run or resume an experiment, and write its report and figures."""
+    options = {
+        "model": model,
+        "patches": patches,
+        "rounds": rounds,
+        "baseline": baseline,
+        "tensor_parallel": tensor_parallel,
+        "formats": formats,
+        "rows": rows,
+        "utilisation": utilisation,
+        "cache_gib": cache_gib,
+        "target": target,
+        "architecture": architecture,
+        "install": install,
+        "budget_minutes": budget_minutes,
+    }
+    raise typer.Exit(run_experiment(experiment, out, options, dry_run))
+
+
+def run_experiment(
+    experiment: str, out: Path | None, options: dict[str, Any], dry_run: bool
+) -> int:
     """Returns 1 if no trial succeeded, so that a script can tell a result from none."""
+    from genesis_lab.notebook import _ablation
+    from genesis_lab.notebook._parameters import PARAMETERS
+    from genesis_lab.runs import loader
+
     with loader.opened(experiment) as keys:
         study = loader.study_of(keys)
     given = {name: value for name, value in options.items() if value is not None}
@@ -48,6 +93,11 @@ def _say(headline: str, sentences: list[str]) -> None:
 
 
 def _ablate(experiment: str, out: Path | None, **options: Any) -> int:
+    from genesis_lab import notebook
+    from genesis_lab.notebook import _status
+    from genesis_lab.studies.ablation import choice
+    from genesis_lab.studies.ablation.report import findings
+
     measured = notebook.measure(experiment, out, **options)
     _say(findings.headline(measured), findings.sentences(measured))
     title, baseline = measured.experiment.title, measured.experiment.baseline_arm
@@ -56,6 +106,10 @@ def _ablate(experiment: str, out: Path | None, **options: Any) -> int:
 
 
 def _tune(experiment: str, out: Path | None, install: bool = True, **options: Any) -> int:
+    from genesis_lab import notebook
+    from genesis_lab.notebook import _status, _tuning
+    from genesis_lab.studies.tuning.report import findings as tuning_findings
+
     measured = _tuning.measure(experiment, out, **options)
     _say(tuning_findings.headline(measured), tuning_findings.sentences(measured))
     print(f"\nReport: {write_report(measured.folder, 'tuning', measured.experiment['title'])}")
@@ -64,6 +118,10 @@ def _tune(experiment: str, out: Path | None, install: bool = True, **options: An
 
 
 def _find_cliff(experiment: str, out: Path | None, **options: Any) -> int:
+    from genesis_lab.notebook import _cliff, _status
+    from genesis_lab.studies.cliff import search
+    from genesis_lab.studies.cliff.report import findings as cliff_findings
+
     measured = _cliff.measure(experiment, out, **options)
     _say(cliff_findings.headline(measured), cliff_findings.sentences(measured))
     print(f"\nReport: {write_report(measured.folder, 'cliff', measured.experiment.title)}")
@@ -81,6 +139,8 @@ def write_report(folder: Path, study: str, title: str, **parameters: Any) -> Pat
     """Replays the run in its notebook, which also saves the figures."""
     import nbformat
     import papermill
+
+    from genesis_lab import shipped
 
     executed = folder / "report.ipynb"
     # Run inside the folder, so that no path of this machine ends up in a report that is shared.

@@ -6,14 +6,12 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import TextIO
+from typing import Annotated, TextIO
 
+import typer
+
+from genesis_lab.cli.arguments import ExperimentSource
 from genesis_lab.errors import InputError
-from genesis_lab.runs import any_setup
-from genesis_lab.server.client import ServerError
-from genesis_lab.server.launch import launcher
-from genesis_lab.server.local import choose_device
-from genesis_lab.server.log import cause_of_death
 
 
 def _echo(log: TextIO, done: threading.Event) -> None:
@@ -22,7 +20,22 @@ def _echo(log: TextIO, done: threading.Event) -> None:
     sys.stderr.write(log.read())
 
 
-def serve(source: str, arm: str | None, port: int) -> int:
+def serve(
+    experiment: ExperimentSource,
+    arm: Annotated[str | None, typer.Option(help="The arm to serve; the last by default.")] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="A free one by default.")] = 0,
+) -> None:
+    """Start the server that an experiment describes, on loopback, until Ctrl-C."""
+    raise typer.Exit(_serve_until_stopped(experiment, arm, port))
+
+
+def _serve_until_stopped(source: str, arm: str | None, port: int) -> int:
+    from genesis_lab.runs import any_setup
+    from genesis_lab.server.client import ServerError
+    from genesis_lab.server.launch import launcher
+    from genesis_lab.server.local import choose_device
+    from genesis_lab.server.log import cause_of_death
+
     experiment = any_setup.load(source)
     arm = experiment.arm_named(arm)
     spec = experiment.servers[arm]

@@ -3,16 +3,23 @@
 import json
 import os
 import sys
+from typing import Annotated
+
+import typer
 
 from genesis_lab.cli import terminal
-from genesis_lab.diagnose import verify as verification
+from genesis_lab.cli.arguments import AsJson
 from genesis_lab.errors import InputError
 from genesis_lab.report.literal import single_line
-from genesis_lab.report.real_use_results import WRONG_ANSWER
-from genesis_lab.workloads.real_use import PROBES
 
 
-def verify(url: str, model: str | None, probes: str | None, timeout: float, as_json: bool) -> int:
+def run_checks(
+    url: str, model: str | None, probes: str | None, timeout: float, as_json: bool
+) -> int:
+    from genesis_lab.diagnose import verify as verification
+    from genesis_lab.report.real_use_results import WRONG_ANSWER
+    from genesis_lab.workloads.real_use import PROBES
+
     chosen, done = verification.chosen_probes(probes), []
     try:
         for check in verification.checks(url, os.environ, model, chosen, timeout):
@@ -36,3 +43,18 @@ def verify(url: str, model: str | None, probes: str | None, timeout: float, as_j
             f"Not run: {left}. --probes all adds them, and may kill a server short of memory."
         )
     return int(bool(faults))
+
+
+def verify(
+    url: Annotated[str, typer.Argument(help="As in http://127.0.0.1:8000.")],
+    model: Annotated[str | None, typer.Option(help="The model that it must serve.")] = None,
+    probes: Annotated[
+        str | None, typer.Option(help="As in all, none or chat,needles. By default the short ones.")
+    ] = None,
+    timeout: Annotated[
+        int, typer.Option(min=1, max=10**6, help="Seconds that an answer may be silent.")
+    ] = 600,
+    as_json: AsJson = False,
+) -> None:
+    """Check a running server, and exit 1 if a check fails. Its key is read from VLLM_API_KEY."""
+    raise typer.Exit(run_checks(url, model, probes, timeout, as_json))

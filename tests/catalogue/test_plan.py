@@ -84,8 +84,9 @@ def test_the_digest_follows_patches_and_tunables_but_not_spelling():
 
 def test_listing_imports_neither_torch_nor_vllm():
     script = (
-        "import sys; from genesis_lab.cli import listing, main; listing.show_patches({}, True);"
-        "listing.explanation('P67'); assert not {'torch', 'vllm', 'pandas'} & set(sys.modules)"
+        "import sys; from genesis_lab.cli import explain, main, patches;"
+        "patches.show_patches({}, True); explain.explanation('P67');"
+        "assert not {'torch', 'vllm', 'pandas'} & set(sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -13,7 +13,7 @@ import pytest
 
 from genesis_lab import shipped
 from genesis_lab.catalogue.registry import all_patches
-from genesis_lab.cli import listing
+from genesis_lab.cli import explain
 from tests.processes import assert_all_end, engine_started, wait_for
 
 COMMAND = str(Path(sys.executable).with_name("genesis-lab"))
@@ -46,7 +46,7 @@ def test_patches_as_json_alone_with_warnings_apart():
 
 @pytest.mark.parametrize("patch", all_patches().values(), ids=lambda patch: patch.id)
 def test_explain_gives_the_flag_and_a_measurement(patch):
-    text = " ".join(listing.explanation(patch.id.lower()).split())
+    text = " ".join(explain.explanation(patch.id.lower()).split())
     if patch.retired:
         assert patch.flag in text and "Evidence" in text and "Switch on" not in text
         return
@@ -55,7 +55,7 @@ def test_explain_gives_the_flag_and_a_measurement(patch):
 
 
 def test_explain_prints_it():
-    assert cli("explain", "p67").stdout == listing.explanation("P67") + "\n"
+    assert cli("explain", "p67").stdout == explain.explanation("P67") + "\n"
 
 
 @pytest.mark.parametrize(

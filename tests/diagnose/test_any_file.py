@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from genesis_lab.cli import inspecting
+from genesis_lab.cli import inspect as inspect_command
 from genesis_lab.deployments.launches import flags, interpolation, shell
 from genesis_lab.diagnose import inspection
 from genesis_lab.errors import InputError
@@ -93,7 +93,7 @@ def test_a_damaged_file_gives_plain_data_and_plain_lines_or_a_clear_error(folder
     with contextlib.suppress(InputError):
         found = inspected(folder, text)
         assert json.loads(json.dumps(found, allow_nan=False))["kind"] in SAMPLES
-        assert all(line.isprintable() for line in inspecting.lines(folder, found))
+        assert all(line.isprintable() for line in inspect_command.lines(folder, found))
 
 
 @given(st.lists(WORDS, max_size=5))

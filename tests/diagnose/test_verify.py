@@ -69,7 +69,7 @@ def server(monkeypatch):
 
 
 def verify(server, model=None, probes="chat", as_json=False):
-    return verifying.verify(f"127.0.0.1:{server.server_port}/v1/", model, probes, 5, as_json)
+    return verifying.run_checks(f"127.0.0.1:{server.server_port}/v1/", model, probes, 5, as_json)
 
 
 @pytest.mark.parametrize(
@@ -130,5 +130,5 @@ def test_bad_arguments(server):
         verify(server, probes="needle")
     for url in (f"me:hunter2@127.0.0.1:{server.server_port}", "127.0.0.1:port", "ftp://127.0.0.1"):
         with pytest.raises(InputError, match="url") as raised:
-            verifying.verify(url, None, None, 5, False)
+            verifying.run_checks(url, None, None, 5, False)
         assert "hunter2" not in str(raised.value)

@@ -155,7 +155,7 @@ def test_the_command_exits_1_on_a_regression(tmp_path, capsys):
     found = json.loads(done.stdout)
     assert (done.returncode, found["regression"]) == (1, True)
     assert found["verdict"] == "Regression in P77 (decode, prose) and P77 (decode, code)"
-    assert compare.compare(slower, DATA / "quickstart", 0.02, False) == 0
+    assert compare.print_comparison(slower, DATA / "quickstart", 0.02, False) == 0
     assert "4.00x" in capsys.readouterr().out
 
 
@@ -171,13 +171,13 @@ def test_the_command_exits_1_on_a_regression(tmp_path, capsys):
 )
 def test_runs_that_cannot_be_compared(other, cause):
     with pytest.raises(InputError, match=cause):
-        compare.compare(DATA / "quickstart", DATA / other, 0.02, False)
+        compare.print_comparison(DATA / "quickstart", DATA / other, 0.02, False)
 
 
 def test_damage_is_bad_input_and_no_regression(tmp_path):
     damaged = edited(tmp_path / "run", "P77", lambda result: result.pop("receipts"))
     with pytest.raises(InputError, match=r"is damaged .*receipts"):
-        compare.compare(DATA / "quickstart", damaged, 0.02, False)
+        compare.print_comparison(DATA / "quickstart", damaged, 0.02, False)
     header = damaged / "run.json"
     header.write_text(header.read_text().replace('"rounds"', '"round"'))
     with pytest.raises(InputError, match="run: unknown key 'round'"):

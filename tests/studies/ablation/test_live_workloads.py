@@ -104,7 +104,7 @@ def test_the_wrong_server_is_not_measured(server, tmp_path):
 
 def test_verify_passes_a_sound_server_and_can_tell_other_tokens(server, capsys, monkeypatch):
     monkeypatch.setattr(verify_checks, "ANSWER_TOKENS", 12)
-    assert verify.verify(server.url, models.DEFAULT, "none", 120, as_json=True) == 0
+    assert verify.run_checks(server.url, models.DEFAULT, "none", 120, as_json=True) == 0
     checks = {c["name"]: c["result"] for c in json.loads(capsys.readouterr().out)["checks"]}
     assert checks.pop("speculation") in ("passed", "undecided")
     assert checks == dict.fromkeys(("model", "stream", "output", "health"), "passed")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from genesis_lab.cli.listing import explanation
+from genesis_lab.cli.explain import explanation
 from genesis_lab.studies.ablation import decisions
 from genesis_lab.studies.ablation.report import quality
 from scripts import recorded

@@ -1,18 +1,18 @@
-"""What `inspect`, `import` and `export` say."""
+"""`genesis-lab inspect`."""
 
-import re
+import json
+import os
 import shlex
 import statistics
-import sys
-import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from genesis_lab.files import write_new
-from genesis_lab.findings import Finding, sorted_findings
+import typer
 
-WIDTH = 100
+from genesis_lab.cli.arguments import AsJson
+from genesis_lab.cli.terminal import finding_lines, harmless, wrapped
+
 _TITLES = {
     "log": "a vLLM log",
     "compose": "a compose file",
@@ -28,12 +28,6 @@ _NEXT = {
     "command": "genesis-lab import {} --out experiment.yaml",
     "model_config": "genesis-lab fit {} --card 24",
 }
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-def harmless(line: str) -> str:
-    """A name in a user's file must not move the terminal's cursor, or start a line of its own."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], line)
 
 
 def _shown(value: Any) -> str:
@@ -44,23 +38,11 @@ def _shown(value: Any) -> str:
     return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
-def _wrapped(lead: str, text: str) -> list[str]:
-    indents = {"initial_indent": lead, "subsequent_indent": " " * len(lead)}
-    whole = {"break_long_words": False, "break_on_hyphens": False}
-    return textwrap.wrap(harmless(text), WIDTH, **indents, **whole)  # type: ignore[arg-type]
-
-
 def _facts(facts: Mapping[str, Any], without: Iterable[str] = ()) -> Iterator[str]:
     shown = {k: v for k, v in facts.items() if k not in without and v not in (None, [], {})}
     width = min(max(map(len, shown), default=0), 32)
     for key, value in shown.items():
-        yield from _wrapped(f"  {key:<{width}}  ", _shown(value))
-
-
-def finding_lines(findings: Iterable[Mapping[str, str]]) -> Iterator[str]:
-    for finding in findings:
-        yield from _wrapped(f"{finding['level'] + ':':<9}", finding["message"])
-        yield from _wrapped(" " * 9 + "Try: ", finding["advice"])
+        yield from wrapped(f"  {key:<{width}}  ", _shown(value))
 
 
 def _service(service: Mapping[str, Any]) -> Iterator[str]:
@@ -115,16 +97,18 @@ def lines(path: Path, found: dict[str, Any]) -> Iterator[str]:
         yield from map(harmless, ["", *part] if number else part)
 
 
-def deliver(text: str, findings: Iterable[Finding], out: Path | None, mode: int = 0o666) -> None:
-    """A new file, or standard output. What is said about it goes to standard error."""
-    if out:
-        write_new(out, text, mode)
-    else:
-        sys.stdout.write(text)
-    for line in (*finding_lines(sorted_findings(findings)), *([f"Wrote {out}."] if out else [])):
-        print(harmless(line), file=sys.stderr)
+def inspect(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            readable=False,
+            help="A log, compose file, launch script, benchmark result, CSV or config.json.",
+        ),
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Say what a file is, what is wrong, and what to try next. Nothing in it is run."""
+    from genesis_lab.diagnose import inspection
 
-
-def suggest(*commands: Iterable[object]) -> None:
-    for words in commands:
-        print(harmless(f"Next: genesis-lab {shlex.join(map(str, words))}"), file=sys.stderr)
+    found = inspection.inspect(file, os.environ)
+    print(json.dumps(found, indent=1) if as_json else "\n".join(lines(file, found)))

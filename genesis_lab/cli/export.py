@@ -1,0 +1,46 @@
+"""`genesis-lab export`."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from genesis_lab.cli import terminal
+from genesis_lab.cli.arguments import OutputFile, ServiceName
+
+
+class Form(StrEnum):
+    COMPOSE = "compose"
+    ENV = "env"
+    COMMAND = "command"
+
+
+def export(
+    source: Annotated[
+        str, typer.Argument(metavar="RUN-OR-EXPERIMENT", help="A run folder, or an experiment.")
+    ],
+    out: OutputFile = None,
+    form: Annotated[Form, typer.Option("--format", case_sensitive=False)] = Form.COMPOSE,
+    arm: Annotated[
+        str | None, typer.Option(help="By default a run's best, or an experiment's last.")
+    ] = None,
+    into: Annotated[
+        Path | None, typer.Option(help="Your compose file or script, whose other settings stay.")
+    ] = None,
+    service: ServiceName = None,
+    image: Annotated[str | None, typer.Option(help="The image that the service runs.")] = None,
+) -> None:
+    """Write an arm as a compose file, an env file or a `vllm serve` line."""
+    from genesis_lab.deployments.porting import exporting
+    from genesis_lab.findings import Finding
+
+    text, findings = exporting.export_arm(
+        source, form.value, os.environ, arm=arm, into=into, service=service, image=image
+    )
+    if into and out and form is Form.COMPOSE and out.resolve().parent != into.resolve().parent:
+        message = f"Its relative paths and .env are those beside {into}."
+        findings.append(Finding("warning", message, "Move it there."))
+    # A copy of a private file stays private.
+    terminal.deliver(text, findings, out, into.stat().st_mode & 0o666 | 0o600 if into else 0o666)
