@@ -40,6 +40,49 @@ _READ_BY_RUNNER: dict[str, type[int | float]] = {
     "gpu_memory_utilization": float,
     **dict.fromkeys(PARALLEL_SIZES, int),
 }
+# Beside the options of the kind `list`: those that take a list as JSON, and the nested keys that
+# take one. A test compares them with the types that vLLM declares.
+JSON_LIST_OPTIONS = ("allowed_headers", "allowed_methods", "allowed_origins")
+NESTED_LIST_KEYS = {
+    "compilation_config": (
+        "compile_ranges_endpoints",
+        "compile_sizes",
+        "cudagraph_capture_sizes",
+        "custom_ops",
+        "decode_cudagraph_capture_request_sizes",
+        "decoder_replay_cudagraph_capture_sizes",
+        "encoder_cudagraph_token_budgets",
+        "prefill_cudagraph_capture_token_sizes",
+        "splitting_ops",
+    ),
+    "ir_op_priority": (
+        "fused_add_rms_norm",
+        "gelu_and_mul_sparse",
+        "rms_norm",
+        "rotary_embedding",
+        "rotary_embedding_query_only",
+    ),
+    "pooler_config": ("returned_token_ids",),
+    "profiler_config": ("torch_profiler_activities",),
+    "speculative_config": ("num_speculative_tokens_per_batch_size", "synthetic_acceptance_rates"),
+}
+
+
+class UnexpectedListError(InputError):
+    """An option that takes one value was given a list. A nested `option` has a dotted name."""
+
+    def __init__(self, option: str, values: Sequence[Any]) -> None:
+        super().__init__(option, values)
+        self.option = option
+        self.values = values
+
+    def __str__(self) -> str:
+        return f"{self.option} takes one value, not a list."
+
+
+def _refuse_list(option: str, value: Any) -> None:
+    if isinstance(value, list | tuple):
+        raise UnexpectedListError(option, value)
 
 
 @functools.cache
@@ -65,9 +108,12 @@ def _nested(name: str, value: Any, keys: list[str]) -> dict[str, Any]:
             raise InputError(f"{name} is neither a mapping nor JSON: {error}.") from None
     if not isinstance(value, dict):
         raise InputError(f"{name} is a mapping, not {value!r}.")
-    for key in value:
+    for key, item in value.items():
         if snake_case(key) not in keys:
             raise unknown(f"key of {name}", key, keys)
+        # Deeper levels are left to vLLM, since their keys are not known here.
+        if snake_case(key) not in NESTED_LIST_KEYS.get(name, ()):
+            _refuse_list(f"{name}.{snake_case(key)}", item)
     return {snake_case(key): item for key, item in value.items()}
 
 
@@ -75,6 +121,8 @@ def _value(name: str, value: Any) -> Any:
     option = known_options()[name]
     if value is None:
         return None
+    if option.get("kind") != "list" and name not in JSON_LIST_OPTIONS:
+        _refuse_list(name, value)
     if option.get("kind") in ("switch", "flag"):
         return _switch(name, value)
     if "keys" in option:
@@ -108,6 +156,19 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError(f"the engine option {name} is given twice.")
         result[name] = _value(name, value)
     return result
+
+
+def check_experiment_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks an experiment's `engine`. A misplaced list gets a pointer to the key `sweep`."""
+    try:
+        return checked(options)
+    except UnexpectedListError as error:
+        levels = json.dumps(error.values, default=str)
+        if not error.values or len(levels) > 80:
+            levels = "[...]"
+        raise InputError(
+            f"{error} To compare several values, write `sweep: {{{error.option}: {levels}}}`."
+        ) from None
 
 
 def parsed(words: Sequence[str]) -> dict[str, Any]:
