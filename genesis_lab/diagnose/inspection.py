@@ -1,16 +1,17 @@
 """Any file of a user's as plain data. `genesis-lab inspect --json` prints exactly this."""
 
-import contextlib
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from genesis_lab import yaml_file
+from genesis_lab.deployments.file_errors import prefix_errors_with
+from genesis_lab.deployments.file_formats import detect_format
 from genesis_lab.deployments.launches import interpolation, launch_checks, script_file, switches
 from genesis_lab.deployments.launches.compose_file import ComposeFile
 from genesis_lab.deployments.launches.launch import Launch
-from genesis_lab.diagnose import kinds, model_config
+from genesis_lab.diagnose import model_config
 from genesis_lab.diagnose.logs import log_summary
 from genesis_lab.diagnose.results import bench_json, bench_text, results_csv
 from genesis_lab.errors import InputError
@@ -18,17 +19,6 @@ from genesis_lab.files import read_text
 from genesis_lab.findings import Finding, sorted_findings
 
 MAX_JSON_BYTES = 64 * 2**20
-
-
-@contextlib.contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """An error from inside the block names the file."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from None
 
 
 def _documents(text: str) -> Iterator[Any]:
@@ -80,7 +70,7 @@ def _environment(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _inspected(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:
-    match kinds.form_of(path):
+    match detect_format(path):
         case "json":
             return _json(path, environ)
         case "yaml":
@@ -99,7 +89,7 @@ def _inspected(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:
 
 
 def inspect(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:
-    with naming(path):
+    with prefix_errors_with(path):
         found = _inspected(path, environ)
     # JSON has no NaN, though a flag's value may be one.
     plain: dict[str, Any] = json.loads(json.dumps(found), parse_constant=str)

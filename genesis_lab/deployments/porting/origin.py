@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from genesis_lab.deployments.file_errors import prefix_errors_with
+from genesis_lab.deployments.file_formats import detect_format
 from genesis_lab.deployments.launches import script_file, switches
 from genesis_lab.deployments.launches.compose_file import ComposeFile
 from genesis_lab.deployments.launches.launch import Launch
-from genesis_lab.diagnose import kinds
-from genesis_lab.diagnose.inspection import naming
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.privacy import HIDDEN, is_secret
 
@@ -76,8 +76,8 @@ def _chosen(launches: list[Launch], service: str | None) -> Launch:
 
 
 def read(path: Path, service: str | None, environ: Mapping[str, str]) -> Origin:
-    with naming(path):
-        form = kinds.form_of(path)
+    with prefix_errors_with(path):
+        form = detect_format(path)
         if form not in ("yaml", "json", "script"):
             raise InputError("it is not a compose file or a launch script.")
         compose = None if form == "script" else ComposeFile(path, environ)

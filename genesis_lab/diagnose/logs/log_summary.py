@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from genesis_lab.deployments.file_formats import LOG_SIGNATURE
 from genesis_lab.diagnose.logs import (
     log_advice,
     log_boots,
@@ -62,7 +63,7 @@ def _findings(boots: list[Boot], told: Boot, starts: int, is_loop: bool) -> Iter
 def inspect(path: Path) -> dict[str, Any]:
     digest = log_digest.of(path)
     text = log_text.cleaned(digest.text)
-    if not log_text.MARKS.search(text) and not re.search(r"^\w[\w.]*Error: ", text, re.MULTILINE):
+    if not LOG_SIGNATURE.search(text) and not re.search(r"^\w[\w.]*Error: ", text, re.MULTILINE):
         raise InputError(
             "it is not a vLLM log, a compose file, a launch script, benchmark output, "
             "a table of results or a model's config.json."

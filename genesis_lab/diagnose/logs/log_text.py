@@ -6,18 +6,12 @@ import re
 import textwrap
 from collections import Counter
 
+from genesis_lab.deployments.file_formats import LOG_SIGNATURE
 from genesis_lab.files import normalise_text
 from genesis_lab.server.log import PREFIX
 from genesis_lab.server.log_figures import COLOUR
 
 MAX_LINE_CHARS = 20_000
-# Words that only vLLM, torch or the original Genesis would log.
-MARKS = re.compile(
-    r"\((?:APIServer|EngineCore|Worker)\w* pid=|(?:INFO|WARNING|ERROR) \d\d-\d\d \d\d:\d\d:\d\d"
-    r"|\[\w+\.py:\d+\]|KV cache (?:size|memory|is)|Model loading took|non-default args|\[Genesis"
-    r"|Genesis Results|out of memory\.|OutOfMemoryError|Free memory on device|Workspace is locked"
-    r"|File \"[^\"\n]{0,200}vllm|vllm(?: serve)?: error:|Avg prompt throughput"
-)
 _TIME = r"\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?"
 _DOCKER = re.compile(
     rf"(?:{_TIME}(?: \||(?= )|$) ?)?(?:(?P<service>[\w.-]+) +\|(?: |$))?(?:{_TIME}(?: |$))?"
@@ -65,7 +59,7 @@ def _from_json(line: str) -> str:
 def _of_vllms_service(lines: list[str]) -> list[str]:
     """Without Docker's prefixes. Of several services, the one that logs most like vLLM."""
     parts = [(m["service"], line[m.end() :]) for line in lines if (m := _DOCKER.match(line))]
-    votes = Counter(service for service, rest in parts if service and MARKS.search(rest))
+    votes = Counter(service for service, rest in parts if service and LOG_SIGNATURE.search(rest))
     own = max(votes, key=votes.__getitem__, default=None)
     kept, is_own = [], True
     for service, rest in parts:

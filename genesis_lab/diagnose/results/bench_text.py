@@ -12,7 +12,6 @@ from genesis_lab.server.log_figures import COLOUR
 
 MAX_BYTES = 4 * 2**20
 NOISY = 0.05
-MARK = re.compile(r"(?:wall|decode)_TPS\s*(?:=|mean\s*=)")
 _NUMBER = r"\d{1,9}(?:[.,]\d{1,9})?"
 _PAIR = re.compile(rf"(\w{{1,20}}) ?= ?({_NUMBER})")
 # On text whose white space is single spaces, so that a wrapped line reads like a whole one.
