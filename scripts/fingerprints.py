@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from genesis_lab.catalogue import drift, source
-from genesis_lab.catalogue.registry import own_patches
+from genesis_lab.catalogue.registry import builtin_patches
 
 TARGET = Path(drift.__file__).with_name("fingerprints.json")
 
@@ -23,7 +23,7 @@ TARGET = Path(drift.__file__).with_name("fingerprints.json")
 def users() -> dict[str, list[str]]:
     """Each piece of code, and the patches that rely on it."""
     found: dict[str, list[str]] = {}
-    for patch in own_patches():
+    for patch in builtin_patches():
         for name in () if patch.alias_of else patch.fingerprinted:
             found.setdefault(name, []).append(patch.id)
     return dict(sorted(found.items()))
@@ -43,7 +43,7 @@ def review(other: Path) -> Iterator[str]:
         for n, ids in users().items()
         if drift.source_fingerprint(n) != drift.source_fingerprint(n, other)
     }
-    touched = [p.id for p in own_patches() if any(p.id in ids for ids in moved.values())]
+    touched = [p.id for p in builtin_patches() if any(p.id in ids for ids in moved.values())]
     yield f"# {len(moved)} of {len(users())} pieces differ. Review: {', '.join(touched) or 'none'}"
     for name, ids in moved.items():
         old, new = source.find(name), source.find(name, other)

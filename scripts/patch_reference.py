@@ -6,7 +6,8 @@ from pathlib import Path
 
 from genesis_lab.catalogue import facts, retired
 from genesis_lab.catalogue.declaration import Patch
-from genesis_lab.catalogue.registry import own_patches
+from genesis_lab.catalogue.registry import all_patches, builtin_patches
+from genesis_lab.catalogue.retired import RetiredPatch
 
 TARGET = Path(__file__).parents[1] / "docs" / "patch-reference.md"
 AS_CODE = ("Switch on", "Relies on")
@@ -31,13 +32,13 @@ def _section(patch: Patch) -> Iterator[str]:
     yield ""
 
 
-def _row(patch: Patch) -> str:
-    cells = patch.id, patch.name, patch.status, patch.purpose, retired.advice(patch, {})
+def _row(patch: RetiredPatch) -> str:
+    cells = patch.id, patch.name, patch.status, patch.purpose, patch.advice({})
     return f"| {' | '.join(map(_text, cells))} |"
 
 
 def page() -> str:
-    built = [patch for patch in own_patches() if not patch.retired]
+    built = builtin_patches()
     lines = [
         "# Patch reference",
         "",
@@ -60,7 +61,7 @@ def page() -> str:
         "",
         "| Id | Name | Status | What it was for | Instead |",
         "|---|---|---|---|---|",
-        *(_row(patch) for patch in own_patches() if patch.retired),
+        *(_row(patch) for patch in all_patches().values() if patch.retired),
     ]
     return "\n".join(lines) + "\n"
 

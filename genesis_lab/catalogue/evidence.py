@@ -4,7 +4,7 @@ import json
 from importlib import resources
 from typing import Any
 
-from genesis_lab.catalogue.declaration import Patch
+from genesis_lab.catalogue.registry import AnyPatch
 
 # The key, beside the patches' ids, of what the TurboQuant presets cost.
 CACHES = "caches"
@@ -14,9 +14,9 @@ def _evidence() -> dict[str, Any]:
     return dict(json.loads(resources.files(__package__).joinpath("evidence.json").read_text()))
 
 
-def measured(patch: Patch) -> list[dict[str, Any]]:
+def measured(patch: AnyPatch) -> list[dict[str, Any]]:
     """Entries with a `run`, a `setting` and a `finding`."""
-    return list(_evidence().get(patch.alias_of or patch.id, []))
+    return list(_evidence().get(patch.canonical_id, []))
 
 
 def cache_costs() -> str:

@@ -80,6 +80,12 @@ class ModelShape:
         return *heads, self.size("linear_key_head_dim"), self.size("linear_value_head_dim")
 
     @property
+    def ties_embeddings(self) -> bool:
+        """Whether the embedding table is also the LM head. Gemma's configs leave that unsaid."""
+        is_gemma = str(self.setting("model_type", "")).startswith("gemma")
+        return bool(self.setting("tie_word_embeddings", is_gemma))
+
+    @property
     def has_experts(self) -> bool:
         return any(map(self.has, _EXPERT_COUNTS))
 

@@ -7,22 +7,32 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from genesis_lab.catalogue import retired, variables
+from genesis_lab.catalogue import variables
 from genesis_lab.catalogue.declaration import OFF, ON, Patch, read_variable
-from genesis_lab.catalogue.registry import all_patches, find_patch
+from genesis_lab.catalogue.presets import PRESETS as PRESETS
+from genesis_lab.catalogue.presets import RECOMMENDED as RECOMMENDED
+from genesis_lab.catalogue.registry import (
+    AnyPatch,
+    all_patches,
+    find_installable_patch,
+    find_patch,
+    installable_patches,
+)
 from genesis_lab.catalogue.variables import LIST_VARIABLE as LIST_VARIABLE
-from genesis_lab.errors import InputError, nearest
+from genesis_lab.errors import InputError
 
-RECOMMENDED = "recommended"
-PRESETS = (RECOMMENDED,)
+# By patch id, the words that say why it is on or off.
+Reasons = dict[str, str]
 
 
 @dataclass(frozen=True)
 class Plan:
+    """What an environment asks for."""
+
     # The patches to install, each after those that it requires. Aliases are not among them.
     settings: dict[str, dict[str, Any]]
-    # Why each id of the catalogue is on or off.
-    reasons: dict[str, str]
+    # Why each id of the catalogue is on or off. For a preset's patch it is the preset's name.
+    reasons: Reasons
     # Variables that are misspelt or from a later Genesis, and what to say of each.
     strays: dict[str, str] = field(default_factory=dict)
     # The retired ids that were asked for.
@@ -38,123 +48,176 @@ class Plan:
 
     @property
     def shown_settings(self) -> dict[str, dict[str, Any]]:
-        """Without secrets."""
-        hidden = {t.variable for patch in self.patches for t in patch.tunables if t.secret}
+        """The settings without their secrets."""
+        tunables = (tunable for patch in self.patches for tunable in patch.tunables)
+        secrets = {tunable.variable for tunable in tunables if tunable.secret}
         return {
-            patch_id: {name: value for name, value in values.items() if name not in hidden}
+            patch_id: {name: value for name, value in values.items() if name not in secrets}
             for patch_id, values in self.settings.items()
         }
 
     @property
     def patches(self) -> list[Patch]:
-        return [all_patches()[patch_id] for patch_id in self.settings]
+        """The patches to install, in order."""
+        return [find_installable_patch(patch_id) for patch_id in self.settings]
 
     @property
     def digest(self) -> str:
-        text = json.dumps(self.shown_settings, sort_keys=True)
+        """A short hash of the patches and their settings, however they were asked for."""
+        # Another package's tunable may parse to any type.
+        text = json.dumps(self.shown_settings, sort_keys=True, default=str)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
-    def enables(self, patch: Patch) -> bool:
-        return (patch.alias_of or patch.id) in self.settings
+    def enables(self, patch: AnyPatch) -> bool:
+        return patch.canonical_id in self.settings
 
 
 def split_list(text: str) -> list[str]:
+    """Returns the words of a list that is separated by commas, semicolons or spaces."""
     return [word for word in re.split(r"[,;\s]+", text.strip().strip("'\"")) if word]
 
 
-def _switch(environ: Mapping[str, str], flag: str) -> bool | None:
-    """On, off, or None when the flag is not set."""
+def _read_flag(environ: Mapping[str, str], flag: str) -> bool | None:
+    """Returns whether the flag is on, or None when it is not set."""
     value = read_variable(environ, flag).lower()
     if value and value not in ON + OFF:
         raise InputError(f"{flag}={environ[flag]!r} is neither on ({', '.join(ON)}) nor off (0).")
     return value in ON if value else None
 
 
-def _requests(environ: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """The ids that the environment switches on and off, each with the words that did it."""
-    on: dict[str, str] = {}
-    off: dict[str, str] = {}
+def _requested_preset(environ: Mapping[str, str]) -> str | None:
+    """Returns the largest preset that is listed, since it includes the others."""
+    words = split_list(environ.get(LIST_VARIABLE, "").lower())
+    return next((preset for preset in reversed(PRESETS) if preset in words), None)
+
+
+def _requested_patches(environ: Mapping[str, str]) -> tuple[Reasons, Reasons]:
+    """Returns the ids that the environment switches on, and those that it switches off."""
+    requested: Reasons = {}
+    disabled: Reasons = {}
     for word in split_list(environ.get(LIST_VARIABLE, "")):
-        if word.lower() == RECOMMENDED:
-            continue
-        if nearest(word, [RECOMMENDED], cutoff=0.8):
-            raise InputError(f"unknown patch {word!r}. The nearest match is {RECOMMENDED!r}.")
-        patch = find_patch(word)
-        on.setdefault(patch.alias_of or patch.id, f"{LIST_VARIABLE} lists {patch.id}")
+        if word.lower() not in PRESETS:
+            patch = find_patch(word)
+            requested.setdefault(patch.canonical_id, f"{LIST_VARIABLE} lists {patch.id}")
     for patch in all_patches().values():
         for flag in patch.flags:
             if patch.retired:
                 # It may hold a number, as P73's does.
                 if read_variable(environ, flag).lower() not in ("", *OFF):
-                    on.setdefault(patch.id, f"{flag} is set")
-            elif (state := _switch(environ, flag)) is not None:
-                (on if state else off).setdefault(patch.alias_of or patch.id, f"{flag}={state:d}")
+                    requested.setdefault(patch.id, f"{flag} is set")
+            elif (is_on := _read_flag(environ, flag)) is not None:
+                reasons = requested if is_on else disabled
+                reasons.setdefault(patch.canonical_id, f"{flag}={is_on:d}")
         for tunable in patch.tunables:
             if tunable.enables and read_variable(environ, tunable.variable):
-                on.setdefault(patch.id, f"{tunable.variable} is set")
+                requested.setdefault(patch.id, f"{tunable.variable} is set")
     for patch in all_patches().values():
-        target = patch.alias_of or patch.id
         for flag in patch.off_flags:
-            if _switch(environ, flag):
-                on.pop(target, None)
-                off[target] = f"{flag}=1"
-    return on, off
+            if _read_flag(environ, flag):
+                requested.pop(patch.canonical_id, None)
+                disabled[patch.canonical_id] = f"{flag}=1"
+    return requested, disabled
 
 
-def _rival(patch: Patch, chosen: Mapping[str, str]) -> str | None:
-    for other in chosen:
-        if other in patch.conflicts or patch.id in all_patches()[other].conflicts:
-            return other
+def _find_conflict(patch: Patch, enabled: Reasons) -> str | None:
+    """Returns the id of an enabled patch that cannot be installed beside this one."""
+    for other_id in enabled:
+        if other_id in patch.conflicts or patch.id in find_installable_patch(other_id).conflicts:
+            return other_id
     return None
 
 
-def _choose(patch: Patch, reason: str, chosen: dict[str, str], off: Mapping[str, str]) -> None:
-    if patch.id in chosen:
+def _requirements(patch: Patch) -> list[Patch]:
+    """Returns the patches to install before this one. A retired id needs no installing."""
+    try:
+        required = [find_patch(find_patch(patch_id).canonical_id) for patch_id in patch.requires]
+    except InputError as error:
+        raise InputError(f"`requires` of {patch.id}: {error}") from None
+    return [requirement for requirement in required if not requirement.retired]
+
+
+def _enable(
+    patch: Patch,
+    reason: str,
+    enabled: Reasons,
+    disabled: Reasons,
+    required_by: tuple[str, ...] = (),
+) -> None:
+    """Adds the patch to `enabled`, after those that it requires."""
+    if patch.id in enabled:
         return
-    if patch.id in off:
-        raise InputError(f"{patch.id} is both on ({reason}) and off ({off[patch.id]}).")
-    for required in patch.requires:
-        _choose(find_patch(required), f"required by {patch.id}", chosen, off)
-    if rival := _rival(patch, chosen):
+    if patch.id in disabled:
+        raise InputError(f"{patch.id} is both on ({reason}) and off ({disabled[patch.id]}).")
+    chain = (*required_by, patch.id)
+    if patch.id in required_by:
+        raise InputError(f"`requires` goes in a circle: {' requires '.join(chain)}.")
+    for requirement in _requirements(patch):
+        _enable(requirement, f"required by {patch.id}", enabled, disabled, required_by=chain)
+    if conflict := _find_conflict(patch, enabled):
         raise InputError(
-            f"{patch.id} ({reason}) conflicts with {rival} ({chosen[rival]}). Switch one off."
+            f"{patch.id} ({reason}) conflicts with {conflict} ({enabled[conflict]}). "
+            "Switch one off."
         )
-    chosen[patch.id] = reason
+    enabled[patch.id] = reason
+
+
+def _enable_preset(preset: str, enabled: Reasons, disabled: Reasons) -> None:
+    """Enables the preset's patches. One that clashes with the user's own choices steps aside."""
+    for patch in installable_patches():
+        if preset not in patch.presets or patch.alias_of or patch.id in disabled:
+            continue
+        disabled_requirements = [patch_id for patch_id in patch.requires if patch_id in disabled]
+        if conflict := _find_conflict(patch, enabled):
+            disabled[patch.id] = f"{preset}, but conflicts with {conflict}"
+        elif disabled_requirements:
+            disabled[patch.id] = f"{preset}, but needs {disabled_requirements[0]}"
+        else:
+            _enable(patch, preset, enabled, disabled)
+
+
+def _reason(patch: AnyPatch, decisions: Reasons, environ: Mapping[str, str]) -> str:
+    if patch.retired:
+        return patch.explanation(environ)
+    if patch.alias_of:
+        return f"alias of {patch.alias_of}"
+    return decisions.get(patch.id, "no flag")
 
 
 def resolve(environ: Mapping[str, str]) -> Plan:
-    """Requirements are switched on too. A conflict between requested patches is an error."""
-    on, off = _requests(environ)
-    chosen: dict[str, str] = {}
-    idle = tuple(patch_id for patch_id in on if find_patch(patch_id).retired)
-    for patch_id, reason in on.items():
-        if patch_id not in idle:
-            _choose(find_patch(patch_id), reason, chosen, off)
-    if RECOMMENDED in split_list(environ.get(LIST_VARIABLE, "").lower()):
-        for patch in all_patches().values():
-            if not patch.recommended or patch.alias_of or patch.id in off:
-                continue
-            if rival := _rival(patch, chosen):
-                off[patch.id] = f"recommended, but conflicts with {rival}"
-            elif lacking := next((id_ for id_ in patch.requires if id_ in off), None):
-                off[patch.id] = f"recommended, but needs {lacking}"
-            else:
-                _choose(patch, RECOMMENDED, chosen, off)
+    """Returns the plan that these variables ask for.
 
-    why = off | chosen
-    why |= {p.id: retired.explanation(p, environ) for p in all_patches().values() if p.retired}
-    reasons = {
-        patch.id: f"alias of {patch.alias_of}" if patch.alias_of else why.get(patch.id, "no flag")
-        for patch in all_patches().values()
-    }
+    Requirements are switched on too. A conflict between requested patches is an error.
+    """
+    requested, disabled = _requested_patches(environ)
+    enabled: Reasons = {}
+    retired_ids = []
+    for patch_id, reason in requested.items():
+        patch = find_patch(patch_id)
+        if patch.retired:
+            retired_ids.append(patch_id)
+        else:
+            _enable(patch, reason, enabled, disabled)
+    if preset := _requested_preset(environ):
+        _enable_preset(preset, enabled, disabled)
+
+    decisions = disabled | enabled
+    reasons = {patch.id: _reason(patch, decisions, environ) for patch in all_patches().values()}
     settings = {
         patch_id: {
             tunable.variable: tunable.read(environ) for tunable in find_patch(patch_id).tunables
         }
-        for patch_id in chosen
+        for patch_id in enabled
     }
     strays = variables.strays(environ)
-    if _switch(environ, variables.STRICT_VARIABLE) and strays:
+    if _read_flag(environ, variables.STRICT_VARIABLE) and strays:
         raise InputError(f"{variables.STRICT_VARIABLE} is on. {' '.join(strays.values())}")
-    notes = (*(reasons[patch_id] for patch_id in idle), *variables.notes(environ, chosen))
-    return Plan(settings, reasons, strays, idle, notes, named=tuple(on))
+    notes = [reasons[patch_id] for patch_id in retired_ids]
+    notes += variables.unused_variable_notes(environ, enabled)
+    return Plan(
+        settings=settings,
+        reasons=reasons,
+        strays=strays,
+        retired=tuple(retired_ids),
+        notes=tuple(notes),
+        named=tuple(requested),
+    )

@@ -5,18 +5,43 @@ import importlib
 import importlib.metadata
 import pkgutil
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from genesis_lab.catalogue import retired
-from genesis_lab.catalogue.declaration import Patch
+from genesis_lab.catalogue.declaration import EngineFeatures, Patch
 from genesis_lab.catalogue.kernel import Kernel
+from genesis_lab.catalogue.presets import PRESETS, RECOMMENDED
+from genesis_lab.catalogue.retired import RetiredPatch, retired_patches
+from genesis_lab.catalogue.validation import UnknownFactError, describe_exception
 from genesis_lab.errors import InputError, unknown
 
-OWN_PACKAGE = "genesis_lab.patches"
+BUILTIN_PACKAGE = "genesis_lab.patches"
 ENTRY_POINT_GROUP = "genesis_lab.patches"
 
+# Testing `.retired` tells a type checker which of the two it is.
+AnyPatch = Patch | RetiredPatch
 
-def _natural_order(patch: Patch) -> list[str]:
+# Opposite in every fact, so that between them they reach most branches of an `applies`.
+_SAMPLE_ENGINES = (
+    EngineFeatures(),
+    EngineFeatures(
+        kv_cache_dtype="turboquant_k8v4",
+        speculative_method="mtp",
+        quantization="fp8",
+        has_experts=True,
+        has_e4m3=False,
+        has_gdn=True,
+        has_untied_table_on_gpu=True,
+        compiled=True,
+        reasoning_parser="qwen3",
+        tool_parser="qwen3_coder",
+        sharded=True,
+        has_expert_groups=True,
+        has_interleaved_gates=True,
+    ),
+)
+
+
+def _natural_order(patch: AnyPatch) -> list[str]:
     return [part.zfill(6) if part.isdigit() else part for part in re.split(r"(\d+)", patch.id)]
 
 
@@ -33,50 +58,94 @@ def _module_names(package: str) -> Iterator[str]:
 
 @functools.cache
 def all_kernels() -> dict[str, type[Kernel]]:
-    """Unlike listing patches, this imports torch."""
-    grids = (name for name in _module_names(OWN_PACKAGE) if name.endswith("_grid"))
+    """Returns our tunable kernels by name. Unlike listing patches, this imports torch."""
+    grids = (name for name in _module_names(BUILTIN_PACKAGE) if name.endswith("_grid"))
     kernels = (importlib.import_module(name).KERNEL for name in grids)
     return {kernel.name: kernel for kernel in kernels}
 
 
 @functools.cache
-def own_patches() -> tuple[Patch, ...]:
-    modules = (name for name in _module_names(OWN_PACKAGE) if not name.endswith(("_grid", "_demo")))
-    built = [patch for name in modules for patch in importlib.import_module(name).PATCHES]
-    return tuple(sorted([*built, *retired.declared()], key=_natural_order))
+def builtin_patches() -> tuple[Patch, ...]:
+    """Returns the patches that this package can install, in the order of their ids."""
+    patches: list[Patch] = []
+    for module_name in _module_names(BUILTIN_PACKAGE):
+        if not module_name.endswith(("_grid", "_demo")):
+            patches += importlib.import_module(module_name).PATCHES
+    for patch in patches:
+        # `Patch` cannot refuse this, because other packages may say `recommended=True` of any.
+        if RECOMMENDED in patch.presets and not patch.exact:
+            raise InputError(f"the patch {patch.id} is lossy, so it cannot be in `{RECOMMENDED}`.")
+    return tuple(sorted(patches, key=_natural_order))
 
 
-def _add_from(entry: importlib.metadata.EntryPoint, declared: list[Patch]) -> None:
-    for patch in entry.load():
+def _check_facts_exist(patch: Patch) -> None:
+    """Raises if `applies` reads a fact that no engine has, so that no boot is spent on it."""
+    for engine in _SAMPLE_ENGINES:
+        try:
+            patch.applies(engine)
+        except UnknownFactError:
+            raise
+        except InputError:
+            pass  # It may work on every engine that its users run.
+
+
+def _add_entry_point(entry_point: importlib.metadata.EntryPoint, patches: list[AnyPatch]) -> None:
+    loaded = entry_point.load()
+    for patch in loaded if isinstance(loaded, Iterable) else (loaded,):
         if not isinstance(patch, Patch):
-            raise TypeError(f"expected a tuple of Patch, but it holds {patch!r}")
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", patch.id):
-            raise ValueError(f"the id {patch.id!r} could not be part of a variable's name")
-        taken = {word.lower() for other in declared for word in (other.id, other.name)}
-        if twice := {patch.id.lower(), patch.name.lower()} & {*taken, "recommended"}:
-            raise ValueError(f"{min(twice)!r} is taken")
-        declared.append(patch)
+            raise InputError(f"expected a tuple of Patch, but it holds {patch!r}")
+        taken = {word.lower() for other in patches for word in (other.id, other.name)}
+        if clashes := {patch.id.lower(), patch.name.lower()} & {*taken, *PRESETS}:
+            raise InputError(f"{min(clashes)!r} is taken")
+        _check_facts_exist(patch)
+        patches.append(patch)
 
 
 @functools.cache
-def all_patches() -> dict[str, Patch]:
-    declared = list(own_patches())
-    for entry in sorted(importlib.metadata.entry_points(group=ENTRY_POINT_GROUP), key=str):
+def all_patches() -> dict[str, AnyPatch]:
+    """Returns the whole catalogue by id: our patches and retired ids, then other packages'."""
+    patches: list[AnyPatch] = [*builtin_patches(), *retired_patches()]
+    patches.sort(key=_natural_order)
+    for entry_point in sorted(importlib.metadata.entry_points(group=ENTRY_POINT_GROUP), key=str):
         try:
-            _add_from(entry, declared)
+            _add_entry_point(entry_point, patches)
         except Exception as error:
-            package = entry.dist.name if entry.dist else entry.name
+            package = entry_point.dist.name if entry_point.dist else entry_point.name
             raise InputError(
-                f"the patches of {package} ({entry.value}) did not load: {error}. "
-                "Mend or uninstall that package."
+                f"the patches of {package} ({entry_point.value}) did not load: "
+                f"{describe_exception(error)}. Mend or uninstall that package."
             ) from error
-    return {patch.id: patch for patch in declared}
+    return {patch.id: patch for patch in patches}
 
 
-def find_patch(word: str) -> Patch:
-    """A patch by its id or name, in any letter case."""
-    for patch in all_patches().values():
-        if word.strip().lower() in (patch.id.lower(), patch.name.lower()):
+def installable_patches() -> list[Patch]:
+    """Returns every patch of the catalogue that is not retired, aliases included."""
+    return [patch for patch in all_patches().values() if not patch.retired]
+
+
+def find_patch(id_or_name: str) -> AnyPatch:
+    """Returns the patch or retired id with this id or name, in any letter case."""
+    word = id_or_name.strip().lower()
+    patches = all_patches().values()
+    for patch in patches:
+        if word in (patch.id.lower(), patch.name.lower()):
             return patch
-    names = [patch.name for patch in all_patches().values()]
-    raise unknown("patch", word, names if "-" in word else all_patches())
+    if word in PRESETS:
+        members = ", ".join(patch.id for patch in installable_patches() if word in patch.presets)
+        raise InputError(f"{word!r} is a preset, not a patch. It switches on {members}.")
+    ids_by_flag = {
+        spelling: patch.canonical_id
+        for patch in patches
+        for flag in patch.flags
+        for spelling in (flag, flag.removeprefix("GENESIS_ENABLE_"))
+    }
+    known = [*PRESETS, *(patch.name for patch in patches), *all_patches()]
+    raise unknown("patch", id_or_name, known, synonyms=ids_by_flag)
+
+
+def find_installable_patch(id_or_name: str) -> Patch:
+    """As `find_patch`, but a retired id is an error."""
+    patch = find_patch(id_or_name)
+    if patch.retired:
+        raise InputError(patch.explanation({}))
+    return patch

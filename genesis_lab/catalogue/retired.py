@@ -4,9 +4,11 @@ import csv
 import functools
 import string
 from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib import resources
+from typing import ClassVar, Literal
 
-from genesis_lab.catalogue.declaration import Patch, Tunable, read_variable
+from genesis_lab.catalogue.declaration import CatalogueEntry, Tunable, read_variable
 
 STATUSES = {
     "live": "the fault or cost is still in vLLM",
@@ -16,38 +18,61 @@ STATUSES = {
 }
 
 
-def _patch(row: Mapping[str, str]) -> Patch:
-    variables = [word.partition("=") for word in row["variables"].split()]
-    return Patch(
+@dataclass(frozen=True, kw_only=True)
+class RetiredPatch(CatalogueEntry):
+    """An id of the original Genesis that has nothing to install."""
+
+    status: str
+    credit: str
+    # How we know that it is not needed, as places in vLLM's source.
+    evidence: tuple[str, ...]
+    # What to do in its place. A `$VARIABLE` stands for the value of one of its tunables.
+    instead: str
+    tunables: tuple[Tunable, ...]
+
+    retired: ClassVar[Literal[True]] = True
+    # It is no alias and relies on no code, so a listing of every id needs no special case.
+    alias_of: ClassVar[None] = None
+    depends_on: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def canonical_id(self) -> str:
+        return self.id
+
+    def advice(self, environ: Mapping[str, str]) -> str:
+        """Returns what to do in its place, with the user's own value where there is one."""
+        values = {
+            tunable.variable: read_variable(environ, tunable.variable) or tunable.default
+            for tunable in self.tunables
+        }
+        return string.Template(self.instead).safe_substitute(values)
+
+    def explanation(self, environ: Mapping[str, str]) -> str:
+        """Returns the sentences that say why it is retired and what to do instead."""
+        return f"{self.id} is retired: {STATUSES[self.status]}. {self.advice(environ)}".strip()
+
+
+def _parse_tunable(assignment: str) -> Tunable:
+    variable, _, default = assignment.partition("=")
+    return Tunable(variable, default, "not used", str)
+
+
+def _parse_row(row: Mapping[str, str]) -> RetiredPatch:
+    return RetiredPatch(
         id=row["id"],
         name=row["name"],
-        flag=row["flag"] or f"GENESIS_ENABLE_{row['id'].upper()}",
+        flag=row["flag"],
         purpose=row["purpose"],
-        applies_when="never",
-        applies=lambda _: False,
-        install=lambda _: None,
-        counts="",
-        depends_on=(),
-        credit="; ".join(filter(None, ["Genesis", row["credit"]])),
         status=row["status"],
-        retired=True,
-        basis=row["evidence"],
+        credit="; ".join(filter(None, ["Genesis", row["credit"]])),
+        evidence=tuple(row["evidence"].split(" ; ")),
         instead=row["instead"],
-        tunables=tuple(Tunable(name, usual, "not used", str) for name, _, usual in variables),
+        tunables=tuple(map(_parse_tunable, row["variables"].split())),
     )
 
 
 @functools.cache
-def declared() -> tuple[Patch, ...]:
+def retired_patches() -> tuple[RetiredPatch, ...]:
+    """Returns the rows of `retired.tsv`."""
     lines = resources.files(__package__).joinpath("retired.tsv").read_text("utf-8").splitlines()
-    return tuple(map(_patch, csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE)))
-
-
-def advice(patch: Patch, environ: Mapping[str, str]) -> str:
-    """What to do in its place, with the user's own value where there is one."""
-    values = {t.variable: read_variable(environ, t.variable) or t.default for t in patch.tunables}
-    return string.Template(patch.instead).safe_substitute(values)
-
-
-def explanation(patch: Patch, environ: Mapping[str, str]) -> str:
-    return f"{patch.id} is retired: {STATUSES[patch.status]}. {advice(patch, environ)}".strip()
+    return tuple(map(_parse_row, csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE)))

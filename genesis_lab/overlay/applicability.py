@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 from genesis_lab.catalogue.declaration import EngineFeatures
 from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.catalogue.plan import Plan
+from genesis_lab.errors import InputError
 from genesis_lab.overlay.hooks import around
 
 logger = logging.getLogger("vllm.genesis_lab")
@@ -31,8 +32,19 @@ def for_receipt() -> dict[str, Any]:
     return dict(_for_receipt)
 
 
-def record_forecast(plan: Plan, engine: EngineFeatures, vllm_config: Any) -> None:
-    _for_receipt["forecast"] = {patch.id: bool(patch.applies(engine)) for patch in plan.patches}
+def forecast(plan: Plan, engine: EngineFeatures) -> dict[str, bool]:
+    """Returns by id whether each patch should apply. One whose `applies` raises is left out."""
+    forecasts = {}
+    for patch in plan.patches:
+        try:
+            forecasts[patch.id] = bool(patch.applies(engine))
+        except InputError as error:
+            logger.warning("genesis-lab: %s", error)
+    return forecasts
+
+
+def record_forecasts(forecasts: dict[str, bool], vllm_config: Any) -> None:
+    _for_receipt["forecast"] = forecasts
     _for_receipt["max_num_batched_tokens"] = vllm_config.scheduler_config.max_num_batched_tokens
 
 

@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 
 from genesis_lab.catalogue.plan import LIST_VARIABLE, resolve
-from genesis_lab.catalogue.registry import find_patch
+from genesis_lab.catalogue.registry import find_installable_patch
 from genesis_lab.overlay import engagement, installer, plugin
 
 
 def main(patch_id: str, target: str) -> None:
     """Tunables come as JSON on standard input."""
-    patch = find_patch(patch_id)
+    patch = find_installable_patch(patch_id)
     assert patch.demo
     plugin.register()
     before = patch.demo()

@@ -78,7 +78,9 @@ class Writer:
             first, self._written = not self._written, receipt
             try:
                 self._folder.mkdir(parents=True, exist_ok=True)
-                write_atomically(self._folder / f"{os.getpid()}.json", json.dumps(receipt))
+                # Another package's tunable may parse to any type.
+                text = json.dumps(receipt, default=str)
+                write_atomically(self._folder / f"{os.getpid()}.json", text)
             except OSError as error:
                 if first:
                     logging.getLogger("vllm.genesis_lab").warning("No receipt: %s", error)

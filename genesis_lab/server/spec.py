@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from genesis_lab.catalogue.declaration import EngineFeatures
+from genesis_lab.catalogue.features import derive_features
 from genesis_lab.catalogue.plan import LIST_VARIABLE, Plan, resolve
 
 Device = Literal["cpu", "cuda"]
@@ -59,14 +60,8 @@ class ServerSpec:
 
     @property
     def features(self) -> EngineFeatures:
-        method = self.speculation.get("method", "draft_model") if self.speculation else None
-        cache, parser = self.engine.get("kv_cache_dtype"), self.engine.get("reasoning_parser")
-        return EngineFeatures(
-            cache or "auto",
-            method,
-            reasoning_parser=parser,
-            tool_parser=self.engine.get("tool_call_parser"),
-        )
+        """The features that the options decide. `derive_features` can add a model and a device."""
+        return derive_features(self.engine)
 
     @property
     def dummy_weights(self) -> bool:

@@ -4,7 +4,7 @@ import textwrap
 import pytest
 
 from genesis_lab.catalogue import drift, source
-from genesis_lab.catalogue.registry import find_patch, own_patches
+from genesis_lab.catalogue.registry import builtin_patches, find_patch
 from scripts import fingerprints, patch_reference
 
 BASE = '''
@@ -64,7 +64,7 @@ def test_the_review_shows_the_change_under_its_patches(tmp_path):
 
 def test_every_built_patch_has_the_installed_vllms_fingerprints():
     assert fingerprints.TARGET.read_text() == fingerprints.record()
-    assert all(patch.depends_on for patch in own_patches() if not patch.retired)
+    assert all(patch.depends_on for patch in builtin_patches())
 
 
 def test_the_patch_reference_is_not_stale():

@@ -16,7 +16,7 @@ RETIRED = [patch for patch in all_patches().values() if patch.retired]
 def test_the_catalogue_is_whole_and_settled():
     statuses = collections.Counter(patch.status for patch in all_patches().values())
     assert statuses.total() == 131 and set(statuses) == {"live", "upstream", "gone", "rejected"}
-    assert all(patch.basis and patch.status != "live" for patch in RETIRED)
+    assert all(all(patch.evidence) and patch.status != "live" for patch in RETIRED)
 
 
 def test_every_retired_flag_is_accepted_and_explained():

@@ -9,7 +9,7 @@ import textwrap
 
 from genesis_lab.catalogue.declaration import EngineFeatures
 from genesis_lab.catalogue.plan import resolve
-from genesis_lab.overlay import installer, receipts
+from genesis_lab.overlay import applicability, plan_table, receipts
 from genesis_lab.server import synthetic
 
 
@@ -75,16 +75,21 @@ def test_an_unwritable_receipt_folder_does_not_stop_serving():
     assert done.returncode == 0 and done.stderr.count("No receipt") == 1
 
 
+def plan_rows(plan, engine):
+    table = plan_table.format_plan(plan, applicability.forecast(plan, engine), "folder")
+    return table.splitlines()[2:]
+
+
 def test_the_table_says_when_a_patch_has_nothing_to_do():
     plan = resolve({"GENESIS_PATCHES": "P40,P77"})
-    _, _, p40, p77 = installer.table(plan, EngineFeatures("auto", "ngram"), "folder").splitlines()
+    p40, p77 = plan_rows(plan, EngineFeatures("auto", "ngram"))
     assert p40.endswith("no, only when the cache is TurboQuant")
     assert p77.endswith("yes")
 
 
 def test_the_table_gives_no_flat_answer_where_only_a_worker_can_tell():
     plan = resolve({"GENESIS_PATCHES": "PN59,P23"})
-    _, _, pn59, p23 = installer.table(plan, EngineFeatures(has_gdn=True), "folder").splitlines()
+    pn59, p23 = plan_rows(plan, EngineFeatures(has_gdn=True))
     assert pn59.endswith(" likely; the workers will say")
     assert p23.endswith(" unlikely; the workers will say")
 

@@ -7,7 +7,7 @@ import pytest
 
 from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.catalogue.registry import find_patch
-from genesis_lab.overlay import installer
+from genesis_lab.overlay.engine_features import features_from_vllm_config
 from genesis_lab.server import synthetic
 from tests.patches.attention.turboquant.one_layer import DEVICE, PRESET
 
@@ -55,7 +55,9 @@ def build(one_rank, tmp_path, monkeypatch):
 
 
 def forecast(patch_id, loaded):
-    return find_patch(patch_id).applies(installer._facts(loaded.vllm_config, tool_parser=None))
+    return find_patch(patch_id).applies(
+        features_from_vllm_config(loaded.vllm_config, tool_parser=None)
+    )
 
 
 def why_not(patch_id, loaded):
