@@ -1,4 +1,4 @@
-"""What is wrong with a file, and what to try next."""
+"""A finding says what is wrong with a user's file, and what to try next."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -15,11 +15,13 @@ class Finding(NamedTuple):
 
 
 def sorted_findings(findings: Iterable[Finding]) -> list[dict[str, str]]:
-    """As plain data: each once, and the gravest first."""
+    """Returns the findings as dicts, without duplicates, and the most severe first."""
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: LEVELS.index(finding.level))
     return [finding._asdict() for finding in ordered]
 
 
-def listing(names: Iterable[str], most: int = 8) -> str:
-    each = list(dict.fromkeys(names))
-    return ", ".join(each[:most]) + (f" and {len(each) - most} more" if len(each) > most else "")
+def listing(names: Iterable[str], limit: int = 8) -> str:
+    """Joins the distinct names with commas. Those beyond `limit` become "and N more"."""
+    distinct = list(dict.fromkeys(names))
+    shown = ", ".join(distinct[:limit])
+    return f"{shown} and {len(distinct) - limit} more" if len(distinct) > limit else shown

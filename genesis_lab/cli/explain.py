@@ -6,30 +6,33 @@ from typing import Annotated
 import typer
 
 from genesis_lab.catalogue.declaration import EngineFeatures, Patch
+from genesis_lab.cli.terminal import WIDTH
 
 
 def _needs_turboquant(patch: Patch) -> bool:
-    compressed, plain = (EngineFeatures(cache, "mtp") for cache in ("turboquant_k8v4", "auto"))
+    compressed = EngineFeatures("turboquant_k8v4", "mtp")
+    plain = EngineFeatures("auto", "mtp")
     return not patch.retired and patch.applies(compressed) and not patch.applies(plain)
 
 
-def explanation(word: str) -> str:
+def explanation(name: str) -> str:
+    """Returns the text that `explain` prints for the patch that `name` identifies."""
     from genesis_lab.catalogue import evidence, facts
     from genesis_lab.catalogue.registry import find_patch
 
-    patch = find_patch(word)
-    said = facts.declared(patch) | (
-        {} if patch.retired else {"Measured": facts.measurements(patch)}
-    )
+    patch = find_patch(name)
+    sections = dict(facts.declared(patch))
+    if not patch.retired:
+        sections["Measured"] = facts.measurements(patch)
     if _needs_turboquant(patch):
-        said["Cache's cost"] = [evidence.cache_costs()]
-    lines = [f"{patch.id} {patch.name}", "", textwrap.fill(patch.purpose, 100), ""]
-    for label, entries in said.items():
+        sections["Cache's cost"] = [evidence.cache_costs()]
+    lines = [f"{patch.id} {patch.name}", "", textwrap.fill(patch.purpose, WIDTH), ""]
+    for label, entries in sections.items():
         for number, entry in enumerate(entries):
             indent = f"{'' if number else label:16}"
             lines += textwrap.wrap(
                 entry,
-                100,
+                WIDTH,
                 initial_indent=indent,
                 subsequent_indent=" " * 18,
                 break_long_words=False,

@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
-from genesis_lab.cli import terminal
+from genesis_lab.cli import file_output
 from genesis_lab.cli.arguments import OutputFile, ServiceName
+from genesis_lab.findings import Finding
 
 
-class Form(StrEnum):
+class OutputFormat(StrEnum):
     COMPOSE = "compose"
     ENV = "env"
     COMMAND = "command"
@@ -22,7 +23,9 @@ def export(
         str, typer.Argument(metavar="RUN-OR-EXPERIMENT", help="A run folder, or an experiment.")
     ],
     out: OutputFile = None,
-    form: Annotated[Form, typer.Option("--format", case_sensitive=False)] = Form.COMPOSE,
+    output_format: Annotated[
+        OutputFormat, typer.Option("--format", case_sensitive=False, help="What to write.")
+    ] = OutputFormat.COMPOSE,
     arm: Annotated[
         str | None, typer.Option(help="By default a run's best, or an experiment's last.")
     ] = None,
@@ -34,13 +37,14 @@ def export(
 ) -> None:
     """Write an arm as a compose file, an env file or a `vllm serve` line."""
     from genesis_lab.deployments.porting import exporting
-    from genesis_lab.findings import Finding
 
     text, findings = exporting.export_arm(
-        source, form.value, os.environ, arm=arm, into=into, service=service, image=image
+        source, output_format.value, os.environ, arm=arm, into=into, service=service, image=image
     )
-    if into and out and form is Form.COMPOSE and out.resolve().parent != into.resolve().parent:
+    is_compose = output_format is OutputFormat.COMPOSE
+    if is_compose and into and out and out.resolve().parent != into.resolve().parent:
         message = f"Its relative paths and .env are those beside {into}."
         findings.append(Finding("warning", message, "Move it there."))
     # A copy of a private file stays private.
-    terminal.deliver(text, findings, out, into.stat().st_mode & 0o666 | 0o600 if into else 0o666)
+    mode = into.stat().st_mode & 0o666 | 0o600 if into else file_output.DEFAULT_MODE
+    file_output.write_result(text, findings, out, mode)

@@ -18,16 +18,17 @@ if TYPE_CHECKING:
 MAX_LOG_BYTES = 16 * 2**20
 
 
-def server_of(
+def _server_spec(
     source: str, arm: str | None, flags: Sequence[str], patches: str | None
 ) -> "ServerSpec":
+    """Returns the model's or the arm's server, with the command line's flags and patches."""
     from genesis_lab import shipped
     from genesis_lab.catalogue.plan import split_list
     from genesis_lab.server import options
     from genesis_lab.server.spec import ServerSpec
 
-    named = {file.stem for file in shipped.EXPERIMENTS.glob("*.yaml")}
-    if source.lower().endswith((".yaml", ".yml")) or source.lower() in named:
+    shipped_names = {file.stem for file in shipped.EXPERIMENTS.glob("*.yaml")}
+    if source.lower().endswith((".yaml", ".yml")) or source.lower() in shipped_names:
         from genesis_lab.runs import any_setup
 
         experiment = any_setup.load(source)
@@ -37,21 +38,26 @@ def server_of(
     else:
         spec = ServerSpec(source)
     # A pasted line may have a port or a key, which take no memory.
-    given = {k: v for k, v in options.parsed(flags).items() if k not in options.WITHOUT_MEMORY}
-    spec = replace(spec, engine=options.merged(spec.engine, options.checked(given)))
-    return (
-        spec
-        if patches is None
-        else replace(spec, patches=tuple(split_list(patches.replace("+", ","))))
-    )
+    overrides = {
+        name: value
+        for name, value in options.parsed(flags).items()
+        if name not in options.WITHOUT_MEMORY
+    }
+    spec = replace(spec, engine=options.merged(spec.engine, options.checked(overrides)))
+    if patches is not None:
+        spec = replace(spec, patches=tuple(split_list(patches.replace("+", ","))))
+    return spec
 
 
-def predicted(spec: "ServerSpec", card: float | None, log: Path | None, bits: float | None) -> Any:
+def _predict(
+    spec: "ServerSpec", card: float | None, log: Path | None, weight_bits: float | None
+) -> dict[str, Any]:
     from genesis_lab.sizing import calibration, prediction
     from genesis_lab.sizing.fit import fit_on_gpu
 
-    fit = fit_on_gpu(spec, card, bits)
+    fit = fit_on_gpu(spec, card, weight_bits)
     try:
+        # These are computed on first use, so this is where a bad config shows.
         _ = fit.layout, fit.counted_weights, fit.sizing_peak, fit.deployment.full_context
     except (ValueError, TypeError) as error:
         # An InputError, or a setting in its config that is of another type than usual.
@@ -64,30 +70,27 @@ def predicted(spec: "ServerSpec", card: float | None, log: Path | None, bits: fl
     return prediction.predict(fit)
 
 
-def _range(span: dict[str, float], form: str) -> str:
-    low, likely, high = (format(span[end], form) for end in ("low", "likely", "high"))
+def _format_range(estimate: dict[str, float], number_format: str) -> str:
+    low, likely, high = (format(estimate[end], number_format) for end in ("low", "likely", "high"))
     return f"{likely:>11}" + (f"   ({low} to {high})" if low != high else "")
 
 
-def show(found: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(found, indent=1))
-        return
-    print(f"{found['verdict']}\n")
-    print(f"GiB on each of {found['gpus']} x {found['card_gib']:.2f}")
-    for name, span in found["memory_gib"].items():
-        print(f"  {name:<32}{_range(span, '.2f')}")
-    print(f"\nAt max_model_len {found['max_model_len']:,}")
+def _print_prediction(result: dict[str, Any]) -> None:
+    print(f"{result['verdict']}\n")
+    print(f"GiB on each of {result['gpus']} x {result['card_gib']:.2f}")
+    for name, estimate in result["memory_gib"].items():
+        print(f"  {name:<32}{_format_range(estimate, '.2f')}")
+    print(f"\nAt max_model_len {result['max_model_len']:,}")
     for name, key in (
-        (f"cache blocks of {found['block_tokens']:,} tokens", "cache_blocks"),
+        (f"cache blocks of {result['block_tokens']:,} tokens", "cache_blocks"),
         ("cache size, as vLLM logs it", "cache_tokens"),
         ("longest surviving prompt", "longest_prompt"),
     ):
-        print(f"  {name:<32}{_range(found[key], ',')}")
+        print(f"  {name:<32}{_format_range(result[key], ',')}")
     print("\nThe longest max_model_len")
-    print(f"  {'that boots':<32}{_range(found['longest_boot'], ',')}")
-    print(f"  {'at which no prompt is fatal':<32}{_range(found['longest_safe'], ',')}")
-    for note in found["notes"]:
+    print(f"  {'that boots':<32}{_format_range(result['longest_boot'], ',')}")
+    print(f"  {'at which no prompt is fatal':<32}{_format_range(result['longest_safe'], ',')}")
+    for note in result["notes"]:
         print(f"\n{note}")
 
 
@@ -111,5 +114,9 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Predict where the memory goes, the cache size, and the longest prompt that survives."""
-    spec = server_of(model, arm, context.args, patches)
-    show(predicted(spec, card, log, weight_bits), as_json)
+    spec = _server_spec(model, arm, context.args, patches)
+    result = _predict(spec, card, log, weight_bits)
+    if as_json:
+        print(json.dumps(result, indent=1))
+    else:
+        _print_prediction(result)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from genesis_lab.cli import terminal
+from genesis_lab.cli import file_output
 from genesis_lab.cli.arguments import OutputFile, ServiceName
 
 
@@ -28,9 +28,12 @@ def import_(
     from genesis_lab.deployments.porting import importing, origin
 
     text, findings = importing.experiment(origin.read(file, service, os.environ), study.value)
-    terminal.deliver(text, findings, out)
+    file_output.write_result(text, findings, out)
     if out:
-        folder = Path("runs", out.stem)
-        back = ["export", folder, "--into", file, *(["--service", service] if service else [])]
-        new = file.with_name("tuned.yml")
-        terminal.suggest(["run", out, "--out", folder], [*back, "--out", new])
+        run_folder = Path("runs", out.stem)
+        service_flag = ["--service", service] if service else []
+        tuned_file = file.with_name("tuned.yml")
+        file_output.suggest_command(["run", out, "--out", run_folder])
+        file_output.suggest_command(
+            ["export", run_folder, "--into", file, *service_flag, "--out", tuned_file]
+        )

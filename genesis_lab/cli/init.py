@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from genesis_lab.cli import terminal
+from genesis_lab.report.literal import single_line
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
@@ -20,7 +20,9 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     print(f"Files: {', '.join(f'{count} {outcome}' for outcome, count in counts.items())}.")
     if counts[copies.KEPT]:
         print("These differ from this release's. To get ours, move yours away and run this again:")
-        terminal.columns(["", str(file)] for file in outcomes if outcomes[file] == copies.KEPT)
+        kept = [file for file, outcome in outcomes.items() if outcome == copies.KEPT]
+        for file in kept:
+            print(f"  {single_line(str(file))}")
     if not find_spec("jupyterlab"):
         print("JupyterLab is not installed: pip install jupyterlab ipywidgets")
     command = ["jupyter", "lab", "--ip", "127.0.0.1", str(folder.expanduser().absolute())]

@@ -11,9 +11,9 @@ from typing import Annotated, Any
 import typer
 
 from genesis_lab.cli.arguments import AsJson
-from genesis_lab.cli.terminal import finding_lines, harmless, wrapped
+from genesis_lab.cli.terminal import escape_controls, finding_lines, wrap
 
-_TITLES = {
+_KIND_NAMES = {
     "log": "a vLLM log",
     "compose": "a compose file",
     "command": "a launch script or command line",
@@ -23,78 +23,97 @@ _TITLES = {
     "results_csv": "a table of results",
     "model_config": "a model's config",
 }
-_NEXT = {
+_NEXT_COMMANDS = {
     "compose": "genesis-lab import {} --out experiment.yaml",
     "command": "genesis-lab import {} --out experiment.yaml",
     "model_config": "genesis-lab fit {} --card 24",
 }
 
 
-def _shown(value: Any) -> str:
+def _format_value(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} {_shown(item)}" for key, item in value.items())
+        return ", ".join(f"{key} {_format_value(item)}" for key, item in value.items())
     if isinstance(value, list):
-        return ", ".join(map(_shown, value))
+        return ", ".join(map(_format_value, value))
     return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
-def _facts(facts: Mapping[str, Any], without: Iterable[str] = ()) -> Iterator[str]:
-    shown = {k: v for k, v in facts.items() if k not in without and v not in (None, [], {})}
+def _field_lines(fields: Mapping[str, Any], skip: Iterable[str] = ()) -> Iterator[str]:
+    """Yields aligned names and values, without the empty ones."""
+    shown = {
+        key: value
+        for key, value in fields.items()
+        if key not in skip and value not in (None, [], {})
+    }
     width = min(max(map(len, shown), default=0), 32)
     for key, value in shown.items():
-        yield from wrapped(f"  {key:<{width}}  ", _shown(value))
+        yield from wrap(_format_value(value), f"  {key:<{width}}  ")
 
 
-def _service(service: Mapping[str, Any]) -> Iterator[str]:
-    yield ""
-    yield f"{service['name']}:" + ("" if service["is_vllm"] else " not vLLM")
-    if service["is_vllm"]:
-        keys = ("image", "ports", "patches", "original_genesis")
-        yield from _facts({key: service[key] or None for key in keys} | service["engine"])
-        if service["findings"]:
-            yield from ("", *finding_lines(service["findings"]))
+def _service_lines(service: Mapping[str, Any]) -> Iterator[str]:
+    if not service["is_vllm"]:
+        yield f"{service['name']}: not vLLM"
+        return
+    yield f"{service['name']}:"
+    keys = ("image", "ports", "patches", "original_genesis")
+    yield from _field_lines({key: service[key] or None for key in keys} | service["engine"])
+    if service["findings"]:
+        yield ""
+        yield from finding_lines(service["findings"])
 
 
-def _table(found: Mapping[str, Any]) -> Iterator[str]:
-    summary = {}
-    for name in found["columns"]:
-        values = [row[name] for row in found["rows"] if row[name] is not None]
+def _benchmark_run_lines(run: Mapping[str, Any]) -> Iterator[str]:
+    metrics_by_workload = {
+        workload["name"]: {key: value for key, value in workload.items() if value and key != "name"}
+        for workload in run.get("workloads", ())
+    }
+    yield from _field_lines({**metrics_by_workload, **run}, skip=["workloads"])
+
+
+def _table_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    summaries: dict[str, Any] = {}
+    for name in report["columns"]:
+        values = [row[name] for row in report["rows"] if row[name] is not None]
         numbers = [value for value in values if not isinstance(value, str)]
         if len(numbers) > len(values) / 2:
-            ends = {"least": min(numbers), "median": statistics.median(numbers)}
-            summary[name] = _shown(ends | {"most": max(numbers)})
+            median = statistics.median(numbers)
+            summaries[name] = {"least": min(numbers), "median": median, "most": max(numbers)}
         else:
-            summary[name] = f"text, {len({*values})} different"
-    yield f"  {len(found['rows']):,} rows"
-    yield from _facts(summary)
+            summaries[name] = f"text, {len(set(values))} different"
+    yield f"  {len(report['rows']):,} rows"
+    yield from _field_lines(summaries)
 
 
-def _body(found: dict[str, Any]) -> Iterator[str]:
-    for service in found.get("services", ()):
-        yield from _service(service)
-    for number, run in enumerate(found.get("runs", ()), 1):
-        workloads = {own["name"]: own for own in run.get("workloads", ())}
-        figures = {
-            n: {k: v for k, v in w.items() if v and k != "name"} for n, w in workloads.items()
-        }
-        yield from ("", f"Run {number}:", *_facts(figures | run, ["workloads"]))
-    if "rows" in found:
-        yield from _table(found)
+def _detail_lines(report: dict[str, Any]) -> Iterator[str]:
+    for service in report.get("services", ()):
+        yield ""
+        yield from _service_lines(service)
+    for number, run in enumerate(report.get("runs", ()), 1):
+        yield ""
+        yield f"Run {number}:"
+        yield from _benchmark_run_lines(run)
+    if "rows" in report:
+        yield from _table_lines(report)
         return
-    if found["kind"] == "log":
-        totals = (found["original_genesis"] or {}).get("totals")
-        found = found | {"original_genesis": totals, "restart_loop": found["restart_loop"] or None}
-    yield from _facts(found, ("kind", "file", "findings", "services", "runs", "error"))
+    if report["kind"] == "log":
+        report = report | {
+            "original_genesis": (report["original_genesis"] or {}).get("totals"),
+            "restart_loop": report["restart_loop"] or None,
+        }
+    yield from _field_lines(report, skip=("kind", "file", "findings", "services", "runs", "error"))
 
 
-def lines(path: Path, found: dict[str, Any]) -> Iterator[str]:
-    parts = [[f"{path} is {_TITLES[found['kind']]}.", *_body(found)]]
-    parts.append(list(finding_lines(found["findings"])))
-    is_usable = any(service["is_vllm"] for service in found.get("services", [{"is_vllm": True}]))
-    if found["kind"] in _NEXT and is_usable:
-        parts.append(["Next: " + _NEXT[found["kind"]].format(shlex.quote(str(path)))])
-    for number, part in enumerate(filter(None, parts)):
-        yield from map(harmless, ["", *part] if number else part)
+def report_lines(path: Path, report: dict[str, Any]) -> list[str]:
+    """Returns the report as lines that are safe to print on a terminal."""
+    kind = report["kind"]
+    lines = [f"{path} is {_KIND_NAMES[kind]}.", *_detail_lines(report)]
+    if findings := list(finding_lines(report["findings"])):
+        lines += ["", *findings]
+    services = report.get("services")
+    has_next_step = services is None or any(service["is_vllm"] for service in services)
+    if kind in _NEXT_COMMANDS and has_next_step:
+        lines += ["", "Next: " + _NEXT_COMMANDS[kind].format(shlex.quote(str(path)))]
+    return [escape_controls(line) for line in lines]
 
 
 def inspect(
@@ -110,5 +129,5 @@ def inspect(
     """Say what a file is, what is wrong, and what to try next. Nothing in it is run."""
     from genesis_lab.diagnose import inspection
 
-    found = inspection.inspect(file, os.environ)
-    print(json.dumps(found, indent=1) if as_json else "\n".join(lines(file, found)))
+    report = inspection.inspect(file, os.environ)
+    print(json.dumps(report, indent=1) if as_json else "\n".join(report_lines(file, report)))

@@ -9,6 +9,7 @@ from genesis_lab.cli.arguments import AsJson
 
 
 def show_patches(environ: Mapping[str, str], as_json: bool) -> None:
+    """Prints every patch, and whether `environ` enables it. Warnings go to standard error."""
     from rich.console import Console
     from rich.table import Column, Table
 

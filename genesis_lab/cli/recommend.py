@@ -17,17 +17,20 @@ if TYPE_CHECKING:
     from genesis_lab.recommend.request import Cards
 
 
-def _cards_here() -> "Cards":
+def _detect_gpus() -> "Cards":
+    """Returns this machine's GPUs, or one of 24 GB if it has none."""
     from genesis_lab.recommend.request import Cards
     from genesis_lab.server import gpus
     from genesis_lab.server.command import GIB
 
     sizes = [gpu.total_bytes for gpu in gpus.visible(os.environ)] or [24 * GIB]
-    # Heads divide among a power of two.
-    return Cards(2 ** (len(sizes).bit_length() - 1), round(min(sizes) / GIB, 1))
+    # Attention heads divide among a power of two.
+    count = 2 ** (len(sizes).bit_length() - 1)
+    return Cards(count, round(min(sizes) / GIB, 1))
 
 
-def _as_vllm_takes_it(model: str) -> str:
+def _model_argument(model: str) -> str:
+    """Returns the model as `vllm serve` takes it: a name, or a folder's path."""
     path = Path(model).expanduser()
     if not path.exists():
         return model
@@ -35,39 +38,42 @@ def _as_vllm_takes_it(model: str) -> str:
     return str((path.parent if path.is_file() else path).absolute())
 
 
-def _write(found: dict[str, Any], out: Path) -> None:
+def _write_experiment(recommendation: dict[str, Any], out: Path) -> None:
     from genesis_lab.recommend import experiment
 
-    if not found["fits"]:
-        raise InputError(f"{out} was not written. {found['verdict']}")
+    if not recommendation["fits"]:
+        raise InputError(f"{out} was not written. {recommendation['verdict']}")
     try:
         with out.open("x", encoding="utf-8") as file:
-            file.write(experiment.text(found))
+            file.write(experiment.text(recommendation))
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror}.") from None
 
 
-def _show(found: dict[str, Any]) -> None:
+def _print_recommendation(recommendation: dict[str, Any]) -> None:
     from genesis_lab.server import options
 
-    terminal.say(f"{found['basis'].capitalize()}, for {found['purpose']}: {found['verdict']}")
-    if not found["fits"]:
+    basis = recommendation["basis"].capitalize()
+    terminal.say(f"{basis}, for {recommendation['purpose']}: {recommendation['verdict']}")
+    if not recommendation["fits"]:
         return
-    for note in found["notes"]:
+    for note in recommendation["notes"]:
         terminal.say(note, "- ")
-    print(f"\n{single_line(found['command'])}\n\nSettings")
-    for name, value in found["engine"].items():
+    print(f"\n{single_line(recommendation['command'])}\n\nSettings")
+    for name, value in recommendation["engine"].items():
         print(f"  {shlex.join(options.arguments({name: value}))}")
-        terminal.say(found["reasons"][name], " " * 6)
-    print("\nPatches" if found["patches"] else "\nNo recommended patch applies to these settings.")
-    for patch in found["patches"]:
+        terminal.say(recommendation["reasons"][name], " " * 6)
+    if not recommendation["patches"]:
+        print("\nNo recommended patch applies to these settings.")
+        return
+    print("\nPatches")
+    for patch in recommendation["patches"]:
         print(f"  {patch['id']}, {patch['name']}")
         findings = [f"{entry['finding']} ({entry['run']})" for entry in patch["evidence"]]
         terminal.say(patch["purpose"], " " * 6)
         for finding in findings or ["No recorded run measures it."]:
             terminal.say(finding, "      - ")
-    if found["patches"]:
-        print("\n`genesis-lab explain ID` says on what each finding was measured.")
+    print("\n`genesis-lab explain ID` says on what each finding was measured.")
 
 
 def recommend(
@@ -89,14 +95,16 @@ def recommend(
     from genesis_lab.recommend.request import Cards, Request, purpose_named
     from genesis_lab.server import models
 
-    cards, wanted = _cards_here() if card is None else Cards.parsed(card), purpose_named(purpose)
+    cards = _detect_gpus() if card is None else Cards.parsed(card)
+    chosen_purpose = purpose_named(purpose)
     config = models.config(model)
-    found = advice.recommend(Request(_as_vllm_takes_it(model), config, cards, wanted, weight_bits))
+    request = Request(_model_argument(model), config, cards, chosen_purpose, weight_bits)
+    recommendation = advice.recommend(request)
     if out:
-        _write(found, out)
+        _write_experiment(recommendation, out)
     if as_json:
-        print(json.dumps(found, indent=1))
+        print(json.dumps(recommendation, indent=1))
         return
-    _show(found)
+    _print_recommendation(recommendation)
     if out:
         print(f"\nTo test it: {shlex.join(['genesis-lab', 'run', str(out.absolute())])}")

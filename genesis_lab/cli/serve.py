@@ -14,7 +14,7 @@ from genesis_lab.cli.arguments import ExperimentSource
 from genesis_lab.errors import InputError
 
 
-def _echo(log: TextIO, done: threading.Event) -> None:
+def _copy_log_to_stderr(log: TextIO, done: threading.Event) -> None:
     while not done.wait(0.2):
         sys.stderr.write(log.read())
     sys.stderr.write(log.read())
@@ -30,6 +30,7 @@ def serve(
 
 
 def _serve_until_stopped(source: str, arm: str | None, port: int) -> int:
+    """Returns the exit status: 0 after Ctrl-C, and 1 if the server fails."""
     from genesis_lab.runs import any_setup
     from genesis_lab.server.client import ServerError
     from genesis_lab.server.launch import launcher
@@ -47,9 +48,9 @@ def _serve_until_stopped(source: str, arm: str | None, port: int) -> int:
         with contextlib.ExitStack() as stack:
             log = stack.enter_context(tempfile.NamedTemporaryFile("r", errors="replace"))
             done = threading.Event()
-            echo = threading.Thread(target=_echo, args=(log, done))
-            echo.start()
-            stack.callback(echo.join)
+            copier = threading.Thread(target=_copy_log_to_stderr, args=(log, done))
+            copier.start()
+            stack.callback(copier.join)
             stack.callback(done.set)
             timeout = experiment.timeout_seconds
             server = stack.enter_context(

@@ -16,33 +16,36 @@ from genesis_lab.report.literal import single_line
 def run_checks(
     url: str, model: str | None, probes: str | None, timeout: float, as_json: bool
 ) -> int:
+    """Prints the checks, and returns the exit status: 1 if any failed."""
     from genesis_lab.diagnose import verify as verification
     from genesis_lab.report.real_use_results import WRONG_ANSWER
     from genesis_lab.workloads.real_use import PROBES
 
-    chosen, done = verification.chosen_probes(probes), []
+    selected = verification.parse_probes(probes)
+    checks = []
     try:
-        for check in verification.checks(url, os.environ, model, chosen, timeout):
-            done.append(check)
+        for check in verification.run_checks(url, os.environ, model, selected, timeout):
+            checks.append(check)
             if not as_json:
                 terminal.say(check.detail, f"{check.name:<13}{check.result:<14}")
                 sys.stdout.flush()
     except InputError as error:
         # It may quote whatever answered.
         raise InputError(single_line(str(error))) from None
-    faults = [check.name for check in done if check.result in verification.FAULTS]
+    failed = [check.name for check in checks if check.result in verification.FAILING_RESULTS]
     if as_json:
-        print(json.dumps({"passed": not faults, "checks": [c._asdict() for c in done]}, indent=1))
-        return int(bool(faults))
-    print(f"\nFailed: {', '.join(faults)}." if faults else "\nNo check failed.")
-    if any(check.result == WRONG_ANSWER for check in done):
+        results = [check._asdict() for check in checks]
+        print(json.dumps({"passed": not failed, "checks": results}, indent=1))
+        return int(bool(failed))
+    print(f"\nFailed: {', '.join(failed)}." if failed else "\nNo check failed.")
+    if any(check.result == WRONG_ANSWER for check in checks):
         print("A small model can give a wrong answer on a sound server.")
     if probes is None:
-        left = ", ".join(name for name in PROBES if name not in chosen)
+        not_run = ", ".join(name for name in PROBES if name not in selected)
         terminal.say(
-            f"Not run: {left}. --probes all adds them, and may kill a server short of memory."
+            f"Not run: {not_run}. --probes all adds them, and may kill a server short of memory."
         )
-    return int(bool(faults))
+    return int(bool(failed))
 
 
 def verify(

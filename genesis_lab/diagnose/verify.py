@@ -9,7 +9,7 @@ from functools import partial
 import httpx
 
 from genesis_lab.catalogue.declaration import read_variable
-from genesis_lab.diagnose.verify_checks import Check, of_one_answer
+from genesis_lab.diagnose.verify_checks import Check, check_one_completion
 from genesis_lab.errors import InputError
 from genesis_lab.report.real_use_results import PASSED, WRONG_ANSWER, judged
 from genesis_lab.runs import loader
@@ -18,28 +18,26 @@ from genesis_lab.runs.real_use import ANSWERED, FAILED, SKIPPED
 from genesis_lab.server.client import Client, RequestRejected, ServerError
 from genesis_lab.workloads.real_use import PROBES, Inapplicable
 
-KEY_VARIABLE = "VLLM_API_KEY"
+API_KEY_VARIABLE = "VLLM_API_KEY"
 # The others send long prompts or an image, or ask for a long answer: that can kill a server.
 SHORT_PROBES = ("chat", "coding", "json", "agent")
-FAULTS = (FAILED, WRONG_ANSWER)
-# What reading an answer of another shape than vLLM's raises.
-_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
+FAILING_RESULTS = (FAILED, WRONG_ANSWER)
+# Raised by reading a response whose JSON is not shaped like vLLM's.
+_MALFORMED_RESPONSE_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
 
 
-def chosen_probes(given: str | None) -> list[str]:
-    if given is None:
+def parse_probes(names: str | None) -> list[str]:
+    """Returns the probes that `--probes` selects; without it, the short ones."""
+    if names is None:
         return list(SHORT_PROBES)
-    is_none = given.strip().lower() == "none"
-    return (
-        []
-        if is_none
-        else loader.checked(ServerExperiment, {"study": "", "probes": given}, {}).probes
-    )
+    if names.strip().lower() == "none":
+        return []
+    return loader.checked(ServerExperiment, {"study": "", "probes": names}, {}).probes
 
 
-def _client(url: str, key: str, timeout: float) -> Client:
+def _make_client(url: str, key: str, timeout: float) -> Client:
     if not (key.isascii() and key.isprintable()):
-        raise InputError(f"{KEY_VARIABLE} holds a character that cannot be sent in a header.")
+        raise InputError(f"{API_KEY_VARIABLE} holds a character that cannot be sent in a header.")
     address = loader.checked(Arm, {"url": url if "://" in url else f"http://{url}"}, {}).url
     try:
         return Client(str(address), key, timeout)
@@ -47,76 +45,79 @@ def _client(url: str, key: str, timeout: float) -> Client:
         raise InputError(f"url: {error}.") from None
 
 
-def _identified(client: Client, has_key: bool) -> tuple[list[str], int]:
+def _identify_server(client: Client, has_key: bool) -> tuple[list[str], int]:
+    """Returns the served model's names, and its max_model_len."""
     try:
         return list(map(str, client.model_names(with_roots=True))), client.max_model_len()
     except ServerError as error:
-        if isinstance(error, RequestRejected) and re.search(r"answered 40[13]", str(error)):
-            mend = "refuses the key in" if has_key else "wants a key: export"
-            raise InputError(f"the server {mend} {KEY_VARIABLE}.") from None
+        if isinstance(error, RequestRejected) and re.search(r"outcome 40[13]", str(error)):
+            problem = "refuses the key in" if has_key else "wants a key: export"
+            raise InputError(f"the server {problem} {API_KEY_VARIABLE}.") from None
         raise InputError(f"no vLLM server answers there: {error}") from None
-    except _MISSHAPEN:
+    except _MALFORMED_RESPONSE_ERRORS:
         raise InputError("that is no vLLM server: /v1/models gives no max_model_len.") from None
 
 
-def _probe(name: str, client: Client, context: int) -> list[Check]:
+def _run_probe(name: str, client: Client, max_model_len: int) -> list[Check]:
     try:
-        answered = {"outcome": ANSWERED, **asdict(PROBES[name](client, context))}
-    except Inapplicable as why:
-        return [Check(name, SKIPPED, str(why))]
-    return [Check(name, *judged(answered))]
+        outcome = {"outcome": ANSWERED, **asdict(PROBES[name](client, max_model_len))}
+    except Inapplicable as reason:
+        return [Check(name, SKIPPED, str(reason))]
+    return [Check(name, *judged(outcome))]
 
 
-def _checks(
+def _check_server(
     client: Client, has_key: bool, model: str | None, probes: Sequence[str]
 ) -> Iterator[Check]:
-    served, context = _identified(client, has_key)
-    detail = f"{', '.join(served)}, up to {context:,} tokens"
-    if model and model not in served:
-        yield Check("model", FAILED, f"it serves {', '.join(served)}, not {model}")
+    served_names, max_model_len = _identify_server(client, has_key)
+    if model and model not in served_names:
+        yield Check("model", FAILED, f"it serves {', '.join(served_names)}, not {model}")
         return
-    yield Check("model", PASSED, detail)
+    yield Check("model", PASSED, f"{', '.join(served_names)}, up to {max_model_len:,} tokens")
 
     # A proxy may hide /health.
     has_health = client.is_healthy()
     steps: dict[str, Callable[[], Iterable[Check]]] = {
-        "stream": partial(of_one_answer, client, context),
-        **{name: partial(_probe, name, client, context) for name in probes},
+        "stream": partial(check_one_completion, client, max_model_len),
+        **{name: partial(_run_probe, name, client, max_model_len) for name in probes},
     }
-    fatal = None
+    fatal_step = None
     for name, step in steps.items():
-        if fatal:
+        if fatal_step:
             yield Check(name, SKIPPED, "the server had died")
             continue
         try:
             yield from step()
         except ServerError as error:
             yield Check(name, FAILED, str(error))
-        except _MISSHAPEN as error:
+        except _MALFORMED_RESPONSE_ERRORS as error:
             yield Check(name, FAILED, f"its answer is not of vLLM's shape ({error!r})")
         # Twice, since a busy server can be slow to say so.
         if has_health and not (client.is_healthy() or client.is_healthy()):
-            fatal = name
-    if fatal:
-        yield Check("health", FAILED, f"it stopped answering /health after {fatal}")
+            fatal_step = name
+    if fatal_step:
+        yield Check("health", FAILED, f"it stopped answering /health after {fatal_step}")
     elif has_health:
         yield Check("health", PASSED, "it is still up")
     else:
         yield Check("health", SKIPPED, "/health did not answer at the start")
 
 
-def checks(
+def run_checks(
     url: str, environ: Mapping[str, str], model: str | None, probes: Sequence[str], timeout: float
 ) -> Iterator[Check]:
-    """Each as soon as it is done. A server may echo the key, so it is cut from every message."""
-    key = read_variable(environ, KEY_VARIABLE)
+    """Yields each check as soon as it is done.
 
-    def keyless(text: str) -> str:
+    A server may echo the API key, so the key is removed from every message.
+    """
+    key = read_variable(environ, API_KEY_VARIABLE)
+
+    def redact_key(text: str) -> str:
         return text.replace(key, "<secret>") if key else text
 
     try:
-        with contextlib.closing(_client(url, key, timeout)) as client:
-            for check in _checks(client, bool(key), model, probes):
-                yield check._replace(detail=keyless(check.detail))
+        with contextlib.closing(_make_client(url, key, timeout)) as client:
+            for check in _check_server(client, bool(key), model, probes):
+                yield check._replace(detail=redact_key(check.detail))
     except InputError as error:
-        raise InputError(keyless(str(error))) from None
+        raise InputError(redact_key(str(error))) from None

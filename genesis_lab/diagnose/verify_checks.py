@@ -23,7 +23,7 @@ class Check(NamedTuple):
     detail: str
 
 
-def _counters(client: Client) -> dict[str, float]:
+def _read_counters(client: Client) -> dict[str, float]:
     try:
         return client.counters()
     except (RequestRejected, ValueError):
@@ -31,24 +31,25 @@ def _counters(client: Client) -> dict[str, float]:
         return {}
 
 
-def _output(client: Client, prompt: list[int], answer: list[int]) -> Check:
+def _check_output(client: Client, prompt_ids: list[int], output_ids: list[int]) -> Check:
+    """Checks that the server's prefill ranks first most of the tokens that it decoded."""
     try:
-        agreed = client.first_choices(prompt, answer)
+        agreed = client.first_choices(prompt_ids, output_ids)
     except RequestRejected as error:
         return Check("output", SKIPPED, f"it gives no log-probabilities of a prompt: {error}")
     except ServerError as error:
         return Check("output", FAILED, str(error))
-    detail = f"its prefill agrees with {agreed} of the {len(answer)} tokens that it decoded"
-    if agreed >= MIN_AGREEMENT * len(answer):
+    detail = f"its prefill agrees with {agreed} of the {len(output_ids)} tokens that it decoded"
+    if agreed >= MIN_AGREEMENT * len(output_ids):
         return Check("output", PASSED, detail)
     advice = "Stock does this when it speculates on a TurboQuant cache: P67 mends that"
     return Check("output", FAILED, f"garbled: {detail}. {advice}")
 
 
-def _speculation(before: dict[str, float], after: dict[str, float]) -> Check:
-    drafts, accepted = (
-        after.get(COUNTERS[key], 0) - before.get(COUNTERS[key], 0) for key in ("drafts", "accepted")
-    )
+def _check_speculation(before: dict[str, float], after: dict[str, float]) -> Check:
+    """Checks that a draft was accepted between two readings of the metrics."""
+    drafts = after.get(COUNTERS["drafts"], 0) - before.get(COUNTERS["drafts"], 0)
+    accepted = after.get(COUNTERS["accepted"], 0) - before.get(COUNTERS["accepted"], 0)
     if not drafts:
         return Check("speculation", SKIPPED, "its metrics show no drafts")
     detail = f"{accepted:.0f} tokens accepted from {drafts:.0f} drafts"
@@ -56,15 +57,18 @@ def _speculation(before: dict[str, float], after: dict[str, float]) -> Check:
     return Check("speculation", PASSED if accepted else UNDECIDED, detail)
 
 
-def of_one_answer(client: Client, context: int) -> Iterator[Check]:
-    prompt = client.tokenize_chat([{"role": "user", "content": _QUESTION}])[-(context // 2) :]
-    wanted, before = min(ANSWER_TOKENS, context // 4), _counters(client)
-    answer = client.generate(prompt, wanted)
-    after = _counters(client)
-    detail = f"{answer.output_tokens} of {wanted} tokens"
+def check_one_completion(client: Client, max_model_len: int) -> Iterator[Check]:
+    """Generates one greedy answer, and yields the `stream`, `output` and `speculation` checks."""
+    prompt = client.tokenize_chat([{"role": "user", "content": _QUESTION}])
+    prompt = prompt[-(max_model_len // 2) :]
+    max_tokens = min(ANSWER_TOKENS, max_model_len // 4)
+    before = _read_counters(client)
+    answer = client.generate(prompt, max_tokens)
+    after = _read_counters(client)
+    detail = f"{answer.output_tokens} of {max_tokens} tokens"
     detail += f", the first in {answer.first_token_seconds:.2f} s"
     if answer.decode_tokens and answer.decode_seconds:
         detail += f", then {answer.decode_tokens / answer.decode_seconds:.1f} tok/s"
-    yield Check("stream", PASSED if answer.output_tokens == wanted else FAILED, detail)
-    yield _output(client, prompt, answer.token_ids)
-    yield _speculation(before, after)
+    yield Check("stream", PASSED if answer.output_tokens == max_tokens else FAILED, detail)
+    yield _check_output(client, prompt, answer.token_ids)
+    yield _check_speculation(before, after)

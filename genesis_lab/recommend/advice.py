@@ -1,4 +1,4 @@
-"""Chooses among the options. `genesis-lab recommend --json` prints what `given` returns."""
+"""Chooses the settings to recommend, and words the recommendation."""
 
 import shlex
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 from genesis_lab.catalogue.plan import LIST_VARIABLE, RECOMMENDED
 from genesis_lab.errors import InputError
 from genesis_lab.recommend import evidence, reasons
-from genesis_lab.recommend.options import Option, Room, in_order_of_preference
+from genesis_lab.recommend.options import Capacity, Option, in_order_of_preference
 from genesis_lab.recommend.request import TYPICAL_TOKENS, Request
 from genesis_lab.server import options as engine_options
 from genesis_lab.server import synthetic
@@ -16,76 +16,92 @@ from genesis_lab.server.command import GIB
 from genesis_lab.sizing.fit import HEAVY, LIGHT, LIKELY
 from genesis_lab.studies.cliff import memory_settings
 
-MEASURED, PREDICTED = "measured", "predicted"
-ROUND_TOKENS, SMALL_BITS = 1024, 4
+MEASURED = "measured"
+PREDICTED = "predicted"
+# A context that is shorter than requested is rounded down to a multiple of this.
+LENGTH_MULTIPLE = 1024
+# The quantisation to suggest for a model that does not fit.
+FALLBACK_BITS = 4
 
 
-def _chosen(request: Request, options: Sequence[Option]) -> tuple[Option, Room] | None:
-    """Recorded settings first, then the first that is enough at worst, then the roomiest."""
-    enough = [option for option in options if option.is_enough(LIKELY)]
-    for option in (
-        *filter(evidence.has_recorded_settings, enough),
-        *(option for option in enough if option.is_enough(HEAVY)),
-        *enough[-1:],
-    ):
-        return option, option.room(LIKELY)
+def _choose(request: Request, options: Sequence[Option]) -> tuple[Option, Capacity] | None:
+    """Returns the option to recommend and its capacity, or None if the model does not fit.
+
+    Recorded settings come first, then the first option that meets the request in the worst case,
+    then the smallest that is likely to meet it, and then the one with the most capacity.
+    """
+    if sufficient := [option for option in options if option.meets_request(LIKELY)]:
+        recorded = [option for option in sufficient if evidence.has_recorded_settings(option)]
+        safe = [option for option in sufficient if option.meets_request(HEAVY)]
+        preferred = recorded or safe
+        chosen = preferred[0] if preferred else sufficient[-1]
+        return chosen, chosen.capacity(LIKELY)
     for case in (HEAVY, LIKELY):
-        option = max(options, key=lambda option: option.room(case))
-        tokens, streams = option.room(case)
-        if tokens == request.tokens:
-            return option, Room(tokens, streams)
-        if tokens >= TYPICAL_TOKENS:
-            return option, Room(tokens // ROUND_TOKENS * ROUND_TOKENS, streams)
+        chosen = max(options, key=lambda option: option.capacity(case))
+        capacity = chosen.capacity(case)
+        if capacity.max_model_len == request.tokens:
+            return chosen, capacity
+        if capacity.max_model_len >= TYPICAL_TOKENS:
+            rounded = capacity.max_model_len // LENGTH_MULTIPLE * LENGTH_MULTIPLE
+            return chosen, capacity._replace(max_model_len=rounded)
     return None
 
 
-def _why_not(request: Request, smallest: Option) -> str:
-    fit, least = smallest.fit, min(TYPICAL_TOKENS, request.tokens)
-    sure = "probably does" if smallest.room(LIGHT).tokens >= least else "does"
-    said = (
-        f"It {sure} not fit on {request.cards}: the weights take "
-        f"{sum(fit.counted_weights.values()) / GIB:.1f} of a card's {fit.card_bytes / GIB:.1f} "
-        f"GiB, which leaves no room for {least:,} tokens."
+def _does_not_fit_verdict(request: Request, smallest: Option) -> str:
+    fit = smallest.fit
+    min_tokens = min(TYPICAL_TOKENS, request.tokens)
+    does = "probably does" if smallest.capacity(LIGHT).max_model_len >= min_tokens else "does"
+    weights_gib = sum(fit.counted_weights.values()) / GIB
+    verdict = (
+        f"It {does} not fit on {request.cards}: the weights take {weights_gib:.1f} of a card's "
+        f"{fit.card_bytes / GIB:.1f} GiB, which leaves no room for {min_tokens:,} tokens."
     )
-    smaller = replace(request, assumed_bits=SMALL_BITS)
-    if _chosen(smaller, list(in_order_of_preference(smaller))):
-        said += f" With {SMALL_BITS} bits in every layer it may: see --weight-bits {SMALL_BITS}."
-    return said
+    quantised = replace(request, assumed_bits=FALLBACK_BITS)
+    if _choose(quantised, list(in_order_of_preference(quantised))):
+        verdict += (
+            f" With {FALLBACK_BITS} bits in every layer it may: see --weight-bits {FALLBACK_BITS}."
+        )
+    return verdict
 
 
-def _tokens_at_worst(option: Option, room: Room) -> int:
-    """Zero if they are too few to be of use."""
-    tokens = min(option.room(HEAVY).tokens, room.tokens)
-    return tokens if tokens >= min(TYPICAL_TOKENS, room.tokens) else 0
+def _worst_case_tokens(option: Option, capacity: Capacity) -> int:
+    """Returns the context that fits in the worst case, or 0 if it is too short to be of use."""
+    tokens = min(option.capacity(HEAVY).max_model_len, capacity.max_model_len)
+    return tokens if tokens >= min(TYPICAL_TOKENS, capacity.max_model_len) else 0
 
 
-def _verdict(option: Option, room: Room) -> str:
-    request, at_worst = option.request, _tokens_at_worst(option, room)
-    fits = "probably fits" if at_worst else "barely fits, if at all,"
-    short = f", short of the {request.tokens:,} wanted" * (room.tokens < request.tokens)
-    return (
-        f"It {'fits' if at_worst == room.tokens else fits} on {request.cards}, with up to "
-        f"{room.tokens:,} tokens a request{short}."
-    )
+def _fits_verdict(option: Option, capacity: Capacity) -> str:
+    request = option.request
+    tokens = capacity.max_model_len
+    worst_case = _worst_case_tokens(option, capacity)
+    if worst_case == tokens:
+        fits = "fits"
+    elif worst_case:
+        fits = "probably fits"
+    else:
+        fits = "barely fits, if at all,"
+    shortfall = f", short of the {request.tokens:,} wanted" if tokens < request.tokens else ""
+    return f"It {fits} on {request.cards}, with up to {tokens:,} tokens a request{shortfall}."
 
 
-def _notes(option: Option, room: Room) -> list[str]:
-    notes, at_worst = [], _tokens_at_worst(option, room)
+def _notes(option: Option, capacity: Capacity) -> list[str]:
+    notes = []
     if evidence.has_recorded_settings(option):
         run = evidence.recorded()
         (served,) = memory_settings.setting_results(run.experiment, run.trials)
-        heavier = "" if evidence.is_measured(option) else " Your weights are heavier than those."
+        caveat = "" if evidence.is_measured(option) else " Your weights are heavier than those."
         notes.append(
             f"These settings served a {served.longest:,}-token prompt in the recorded run "
             f"{run.folder.name}: this model's shape with dummy 4-bit weights and no parsers, on "
-            f"{run.rig['gpus'][0]} with {run.experiment.card_gib:g} GiB left free.{heavier}"
+            f"{run.rig['gpus'][0]} with {run.experiment.card_gib:g} GiB left free.{caveat}"
         )
     else:
         notes.append("No run here has these settings: the lengths come from the memory model.")
-    if at_worst < room.tokens:
-        worst = f"only {at_worst:,} tokens fit" if at_worst else "it does not fit"
+    worst_case = _worst_case_tokens(option, capacity)
+    if worst_case < capacity.max_model_len:
+        outcome = f"only {worst_case:,} tokens fit" if worst_case else "it does not fit"
         notes.append(
-            f"With heavier weights or a busier card, {worst}. If vLLM refuses the length, "
+            f"With heavier weights or a busier card, {outcome}. If vLLM refuses the length, "
             "--max-model-len=auto takes the longest that boots."
         )
     if option.request.model in synthetic.MODELS:
@@ -95,33 +111,52 @@ def _notes(option: Option, room: Room) -> list[str]:
     return notes
 
 
-def _given(request: Request) -> dict[str, Any]:
+def _build_recommendation(request: Request) -> dict[str, Any]:
     options = list(in_order_of_preference(request))
-    asked = {"model": request.model, "gpus": request.cards.gpus, "card_gb": request.cards.gb}
-    asked |= {"purpose": request.purpose.name, "basis": PREDICTED}
-    if not (choice := _chosen(request, options)):
-        asked |= {"fits": False, "verdict": _why_not(request, options[-1]), "tokens_at_worst": 0}
-        return asked | {"command": None, "engine": {}, "reasons": {}, "patches": [], "notes": []}
-    option, room = choice
-    engine = {"max_model_len": room.tokens} | option.engine | {"max_num_seqs": room.streams}
-    why = reasons.of_each_setting(option, options)
+    header = {
+        "model": request.model,
+        "gpus": request.cards.gpus,
+        "card_gb": request.cards.gb,
+        "purpose": request.purpose.name,
+    }
+    choice = _choose(request, options)
+    if choice is None:
+        return header | {
+            "basis": PREDICTED,
+            "fits": False,
+            "verdict": _does_not_fit_verdict(request, options[-1]),
+            "tokens_at_worst": 0,
+            "command": None,
+            "engine": {},
+            "reasons": {},
+            "patches": [],
+            "notes": [],
+        }
+    option, capacity = choice
+    engine = {
+        "max_model_len": capacity.max_model_len,
+        **option.engine,
+        "max_num_seqs": capacity.max_num_seqs,
+    }
+    reason_by_setting = reasons.explain_settings(option, options)
     serve = ["vllm", "serve", request.model, "--host=127.0.0.1", *engine_options.arguments(engine)]
-    return asked | {
+    return header | {
         "basis": MEASURED if evidence.is_measured(option) else PREDICTED,
         "fits": True,
-        "verdict": _verdict(option, room),
-        "tokens_at_worst": _tokens_at_worst(option, room),
+        "verdict": _fits_verdict(option, capacity),
+        "tokens_at_worst": _worst_case_tokens(option, capacity),
         "command": f"{LIST_VARIABLE}={RECOMMENDED} {shlex.join(serve)}",
         "engine": engine,
-        "reasons": {name: why[name] for name in engine},
+        "reasons": {name: reason_by_setting[name] for name in engine},
         "patches": evidence.patches(option),
-        "notes": _notes(option, room),
+        "notes": _notes(option, capacity),
     }
 
 
 def recommend(request: Request) -> dict[str, Any]:
+    """Returns the recommendation that `genesis-lab recommend --json` prints."""
     try:
-        return _given(request)
+        return _build_recommendation(request)
     except (ValueError, TypeError) as error:
         # An InputError, or a setting in its config that is of another type than usual.
         raise InputError(f"{request.model} cannot be sized: {error}") from None

@@ -1,4 +1,4 @@
-"""A recommendation as an experiment, which serves it and puts it to the test."""
+"""Writes a recommendation as a cliff experiment, which serves it and tests it."""
 
 import textwrap
 from typing import Any
@@ -9,18 +9,25 @@ from genesis_lab.catalogue.plan import RECOMMENDED
 from genesis_lab.server import synthetic
 
 
-def text(advice: dict[str, Any], *more_notes: str) -> str:
-    """Its comment holds no name of the user's, which could end the comment's line."""
-    said = [f"{advice['basis'].capitalize()}: {advice['verdict']}", *advice["notes"], *more_notes]
-    comment = textwrap.fill(" ".join(said), 100, initial_indent="# ", subsequent_indent="# ")
+def text(advice: dict[str, Any], *extra_notes: str) -> str:
+    """Returns the experiment's YAML, under a comment with the verdict and the notes.
+
+    The comment holds no name of the user's, which could end the comment's line.
+    """
+    sentences = [
+        f"{advice['basis'].capitalize()}: {advice['verdict']}",
+        *advice["notes"],
+        *extra_notes,
+    ]
+    comment = textwrap.fill(" ".join(sentences), 100, initial_indent="# ", subsequent_indent="# ")
     cards = f"{advice['gpus']} x {advice['card_gb']:g} GB"
-    has_no_weights = advice["model"] in synthetic.WITHOUT_WEIGHTS
+    weights = {"dummy_weights": True} if advice["model"] in synthetic.WITHOUT_WEIGHTS else {}
     keys = {
         "study": "cliff",
         "title": f"Do the {advice['basis']} {advice['purpose']} settings hold on {cards}?",
         "model": advice["model"],
         "device": "cuda",
-        **({"dummy_weights": True} if has_no_weights else {}),
+        **weights,
         "engine": advice["engine"],
         "arms": {RECOMMENDED: {"patches": [RECOMMENDED]}},
         "probes": ["all"],

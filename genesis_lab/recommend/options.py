@@ -9,27 +9,30 @@ from genesis_lab.server import synthetic
 from genesis_lab.sizing.fit import Fit
 
 # From the most precise down.
-TURBOQUANT = ("turboquant_k8v4", "turboquant_4bit_nc", "turboquant_3bit_nc")
+TURBOQUANT_DTYPES = ("turboquant_k8v4", "turboquant_4bit_nc", "turboquant_3bit_nc")
 KERNEL_HEAD_SIZES = (64, 128, 256)
 # Ampere cannot store FP8 through the Triton backend, which serves the other shapes.
-EIGHT_BITS = "int8_per_token_head"
-# Those of the recorded runs.
-HYBRID_STEP, MTP = 4128, {"method": "mtp", "num_speculative_tokens": 3}
+INT8_DTYPE = "int8_per_token_head"
+# Both as in the recorded runs.
+HYBRID_BATCHED_TOKENS = 4128
+MTP_CONFIG = {"method": "mtp", "num_speculative_tokens": 3}
 # By the start of a config's `model_type`: the parsers of reasoning and of tool calls.
-_PARSERS = {
+_PARSERS_BY_MODEL_TYPE = {
     "qwen3_5": ("qwen3", "qwen3_coder"),
     "qwen3": ("qwen3", "hermes"),
     "gemma4": ("gemma4", "gemma4"),
 }
 
 
-class Room(NamedTuple):
-    tokens: int
-    streams: int
+class Capacity(NamedTuple):
+    max_model_len: int
+    max_num_seqs: int
 
 
 @dataclass(frozen=True)
 class Option:
+    """One candidate set of vLLM settings, with its memory model."""
+
     request: Request
     fit: Fit
 
@@ -37,51 +40,59 @@ class Option:
     def engine(self) -> dict[str, Any]:
         return self.fit.deployment.spec.engine
 
-    def room(self, case: int) -> Room:
-        """No more than the purpose asks for."""
-        if not (tokens := min(self.fit.longest_safe(case), self.request.tokens)):
-            return Room(0, 0)
-        each = self.fit.layout.blocks_needed(min(TYPICAL_TOKENS, tokens))
-        streams = (self.fit.blocks(case, tokens) - 1) // each
-        return Room(tokens, min(streams, self.request.purpose.streams))
+    def capacity(self, case: int) -> Capacity:
+        """Returns what fits in the LIGHT, LIKELY or HEAVY case, up to what the purpose asks for."""
+        max_model_len = min(self.fit.longest_safe(case), self.request.tokens)
+        if not max_model_len:
+            return Capacity(0, 0)
+        blocks_per_seq = self.fit.layout.blocks_needed(min(TYPICAL_TOKENS, max_model_len))
+        num_seqs = (self.fit.blocks(case, max_model_len) - 1) // blocks_per_seq
+        return Capacity(max_model_len, min(num_seqs, self.request.purpose.max_num_seqs))
 
-    def is_enough(self, case: int) -> bool:
-        return self.room(case) == (self.request.tokens, self.request.purpose.streams)
+    def meets_request(self, case: int) -> bool:
+        requested = Capacity(self.request.tokens, self.request.purpose.max_num_seqs)
+        return self.capacity(case) == requested
 
 
-def _cache_types(request: Request) -> tuple[str, ...]:
+def _kv_cache_dtypes(request: Request) -> tuple[str, ...]:
+    """Returns the KV cache dtypes that suit the model, the most precise first."""
     shape = request.shape
-    has_kernel = "sliding" not in shape.layer_kinds() and shape.attention()[2] in KERNEL_HEAD_SIZES
-    return "auto", *(TURBOQUANT if has_kernel else [EIGHT_BITS])
+    if "sliding" not in shape.layer_kinds():
+        _, _, head_size = shape.attention()
+        if head_size in KERNEL_HEAD_SIZES:
+            return "auto", *TURBOQUANT_DTYPES
+    return "auto", INT8_DTYPE
 
 
-def _shared(request: Request) -> dict[str, Any]:
+def _common_settings(request: Request) -> dict[str, Any]:
+    """Returns the settings that every option shares."""
     engine: dict[str, Any] = {}
     if request.cards.gpus > 1:
         engine["tensor_parallel_size"] = request.cards.gpus
-    engine["max_num_seqs"] = request.purpose.streams
+    engine["max_num_seqs"] = request.purpose.max_num_seqs
     if "gdn" in request.shape.layer_kinds():
-        engine |= {"max_num_batched_tokens": HYBRID_STEP, "gdn_prefill_backend": "triton"}
+        engine |= {"max_num_batched_tokens": HYBRID_BATCHED_TOKENS, "gdn_prefill_backend": "triton"}
     engine["enable_prefix_caching"] = request.purpose.shares_prefixes
     if isinstance(request.config.get("vision_config"), dict):
         engine["language_model_only"] = True
-    family = str(request.shape.setting("model_type"))
-    parsers = next((own for start, own in _PARSERS.items() if family.startswith(start)), None)
+    model_type = str(request.shape.setting("model_type"))
+    prefix = next(filter(model_type.startswith, _PARSERS_BY_MODEL_TYPE), None)
     # A synthetic model's tokenizer lacks the tags that a parser looks for.
-    if parsers and request.model not in synthetic.MODELS:
-        engine["reasoning_parser"], engine["tool_call_parser"] = parsers
+    if prefix and request.model not in synthetic.MODELS:
+        engine["reasoning_parser"], engine["tool_call_parser"] = _PARSERS_BY_MODEL_TYPE[prefix]
         engine["enable_auto_tool_choice"] = True
     return engine
 
 
 def in_order_of_preference(request: Request) -> Iterator[Option]:
-    """A drafter is given up last."""
+    """Yields the options, best first. KV cache precision is given up before speculation."""
     shape = request.shape
     # Each draft wakes more experts, and no run here shows that to pay.
     can_draft = shape.has("mtp_num_hidden_layers") and not shape.has_experts
-    for drafter in [{"speculative_config": MTP}] * (can_draft and request.purpose.speculates) + [
-        {}
-    ]:
-        for cache_type in _cache_types(request):
-            engine = {"kv_cache_dtype": cache_type, **drafter, **_shared(request)}
+    speculation_choices: list[dict[str, Any]] = [{}]
+    if can_draft and request.purpose.speculates:
+        speculation_choices.insert(0, {"speculative_config": MTP_CONFIG})
+    for speculation in speculation_choices:
+        for kv_cache_dtype in _kv_cache_dtypes(request):
+            engine = {"kv_cache_dtype": kv_cache_dtype, **speculation, **_common_settings(request)}
             yield Option(request, request.fit(engine))

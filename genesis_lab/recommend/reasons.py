@@ -1,13 +1,13 @@
-"""Why each setting has its value."""
+"""Says why each recommended setting has its value."""
 
 from collections.abc import Sequence
 
 from genesis_lab.catalogue import evidence
-from genesis_lab.recommend.options import EIGHT_BITS, TURBOQUANT, Option
+from genesis_lab.recommend.options import INT8_DTYPE, TURBOQUANT_DTYPES, Option
 from genesis_lab.recommend.request import TYPICAL_TOKENS
 from genesis_lab.sizing.fit import HEAVY, LIKELY
 
-_FIXED = {
+_FIXED_REASONS = {
     "speculative_config": (
         "The config has an MTP layer; leave this out if your checkpoint lacks its weights. The "
         "recorded runs fix the acceptance length, so its gain is not measured."
@@ -22,37 +22,44 @@ _FIXED = {
 }
 
 
-def _of_the_cache(chosen: Option, options: Sequence[Option]) -> str:
-    drafts, own = chosen.fit.deployment.drafts, chosen.engine["kv_cache_dtype"]
-    each = (
+def _explain_kv_cache_dtype(chosen: Option, options: Sequence[Option]) -> str:
+    drafts = chosen.fit.deployment.drafts
+    dtype = chosen.engine["kv_cache_dtype"]
+    capacities = (
         f"{option.engine['kv_cache_dtype']} {option.fit.longest_safe(LIKELY):,}"
         for option in options
         if option.fit.deployment.drafts == drafts
     )
-    said = f"Predicted tokens that each holds, from the most precise down: {', '.join(each)}."
-    if own != (stored := chosen.fit.deployment.cache_type):
-        said += f" This checkpoint makes {own} mean {stored}."
-    if own == EIGHT_BITS:
-        said += " Our TurboQuant kernel does not take this model's layers."
-        said += " It is lossy, and no run here has scored it on real weights."
-    if own in TURBOQUANT:
-        said += f" It is lossy. {evidence.cache_costs()}"
-    return said
+    reason = (
+        f"Predicted tokens that each holds, from the most precise down: {', '.join(capacities)}."
+    )
+    stored_dtype = chosen.fit.deployment.cache_type
+    if dtype != stored_dtype:
+        reason += f" This checkpoint makes {dtype} mean {stored_dtype}."
+    if dtype == INT8_DTYPE:
+        reason += " Our TurboQuant kernel does not take this model's layers."
+        reason += " It is lossy, and no run here has scored it on real weights."
+    if dtype in TURBOQUANT_DTYPES:
+        reason += f" It is lossy. {evidence.cache_costs()}"
+    return reason
 
 
-def of_each_setting(chosen: Option, options: Sequence[Option]) -> dict[str, str]:
-    request, fit = chosen.request, chosen.fit
+def explain_settings(chosen: Option, options: Sequence[Option]) -> dict[str, str]:
+    """Returns a reason for every setting that an option may have, by its name."""
+    request = chosen.request
+    fit = chosen.fit
     purpose = request.purpose
-    return _FIXED | {
-        "kv_cache_dtype": _of_the_cache(chosen, options),
+    likely_seqs = chosen.capacity(LIKELY).max_num_seqs
+    worst_case_seqs = chosen.capacity(HEAVY).max_num_seqs
+    return _FIXED_REASONS | {
+        "kv_cache_dtype": _explain_kv_cache_dtype(chosen, options),
         "max_model_len": (
             f"The purpose asks for {request.tokens:,}. Predicted: {fit.longest_safe(LIKELY):,} "
             f"fit, and {fit.longest_safe(HEAVY):,} at worst."
         ),
         "max_num_seqs": (
-            f"The purpose asks for {purpose.streams}. Predicted, at {TYPICAL_TOKENS:,} tokens "
-            f"each: {chosen.room(LIKELY).streams} of them fit, and {chosen.room(HEAVY).streams} "
-            "at worst."
+            f"The purpose asks for {purpose.max_num_seqs}. Predicted, at {TYPICAL_TOKENS:,} tokens "
+            f"each: {likely_seqs} of them fit, and {worst_case_seqs} at worst."
         ),
         "enable_prefix_caching": (
             "A later turn reuses the earlier ones."

@@ -1,4 +1,4 @@
-"""A user's own copies of the notebooks and experiments."""
+"""Copies the shipped notebooks and experiments into a user's folder."""
 
 import os
 from pathlib import Path
@@ -6,10 +6,13 @@ from pathlib import Path
 from genesis_lab import shipped
 from genesis_lab.errors import InputError
 
-WRITTEN, UNCHANGED, KEPT = "written", "unchanged", "kept"
+WRITTEN = "written"
+UNCHANGED = "unchanged"
+# A file of that name exists and differs from ours.
+KEPT = "kept"
 
 
-def _copy(source: Path, target: Path) -> str:
+def _copy_if_absent(source: Path, target: Path) -> str:
     content = source.read_bytes()
     if os.path.lexists(target):
         return UNCHANGED if target.is_file() and target.read_bytes() == content else KEPT
@@ -26,10 +29,10 @@ def _copy(source: Path, target: Path) -> str:
 
 
 def copy_into(folder: Path) -> dict[Path, str]:
-    """What became of each file. None that is there already is touched."""
+    """Returns WRITTEN, UNCHANGED or KEPT for each target. An existing file is never touched."""
     sources = sorted([*shipped.NOTEBOOKS.glob("*.ipynb"), *shipped.EXPERIMENTS.glob("*.yaml")])
     targets = {folder / source.parent.name / source.name: source for source in sources}
     try:
-        return {target: _copy(source, target) for target, source in targets.items()}
+        return {target: _copy_if_absent(source, target) for target, source in targets.items()}
     except OSError as error:
         raise InputError(f"cannot write to {error.filename or folder}: {error.strerror}.") from None

@@ -93,7 +93,7 @@ def test_a_damaged_file_gives_plain_data_and_plain_lines_or_a_clear_error(folder
     with contextlib.suppress(InputError):
         found = inspected(folder, text)
         assert json.loads(json.dumps(found, allow_nan=False))["kind"] in SAMPLES
-        assert all(line.isprintable() for line in inspect_command.lines(folder, found))
+        assert all(line.isprintable() for line in inspect_command.report_lines(folder, found))
 
 
 @given(st.lists(WORDS, max_size=5))
@@ -104,7 +104,7 @@ def test_quoted_words_are_read_back(words):
 
 @given(TEXT)
 def test_escaped_text_is_not_expanded(text):
-    assert interpolation.Variables({"a": "b"}).expand(interpolation.escaped(text)) == text
+    assert interpolation.Variables({"a": "b"}).expand(interpolation.escape_dollars(text)) == text
 
 
 @given(
@@ -120,4 +120,4 @@ def test_escaped_text_is_not_expanded(text):
     )
 )
 def test_options_are_read_back_from_their_flags(engine):
-    assert flags.engine_of(options.arguments(engine)) == (engine, [])
+    assert flags.parse_engine_args(options.arguments(engine)) == (engine, [])

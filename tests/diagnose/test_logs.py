@@ -3,7 +3,7 @@ import textwrap
 
 import pytest
 
-from genesis_lab.diagnose.logs import log_digest
+from genesis_lab.diagnose.logs import digest
 from tests.user_files import BOOT, CRASH, OOM, START, inspected, logged, said, traceback
 
 COLUMNS = {
@@ -143,8 +143,8 @@ def test_the_original_patcher_failing_on_a_read_only_mount_over_and_over(tmp_pat
 
 
 def test_a_long_log_is_cut_down_without_losing_its_middle(tmp_path, monkeypatch):
-    monkeypatch.setattr(log_digest, "BLOCK_CHARS", 256)
+    monkeypatch.setattr(digest, "BLOCK_CHARS", 256)
     filler, death = SERVED * 1000, CRASH.removeprefix(BOOT)
     text = filler + BOOT + filler + death + filler
     assert columns(inspected(tmp_path, text)) == COLUMNS
-    assert len(log_digest.of(tmp_path / "file.txt").text) < len(text) / 10
+    assert len(digest.read_digest(tmp_path / "file.txt").text) < len(text) / 10

@@ -1,4 +1,4 @@
-"""The services of a compose file, with `extends` followed and then variables expanded."""
+"""Reads the services of a compose file: follows `extends`, and then expands variables."""
 
 import json
 import os
@@ -7,52 +7,71 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab import yaml_file
-from genesis_lab.deployments.launches import compose_merge, interpolation, shell
-from genesis_lab.deployments.launches import launch as launches
+from genesis_lab.deployments.launches import compose_merge, shell, vllm_command
 from genesis_lab.deployments.launches.compose_merge import Service, as_list, as_variables
-from genesis_lab.deployments.launches.interpolation import Variables
-from genesis_lab.deployments.launches.launch import Launch, Mount
+from genesis_lab.deployments.launches.interpolation import Variables, read_env_file
+from genesis_lab.deployments.launches.launch import Launch, Mount, host_path, parse_short_mount
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.findings import Finding, listing
 
-MAX_SERVICES, MAX_EXTENDS = 100, 16
+MAX_SERVICES = 100
+MAX_EXTENDS_DEPTH = 16
 
 
-def _text(value: Any) -> str:
+def _as_text(value: Any) -> str:
+    """Returns a YAML value as Compose spells it, such as `true` for True."""
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def mount_of(entry: Any, variables: Variables) -> Mount:
+def _parse_volume(entry: Any, variables: Variables) -> Mount:
+    """Returns the mount for an entry of `volumes`, in the short or the long syntax."""
     if not isinstance(entry, dict):
-        return launches.mount_of(variables.expand(_text(entry)))
-    keys = ("source", "target", "read_only")
-    source, target, read_only = (variables.expand(_text(entry.get(key, ""))) for key in keys)
-    is_bare = entry.get("type") == "bind" and not source.startswith(("/", ".", "~"))
-    return Mount("./" * is_bare + source, target, read_only == "true")
+        return parse_short_mount(variables.expand(_as_text(entry)))
+    source = variables.expand(_as_text(entry.get("source", "")))
+    target = variables.expand(_as_text(entry.get("target", "")))
+    read_only = variables.expand(_as_text(entry.get("read_only", ""))) == "true"
+    mount = Mount(source, target, read_only)
+    if entry.get("type") == "bind" and not mount.is_bind:
+        return mount._replace(source=f"./{source}")
+    return mount
 
 
-def words_of(command: Any, variables: Variables) -> list[str]:
+def command_words(command: Any, variables: Variables) -> list[str]:
+    """Returns the expanded words of a `command` or `entrypoint`, given as a list or a string."""
     if isinstance(command, list):
-        return [variables.expand(_text(word)) for word in command]
-    return [] if command is None else shell.split(variables.expand(_text(command)))
+        return [variables.expand(_as_text(word)) for word in command]
+    return [] if command is None else shell.split(variables.expand(_as_text(command)))
 
 
-def _port(entry: Any) -> str:
+def _short_port(entry: Any) -> str:
+    """Returns an entry of `ports` in the short syntax."""
     if not isinstance(entry, dict):
-        return _text(entry)
-    return ":".join(_text(entry[k]) for k in ("host_ip", "published", "target") if entry.get(k))
+        return _as_text(entry)
+    keys = ("host_ip", "published", "target")
+    return ":".join(_as_text(entry[key]) for key in keys if entry.get(key))
+
+
+def _unset_variable_findings(variables: Variables) -> Iterator[Finding]:
+    advice = "Export it, or put it in .env beside the file."
+    if required := [name for name, is_required in variables.missing.items() if is_required]:
+        message = f"{listing(required)} must be set, and is not set here."
+        yield Finding("warning", message, f"Compose stops without it. {advice}")
+    if optional := [name for name in variables.missing if name not in required]:
+        message = f"{listing(optional)} is not set here, and reads as empty."
+        yield Finding("warning", message, advice)
 
 
 class ComposeFile:
+    """A compose file, with the `.env` beside it and the files that it extends."""
+
     def __init__(self, path: Path, environ: Mapping[str, str]) -> None:
         self.path = path
         self.findings: list[Finding] = []
         self._documents: dict[Path, dict[str, Any]] = {}
-        self.document = self._document(path)
-        beside = path.parent / ".env"
-        self._known = (interpolation.env_file(beside, environ) if beside.is_file() else {}) | {
-            **environ
-        }
+        self.document = self._load_document(path)
+        dotenv = path.parent / ".env"
+        dotenv_values = read_env_file(dotenv, environ) if dotenv.is_file() else {}
+        self._environ = {**dotenv_values, **environ}
         if self.document.get("include"):
             message = "The files under `include` were not read."
             self.findings.append(Finding("note", message, "Inspect each on its own."))
@@ -62,98 +81,103 @@ class ComposeFile:
             self.findings.append(Finding("note", message, advice))
 
     def variables(self) -> Variables:
-        """The shell's, over those of `.env`."""
-        return Variables(self._known)
+        """Returns the variables to interpolate. The shell's values override those of `.env`."""
+        return Variables(self._environ)
 
-    def _document(self, path: Path) -> dict[str, Any]:
-        if (key := Path(os.path.realpath(path))) not in self._documents:
-            document, repeats = yaml_file.read_compose(path)
+    def _load_document(self, path: Path) -> dict[str, Any]:
+        real_path = Path(os.path.realpath(path))
+        if real_path not in self._documents:
+            document, duplicate_keys = yaml_file.read_compose(path)
             if not isinstance(document, dict) or not isinstance(document.get("services"), dict):
                 raise InputError("it has no `services` mapping.")
             if len(document["services"]) > MAX_SERVICES:
                 raise InputError(f"it has over {MAX_SERVICES} services.")
             advice = "Compose refuses such a file. Keep one; the last was read."
-            self.findings += [Finding("error", f"{path.name}, {r}.", advice) for r in repeats]
-            self._documents[key] = document
-        return self._documents[key]
+            for duplicate in duplicate_keys:
+                self.findings.append(Finding("error", f"{path.name}, {duplicate}.", advice))
+            self._documents[real_path] = document
+        return self._documents[real_path]
 
     def service(self, name: str) -> Service:
-        """With all that it extends, and its variables still as they are written."""
-        return self._flattened(self.path, name, [])
+        """Returns a service merged with all that it extends. Variables are not expanded."""
+        return self._resolve_extends(self.path, name, [])
 
-    def _flattened(self, path: Path, name: str, trail: list[tuple[str, str]]) -> Service:
-        if (here := (os.path.realpath(path), name)) in trail:
-            raise InputError(f"`extends` is a loop: {' -> '.join(n for _, n in [*trail, here])}.")
-        if len(trail) > MAX_EXTENDS:
-            raise InputError(f"`extends` goes over {MAX_EXTENDS} services deep.")
+    def _resolve_extends(self, path: Path, name: str, chain: list[tuple[str, str]]) -> Service:
+        """`chain` holds the real path and name of each service that led to this one."""
+        current = (os.path.realpath(path), name)
+        if current in chain:
+            loop = " -> ".join(service_name for _, service_name in [*chain, current])
+            raise InputError(f"`extends` is a loop: {loop}.")
+        if len(chain) > MAX_EXTENDS_DEPTH:
+            raise InputError(f"`extends` goes over {MAX_EXTENDS_DEPTH} services deep.")
         try:
-            services = self._document(path)["services"]
+            services = self._load_document(path)["services"]
         except InputError as error:
             raise InputError(f"it extends {path.name}: {error}") from None
         if name not in services:
             raise unknown("service", name, services)
-        if not isinstance(own := services[name], dict):
+        if not isinstance(services[name], dict):
             raise InputError(f"the service {name!r} is not a mapping.")
-        own, base, variables = dict(own), {}, self.variables()
-        if parent := own.pop("extends", None):
-            parent = parent if isinstance(parent, dict) else {"service": parent}
-            file = path.parent / variables.expand(_text(parent.get("file", path.name)))
-            if "\0" in str(file):
+        service = dict(services[name])
+        base: Service = {}
+        variables = self.variables()
+        if extends := service.pop("extends", None):
+            extends = extends if isinstance(extends, dict) else {"service": extends}
+            base_file = path.parent / variables.expand(_as_text(extends.get("file", path.name)))
+            if "\0" in str(base_file):
                 raise InputError("`extends` names no file.")
-            base = self._flattened(
-                file, variables.expand(_text(parent.get("service", ""))), [*trail, here]
-            )
-            base = compose_merge.moved(base, os.path.relpath(file.parent, path.parent), variables)
-        return compose_merge.merged(base, own, lambda entry: mount_of(entry, variables).target)
+            base_name = variables.expand(_as_text(extends.get("service", "")))
+            base = self._resolve_extends(base_file, base_name, [*chain, current])
+            base_folder = os.path.relpath(base_file.parent, path.parent)
+            base = compose_merge.rebase_paths(base, base_folder, variables)
+        return compose_merge.merge(
+            base, service, lambda entry: _parse_volume(entry, variables).target
+        )
 
-    def _env_files(self, service: Service, variables: Variables, launch: Launch) -> None:
+    def _add_env_files(self, service: Service, variables: Variables, launch: Launch) -> None:
         for entry in as_list(service.get("env_file")):
             entry = entry if isinstance(entry, dict) else {"path": entry}
-            name = variables.expand(_text(entry.get("path", "")))
-            if os.path.isfile(file := launches.host_path(self.path.parent, name)):  # noqa: PTH113
-                known = launch.environment | self._known
-                launch.add_variables(interpolation.env_file(file, known))
+            name = variables.expand(_as_text(entry.get("path", "")))
+            file = host_path(self.path.parent, name)
+            if os.path.isfile(file):  # noqa: PTH113
+                launch.add_variables(read_env_file(file, launch.environment | self._environ))
             elif entry.get("required", True):
                 message = f"Its env file {name} is not here, so its variables were not read."
                 launch.findings.append(Finding("warning", message))
 
     def launch(self, name: str) -> Launch:
-        service, variables = self.service(name), self.variables()
+        """Returns what the named service would start, with its variables expanded."""
+        service = self.service(name)
+        variables = self.variables()
         launch = Launch(name, self.path.parent)
-        self._env_files(service, variables, launch)
-        launch.from_env_files = list(launch.environment)
+        self._add_env_files(service, variables, launch)
+        launch.env_file_names = list(launch.environment)
         for key, value in as_variables(service.get("environment")).items():
             key = variables.expand(key)
-            text = variables.get(key) if value is None else variables.expand(_text(value))
+            text = variables.get(key) if value is None else variables.expand(_as_text(value))
             launch.add_variables({key: text})
-        launch.declared = dict(launch.environment)
+        launch.declared_environment = dict(launch.environment)
         if image := service.get("image"):
-            launch.image = variables.expand(_text(image))
-        launch.mounts = [mount_of(entry, variables) for entry in as_list(service.get("volumes"))]
-        launch.ports = [variables.expand(_port(entry)) for entry in as_list(service.get("ports"))]
+            launch.image = variables.expand(_as_text(image))
+        volumes = as_list(service.get("volumes"))
+        launch.mounts = [_parse_volume(entry, variables) for entry in volumes]
+        ports = as_list(service.get("ports"))
+        launch.ports = [variables.expand(_short_port(entry)) for entry in ports]
         entrypoint = service.get("entrypoint")
-        launches.in_a_container(
+        vllm_command.read_container_command(
             launch,
-            None if entrypoint is None else words_of(entrypoint, variables),
-            words_of(service.get("command"), variables),
+            entrypoint=None if entrypoint is None else command_words(entrypoint, variables),
+            command=command_words(service.get("command"), variables),
         )
-        launch.findings += _unset(variables)
+        launch.findings += _unset_variable_findings(variables)
         return launch
 
     def launches(self) -> list[Launch]:
-        found = []
+        """Returns one launch per service, whether or not it starts vLLM."""
+        launches = []
         for name in self.document["services"]:
             try:
-                found.append(self.launch(name))
+                launches.append(self.launch(name))
             except InputError as error:
                 raise InputError(f"service {name!r}: {error}") from None
-        return found
-
-
-def _unset(variables: Variables) -> Iterator[Finding]:
-    advice = "Export it, or put it in .env beside the file."
-    if required := [name for name, is_required in variables.missing.items() if is_required]:
-        message = f"{listing(required)} must be set, and is not set here."
-        yield Finding("warning", message, f"Compose stops without it. {advice}")
-    if others := [name for name in variables.missing if name not in required]:
-        yield Finding("warning", f"{listing(others)} is not set here, and reads as empty.", advice)
+        return launches

@@ -1,4 +1,4 @@
-"""Reads the flags of a user's `vllm serve` line, going on past the ones that are wrong."""
+"""Parses the flags of a user's `vllm serve` line. A bad flag is reported, and parsing goes on."""
 
 import re
 from collections.abc import Sequence
@@ -12,94 +12,103 @@ from genesis_lab.server import options
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 # These stay text even where they look like a number.
-_NAMES = ("model", "served_model_name", "revision", "tokenizer", "host")
-_SECRETS = ("api_key", "hf_token")
-_SIZES = ("max_model_len", "max_num_batched_tokens", "max_num_seqs", "kv_cache_memory_bytes")
+_TEXT_OPTIONS = ("model", "served_model_name", "revision", "tokenizer", "host")
+_SECRET_OPTIONS = ("api_key", "hf_token")
+_SIZE_OPTIONS = ("max_model_len", "max_num_batched_tokens", "max_num_seqs", "kv_cache_memory_bytes")
 
 
-def name_of(word: str) -> str:
-    """The option that a flag sets. vLLM also takes any beginning that fits only one."""
-    flag, known = re.split(r"[=.]", word)[0], options.known_options()
+def _option_name(word: str) -> str:
+    """Returns the option that a flag sets. vLLM also accepts any unambiguous prefix."""
+    if re.fullmatch(r"-O=?\d?", word):
+        return "optimization_level"
+    flag = re.split(r"[=.]", word)[0]
     (name,) = options.parsed([flag, "0"])
-    longer = [option for option in known if option.startswith(name)]
-    return longer[0] if len(longer) == 1 and flag.startswith("--") else name
+    completions = [option for option in options.known_options() if option.startswith(name)]
+    return completions[0] if len(completions) == 1 and flag.startswith("--") else name
 
 
-def groups(words: Sequence[str]) -> list[tuple[str, slice]]:
-    """Each option's name and its words. A word that belongs to no flag is the model."""
-    found: list[tuple[str, slice]] = []
-    room = 0
-    for at, word in enumerate(words):
+def split_by_option(words: Sequence[str]) -> list[tuple[str, slice]]:
+    """Returns each option's name and the slice of its words. A positional word is the model."""
+    spans: list[tuple[str, slice]] = []
+    values_left = 0
+    for index, word in enumerate(words):
         if _FLAG.match(word):
-            name = "optimization_level" if re.fullmatch(r"-O=?\d?", word) else name_of(word)
+            name = _option_name(word)
             kind = options.known_options().get(name, {"kind": "list"}).get("kind")
-            is_whole = kind in ("switch", "flag") or "=" in word or re.fullmatch(r"-O\d", word)
-            room = 0 if is_whole else len(words) if kind == "list" else 1
-            found.append((name, slice(at, at + 1)))
-        elif room:
-            found[-1], room = (found[-1][0], slice(found[-1][1].start, at + 1)), room - 1
+            if kind in ("switch", "flag") or "=" in word or re.fullmatch(r"-O\d", word):
+                values_left = 0
+            else:
+                values_left = len(words) if kind == "list" else 1
+            spans.append((name, slice(index, index + 1)))
+        elif values_left:
+            name, span = spans[-1]
+            spans[-1] = (name, slice(span.start, index + 1))
+            values_left -= 1
         else:
-            found.append(("model", slice(at, at + 1)))
-    return found
+            spans.append(("model", slice(index, index + 1)))
+    return spans
 
 
-def _without_secrets(name: str, value: Any) -> Any:
+def _mask_secrets(name: str, value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_secrets(key, item) for key, item in value.items()}
+        return {key: _mask_secrets(key, item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_without_secrets(name, item) for item in value]
+        return [_mask_secrets(name, item) for item in value]
     return masked(name, value) if isinstance(value, str) else value
 
 
-def _value(name: str, words: Sequence[str]) -> Any:
-    flag, is_joined, first = words[0].partition("=")
-    values = [masked("", word) for word in [*([first] if is_joined else []), *words[1:]]]
-    if name in _SECRETS:
+def _parse_value(name: str, words: Sequence[str]) -> Any:
+    """Returns the value that one option's words give it, with secrets masked."""
+    flag, equals, inline_value = words[0].partition("=")
+    raw_values = [inline_value, *words[1:]] if equals else words[1:]
+    values = [masked("", word) for word in raw_values]
+    if name in _SECRET_OPTIONS:
         return HIDDEN if any(values) or not values else ""
     if not _FLAG.match(flag):
         return masked("", words[0])
-    if name in _NAMES and values:
+    if name in _TEXT_OPTIONS and values:
         return values[0] if len(values) == 1 else values
     if re.fullmatch(r"-O\d", flag):
         return int(flag[2])
-    negation = "no-" * (snake_case(flag) == f"no_{name}")
-    spelt = f"--{negation}{name}" + "".join(flag.partition(".")[1:])
-    whole = [f"{spelt}={values[0]}"] if is_joined else [spelt, *values]
-    value = next(iter(options.parsed(whole).values()), None)
-    return _without_secrets("" if name in options.known_options() else name, value)
+    negation = "no-" if snake_case(flag) == f"no_{name}" else ""
+    _, dot, nested_key = flag.partition(".")
+    full_flag = f"--{negation}{name}{dot}{nested_key}"
+    arguments = [f"{full_flag}={values[0]}"] if equals else [full_flag, *values]
+    value = next(iter(options.parsed(arguments).values()), None)
+    return _mask_secrets("" if name in options.known_options() else name, value)
 
 
 def typed(name: str, value: Any) -> Any:
-    """Raises if this release of vLLM would not take it."""
+    """Returns an option's value in its proper type. Raises InputError if vLLM would refuse it."""
     if name not in options.known_options():
         match = nearest(name, options.known_options(), cutoff=0.8)
         hint = f" The nearest match is --{match.replace('_', '-')}." if match else ""
         raise InputError(f"vLLM {VLLM_VERSION} has no --{name.replace('_', '-')[:60]}.{hint}")
     if name in options.RESERVED:
         return value
-    if name in _SIZES:
+    if name in _SIZE_OPTIONS:
         return options.whole_number({name: value}, name) or value
     return options.checked({name: value})[name]
 
 
-def engine_of(words: Sequence[str]) -> tuple[dict[str, Any], list[Finding]]:
-    """The options by vLLM's own names, and what is wrong with them."""
+def parse_engine_args(words: Sequence[str]) -> tuple[dict[str, Any], list[Finding]]:
+    """Returns the options under vLLM's own names, and a finding for each bad one."""
     engine: dict[str, Any] = {}
     findings = []
-    for name, place in groups(words):
-        own = words[place]
-        if name == "model" and name in engine and not _FLAG.match(own[0]):
+    for name, span in split_by_option(words):
+        option_words = words[span]
+        if name == "model" and name in engine and not _FLAG.match(option_words[0]):
             # It could be half of a secret, so it is not shown.
-            message = f"Word {place.start + 1} of the command follows no flag that takes a value."
+            message = f"Word {span.start + 1} of the command follows no flag that takes a value."
             findings.append(Finding("error", message, "Remove it, or quote it with its neighbour."))
             continue
-        if name in engine and "." not in own[0].partition("=")[0]:
+        sets_nested_key = "." in option_words[0].partition("=")[0]
+        if name in engine and not sets_nested_key:
             flag = f"--{name.replace('_', '-')}"
             findings.append(Finding("warning", f"{flag} is given twice, and the last counts."))
             del engine[name]
         try:
-            value = _value(name, own)
-            engine = options.merged(engine, {name: value})
+            engine = options.merged(engine, {name: _parse_value(name, option_words)})
             if name in engine:
                 engine[name] = typed(name, engine[name])
         except InputError as error:

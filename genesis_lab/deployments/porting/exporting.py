@@ -1,4 +1,4 @@
-"""A winning arm, written back out in the form that the user starts it in."""
+"""Exports an arm in the format that the user starts vLLM from."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +17,7 @@ from genesis_lab.findings import Finding
 
 def export_arm(
     source: str,
-    form: str,
+    output_format: str,
     environ: Mapping[str, str],
     *,
     arm: str | None = None,
@@ -25,20 +25,26 @@ def export_arm(
     service: str | None = None,
     image: str | None = None,
 ) -> tuple[str, list[Finding]]:
-    """The text, and what the user should know about it."""
+    """Returns the exported file's text, and what the user should know about it.
+
+    `source` is a run folder or an experiment. `into` is the user's compose file or script.
+    """
     if service and not into:
         raise InputError("--service picks from the file that --into names.")
-    if image and form != "compose":
+    if image and output_format != "compose":
         raise InputError("--image is for --format compose.")
     best = winner.choose(source, arm)
     container = best.spec.container
     if container and container.compose and not into:
-        into, service = Path(container.compose).expanduser(), container.service
-    theirs = origin.read(into, service, environ) if into else None
-    chosen = settings.of(best, theirs)
+        into = Path(container.compose).expanduser()
+        service = container.service
+    user_launch = origin.read(into, service, environ) if into else None
+    merged = settings.apply_winner(best, user_launch)
     header = yaml_text.comment([f"Exported by genesis-lab from {Path(source).name}: {best.arm}."])
-    if form == "compose":
-        text = yaml_text.dumped(export_compose.document(chosen, theirs, image))
+    if output_format == "compose":
+        text = yaml_text.dumped(export_compose.build_document(merged, user_launch, image))
+    elif output_format == "env":
+        text = export_shell.format_env_file(merged, user_launch)
     else:
-        text = (export_shell.env_file if form == "env" else export_shell.command)(chosen, theirs)
-    return header + text, chosen.findings
+        text = export_shell.format_command(merged, user_launch)
+    return header + text, merged.findings

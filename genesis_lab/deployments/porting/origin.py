@@ -13,73 +13,83 @@ from genesis_lab.deployments.launches.launch import Launch
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.privacy import HIDDEN, is_secret
 
-# These mean something only to Docker, or inside the container.
-_OF_THE_CONTAINER = ("NVIDIA_", "PATH", "PYTHONPATH", "LD_", "HOME", "VLLM_PLUGINS", "VLLM_HOST_IP")
+# Variables with these prefixes mean something only to Docker, or inside the container.
+_CONTAINER_ONLY = ("NVIDIA_", "PATH", "PYTHONPATH", "LD_", "HOME", "VLLM_PLUGINS", "VLLM_HOST_IP")
 _PATH_OPTIONS = ("model", "tokenizer", "chat_template", "download_dir", "generation_config")
 
 
 @dataclass(frozen=True)
 class Origin:
+    """One vLLM launch in a user's file, as seen from the host."""
+
     path: Path
     launch: Launch
     # None for a script.
     compose: ComposeFile | None
 
-    def _outside(self, value: Any) -> Any:
+    def _to_host_paths(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: self._outside(item) for key, item in value.items()}
-        return self.launch.on_the_host(value) if isinstance(value, str) else value
+            return {key: self._to_host_paths(item) for key, item in value.items()}
+        return self.launch.to_host_path(value) if isinstance(value, str) else value
 
     @property
     def engine(self) -> dict[str, Any]:
-        """With paths as they are outside the container."""
-        return {name: self._outside(value) for name, value in self.launch.engine.items()}
+        """vLLM's options, with the host's paths in place of the container's."""
+        return {name: self._to_host_paths(value) for name, value in self.launch.engine.items()}
 
     @property
     def paths(self) -> dict[str, str]:
-        """The files and folders that its options name."""
+        """The absolute paths that the options name, by option."""
         engine = self.engine
         speculation = engine.get("speculative_config")
-        named = {name: engine.get(name) for name in _PATH_OPTIONS}
-        named["drafter"] = speculation.get("model") if isinstance(speculation, dict) else None
-        return {k: v for k, v in named.items() if isinstance(v, str) and v.startswith("/")}
+        values = {name: engine.get(name) for name in _PATH_OPTIONS}
+        values["drafter"] = speculation.get("model") if isinstance(speculation, dict) else None
+        return {
+            name: value
+            for name, value in values.items()
+            if isinstance(value, str) and value.startswith("/")
+        }
 
     @property
     def secrets(self) -> list[str]:
-        given = self.launch.environment.items()
-        return [name for name, value in given if is_secret(name, value) or HIDDEN in value]
+        """The names of the variables that are secrets, or were made from one."""
+        variables = self.launch.environment.items()
+        return [name for name, value in variables if is_secret(name, value) or HIDDEN in value]
 
     @property
     def variables(self) -> dict[str, str]:
-        """Those that are no secret and no patch's, and hold outside the container too."""
-        found, secrets = {}, self.secrets
+        """The variables that also hold outside the container, without secrets and patch flags."""
+        portable = {}
+        secrets = self.secrets
         for name, value in self.launch.environment.items():
-            outside = self.launch.on_the_host(value)
+            host_value = self.launch.to_host_path(value)
             # A container's caches are root's, and of another vLLM.
-            is_inner = name.startswith(_OF_THE_CONTAINER) or name.endswith("CACHE_DIR")
-            is_inner = is_inner or (value.startswith("/") and outside == value)
-            is_portable = name.isidentifier() and not (self.launch.in_container and is_inner)
+            is_cache = name.endswith("CACHE_DIR")
+            is_unmounted_path = value.startswith("/") and host_value == value
+            needs_container = name.startswith(_CONTAINER_ONLY) or is_cache or is_unmounted_path
+            is_portable = name.isidentifier() and not (self.launch.in_container and needs_container)
             if is_portable and name not in secrets and not switches.is_ours(name):
-                found[name] = outside
-        return found
+                portable[name] = host_value
+        return portable
 
 
-def _chosen(launches: list[Launch], service: str | None) -> Launch:
-    serving = {launch.name: launch for launch in launches if launch.is_vllm}
-    if not serving:
+def _select_launch(launches: list[Launch], service: str | None) -> Launch:
+    servers = {launch.name: launch for launch in launches if launch.is_vllm}
+    if not servers:
         raise InputError("none of its services starts vLLM.")
-    if service is None and len(serving) > 1:
-        raise InputError(f"it starts several servers. Give --service: {', '.join(serving)}.")
-    if service is not None and service not in serving:
-        raise unknown("vLLM service", service, serving)
-    return serving[service or next(iter(serving))]
+    if service is None and len(servers) > 1:
+        raise InputError(f"it starts several servers. Give --service: {', '.join(servers)}.")
+    if service is not None and service not in servers:
+        raise unknown("vLLM service", service, servers)
+    return servers[service or next(iter(servers))]
 
 
 def read(path: Path, service: str | None, environ: Mapping[str, str]) -> Origin:
+    """Reads a compose file or a launch script. `service` selects one of several vLLM servers."""
     with prefix_errors_with(path):
-        form = detect_format(path)
-        if form not in ("yaml", "json", "script"):
+        file_format = detect_format(path)
+        if file_format not in ("yaml", "json", "script"):
             raise InputError("it is not a compose file or a launch script.")
-        compose = None if form == "script" else ComposeFile(path, environ)
-        launches = compose.launches() if compose else script_file.read(path, environ)
-        return Origin(path, _chosen(launches, service), compose)
+        compose = None if file_format == "script" else ComposeFile(path, environ)
+        launches = compose.launches() if compose else script_file.read_launches(path, environ)
+        return Origin(path, _select_launch(launches, service), compose)

@@ -1,4 +1,4 @@
-"""A winning arm laid over the user's own launch, whatever form it is then written in."""
+"""Merges the winning arm into the user's launch, for every export format."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,16 +12,16 @@ from genesis_lab.findings import VLLM_VERSION, Finding, listing
 from genesis_lab.privacy import HIDDEN
 from genesis_lab.server import options, revisions, synthetic
 
-KEY_VARIABLE = "VLLM_API_KEY"
+API_KEY_VARIABLE = "VLLM_API_KEY"
 
 
 @dataclass
-class Settings:
-    """Paths are as they are outside any container."""
+class ExportSettings:
+    """The model, options and variables to export. Paths are the host's."""
 
     model: str
     engine: dict[str, Any]
-    # The arm's own. The user's others are the origin's.
+    # Only the arm's variables. The user's are in the Origin.
     variables: dict[str, str]
     findings: list[Finding] = field(default_factory=list)
 
@@ -31,6 +31,7 @@ class Settings:
 
 
 def flag_words(name: str, value: Any) -> list[str]:
+    """Returns the command-line words for one option. The model is positional where it can be."""
     if name == "model" and not value.startswith("-"):
         return [value]
     if options.known_options()[name].get("kind") == "list" and not isinstance(value, list):
@@ -39,11 +40,25 @@ def flag_words(name: str, value: Any) -> list[str]:
 
 
 def secret_options(engine: dict[str, Any]) -> list[str]:
+    """Returns the names of the options that hold a secret."""
     return [name for name, value in engine.items() if HIDDEN in str(value) or name == "api_key"]
 
 
-def of(winner: Winner, origin: Origin | None) -> Settings:
-    spec, findings = winner.spec, list(winner.findings)
+def _lost_patch_findings(winner: Winner, origin: Origin) -> list[Finding]:
+    ran_original = switches.ran_original(origin.launch)
+    user_plan = switches.of(origin.launch, with_defaults=ran_original).plan
+    lost = [patch.id for patch in user_plan.patches if not winner.spec.plan.enables(patch)]
+    if not lost:
+        return []
+    message = f"These patches of yours are not in the arm, so they are off: {listing(lost, 40)}."
+    advice = "Add them to GENESIS_PATCHES, or name another arm with --arm."
+    return [Finding("warning", message, advice)]
+
+
+def apply_winner(winner: Winner, origin: Origin | None) -> ExportSettings:
+    """Returns the user's settings overridden by the arm's, or the arm's alone without an origin."""
+    spec = winner.spec
+    findings = list(winner.findings)
     if spec.drafter and spec.drafter.startswith(synthetic.PREFIX):
         message = f"The drafter {spec.drafter} is for measuring, and vLLM does not know it."
         findings.append(Finding("warning", message, "Name your own in speculative_config.model."))
@@ -52,33 +67,28 @@ def of(winner: Winner, origin: Origin | None) -> Settings:
             raise InputError(
                 f"{spec.model} is for measuring. Give --into a file that names your model."
             )
-        pinned = options.merged(spec.engine, revisions.options(spec))
-        return Settings(spec.model, pinned, spec.variables, findings)
-    theirs, measurable = origin.engine, importing.measurable(origin)
-    model = str(theirs.pop("model", None) or spec.model)
+        pinned_engine = options.merged(spec.engine, revisions.options(spec))
+        return ExportSettings(spec.model, pinned_engine, spec.variables, findings)
+    user_engine = origin.engine
+    measurable = importing.measurable(origin)
+    model = str(user_engine.pop("model", None) or spec.model)
     if HIDDEN in model:
         raise InputError(f"{origin.path}: the model's name holds a secret.")
     if model != spec.model:
         message = f"The arm was measured on {spec.model}. Your model, {model}, is kept."
         findings.append(Finding("warning", message))
-    if invalid := [n for n, value in theirs.items() if not importing.is_valid(n, value)]:
+    invalid = [name for name, value in user_engine.items() if not importing.is_valid(name, value)]
+    if invalid:
         message = f"These are left out, since vLLM {VLLM_VERSION} refuses them: {listing(invalid)}."
         findings.append(Finding("warning", message))
-    decided = winner.decided
-    if unmeasured := [name for name in measurable if name not in decided]:
-        message = (
-            f"These options of yours are kept, but were not measured: {listing(unmeasured, 40)}."
-        )
+    experiment_options = winner.decided
+    if unmeasured := [name for name in measurable if name not in experiment_options]:
+        names = listing(unmeasured, 40)
+        message = f"These options of yours are kept, but were not measured: {names}."
         findings.append(Finding("note", message))
-    before = switches.of(origin.launch, switches.ran_original(origin.launch)).plan
-    if lost := [patch.id for patch in before.patches if not spec.plan.enables(patch)]:
-        message = (
-            f"These patches of yours are not in the arm, so they are off: {listing(lost, 40)}."
-        )
-        advice = "Add them to GENESIS_PATCHES, or name another arm with --arm."
-        findings.append(Finding("warning", message, advice))
-    if "speculative_config" in decided:
-        decided |= set(importing.SHORT_FOR_SPECULATION)
-    removed = {*invalid, *(decided - spec.engine.keys())}
-    engine = {name: value for name, value in theirs.items() if name not in removed} | spec.engine
-    return Settings(model, engine, spec.variables, findings)
+    findings += _lost_patch_findings(winner, origin)
+    if "speculative_config" in experiment_options:
+        experiment_options |= set(importing.SHORT_FOR_SPECULATION)
+    removed = {*invalid, *(experiment_options - spec.engine.keys())}
+    kept = {name: value for name, value in user_engine.items() if name not in removed}
+    return ExportSettings(model, kept | spec.engine, spec.variables, findings)

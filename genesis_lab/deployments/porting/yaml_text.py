@@ -14,28 +14,31 @@ class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
-    def text(self, value: str) -> yaml.Node:
-        # Parsers differ on which of these are numbers or truth values.
-        is_unclear = re.match(r"[-+.]*\d|[yYnN]$", value)
-        style = '"' if is_unclear or not value.isprintable() else None
+    def represent_text(self, value: str) -> yaml.Node:
+        # Parsers differ on which of these are numbers or booleans.
+        is_ambiguous = re.match(r"[-+.]*\d|[yYnN]$", value)
+        style = '"' if is_ambiguous or not value.isprintable() else None
         return self.represent_scalar("tag:yaml.org,2002:str", value, style)
 
-    def tagged(self, value: Tagged) -> yaml.Node:
+    def represent_tagged(self, value: Tagged) -> yaml.Node:
         node = self.represent_data(value.value)
         node.tag = value.tag
         return node
 
 
-_Dumper.add_representer(str, _Dumper.text)
-_Dumper.add_representer(Tagged, _Dumper.tagged)
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(Tagged, _Dumper.represent_tagged)
 
 
 def comment(paragraphs: Iterable[str]) -> str:
-    """Nothing in a user's names can end a comment early."""
-    each = ("".join(c if c.isprintable() else " " for c in text) for text in paragraphs)
-    lines = (textwrap.wrap(t, 98, break_long_words=False, break_on_hyphens=False) for t in each)
-    return "".join(f"# {line}\n" for paragraph in lines for line in paragraph)
+    """Returns the paragraphs as wrapped `#` lines, which no character in a name can end early."""
+    lines = []
+    for paragraph in paragraphs:
+        printable = "".join(char if char.isprintable() else " " for char in paragraph)
+        lines += textwrap.wrap(printable, 98, break_long_words=False, break_on_hyphens=False)
+    return "".join(f"# {line}\n" for line in lines)
 
 
 def dumped(content: Any) -> str:
+    """Returns the content as YAML, in its own order and without anchors."""
     return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**16)

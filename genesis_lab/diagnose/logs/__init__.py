@@ -1,1 +1,1 @@
-"""Server logs."""
+"""Reads vLLM server logs, and says how each boot ended."""

@@ -1,4 +1,4 @@
-"""What a boot's workers logged about the patches that apply."""
+"""Reads what a boot's workers logged about which patches apply."""
 
 import re
 
@@ -12,7 +12,10 @@ _DOES_NOT_APPLY = re.compile(
 
 
 def inapplicable(text: str) -> dict[str, str]:
-    """By id, why a patch has nothing to do. One that applies to any pipeline stage is left out."""
+    """Returns, by patch id, why a patch has nothing to do.
+
+    A patch that applies to any pipeline stage is left out.
+    """
     boot = log_figures.last_boot(text)
     applying = set(_APPLIES.findall(boot))
     return {

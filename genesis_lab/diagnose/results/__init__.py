@@ -1,1 +1,1 @@
-"""Benchmark outputs and tables."""
+"""Reads benchmark output and tables of results."""

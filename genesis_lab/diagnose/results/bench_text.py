@@ -1,4 +1,4 @@
-"""The output of club-3090's `bench.sh`, and of its PowerShell port."""
+"""Reads the output of club-3090's `bench.sh`, and of its PowerShell port."""
 
 import re
 import statistics
@@ -11,11 +11,12 @@ from genesis_lab.findings import Finding, sorted_findings
 from genesis_lab.server.log_figures import COLOUR
 
 MAX_BYTES = 4 * 2**20
-NOISY = 0.05
+# The standard deviation of the speed over its mean, above which a run is called noisy.
+MAX_VARIATION = 0.05
 _NUMBER = r"\d{1,9}(?:[.,]\d{1,9})?"
-_PAIR = re.compile(rf"(\w{{1,20}}) ?= ?({_NUMBER})")
+_KEY_VALUE = re.compile(rf"(\w{{1,20}}) ?= ?({_NUMBER})")
 # On text whose white space is single spaces, so that a wrapped line reads like a whole one.
-_PART = re.compile(
+_TOKEN = re.compile(
     rf"={{5}} (?P<heading>[A-Za-z][\w -]{{0,40}}?) (?:\([^()]{{0,200}}\) )?={{5}}"
     rf"|\brun-\d+ (?P<request>(?:\w{{1,20}} ?= ?{_NUMBER}\w{{0,2}} ?)+|FAIL)"
     rf"|summary \[(?P<summary>[\w -]{{1,40}})\]"
@@ -23,11 +24,11 @@ _PART = re.compile(
     rf"|(?P<gpu>\d\d?), \d+ %, (?P<used>\d{{1,9}}) MiB, (?P<total>\d{{1,9}}) MiB"
     rf"|Mean acceptance length: (?P<acceptance>{_NUMBER})"
 )
-_METRICS = {"wall_TPS": "wall_tps", "decode_TPS": "decode_tps", "ttft": "ttft_ms"}
+_REPORT_KEYS = {"wall_TPS": "wall_tps", "decode_TPS": "decode_tps", "ttft": "ttft_ms"}
 
 
-def _number(text: str) -> float:
-    """PowerShell writes the decimal mark of its user's language."""
+def _parse_number(text: str) -> float:
+    """Accepts either decimal mark, since PowerShell writes that of its user's language."""
     return float(text.replace(",", "."))
 
 
@@ -35,21 +36,22 @@ def _number(text: str) -> float:
 class _Workload:
     requests: list[dict[str, float]] = field(default_factory=list)
     failed: int = 0
-    printed: dict[str, float] = field(default_factory=dict)
+    printed_means: dict[str, float] = field(default_factory=dict)
 
     def values(self, key: str) -> list[float]:
         return [request[key] for request in self.requests if key in request]
 
-    def figures(self) -> dict[str, Any]:
-        """The script's own means, which are of unrounded times, or else ours."""
-        found: dict[str, Any] = {"requests": len(self.requests), "failed": self.failed}
-        for key, name in _METRICS.items():
-            own = round(statistics.fmean(values), 2) if (values := self.values(key)) else None
-            found[name] = self.printed.get(key, own)
+    def summarise(self) -> dict[str, Any]:
+        """Returns the counts and means. The script's own means win: they are of unrounded times."""
+        summary: dict[str, Any] = {"requests": len(self.requests), "failed": self.failed}
+        for key, name in _REPORT_KEYS.items():
+            values = self.values(key)
+            mean = round(statistics.fmean(values), 2) if values else None
+            summary[name] = self.printed_means.get(key, mean)
         speeds = self.values("decode_TPS") or self.values("wall_TPS")
-        has_spread = len(speeds) > 1 and any(speeds)
-        spread = statistics.stdev(speeds) / statistics.fmean(speeds) if has_spread else None
-        return found | {"variation": spread and round(spread, 4)}
+        has_variation = len(speeds) > 1 and any(speeds)
+        variation = statistics.stdev(speeds) / statistics.fmean(speeds) if has_variation else None
+        return summary | {"variation": variation and round(variation, 4)}
 
 
 @dataclass
@@ -59,37 +61,47 @@ class _Run:
     acceptance: list[float] = field(default_factory=list)
 
 
-def _runs(text: str) -> list[_Run]:
-    runs, workload = [_Run()], None
-    for part in _PART.finditer(" ".join(COLOUR.sub("", text).split())):
-        name = part["heading"] or (part["summary"] if not workload or workload.printed else None)
-        if name or (not workload and (part["request"] or part["metric"])):
+def _parse_runs(text: str) -> list[_Run]:
+    """Splits the output into runs. A workload that appears again starts a new one."""
+    runs = [_Run()]
+    workload = None
+    for match in _TOKEN.finditer(" ".join(COLOUR.sub("", text).split())):
+        name = match["heading"]
+        # A summary names a new workload, unless it is the first one of the current workload.
+        if not name and (not workload or workload.printed_means):
+            name = match["summary"]
+        if name or (not workload and (match["request"] or match["metric"])):
             name = (name or "unnamed").lower()
-            runs += [_Run()] if name in runs[-1].workloads else []
+            if name in runs[-1].workloads:
+                runs.append(_Run())
             workload = runs[-1].workloads[name] = _Workload()
-        if workload and part["request"] == "FAIL":
+        if workload and match["request"] == "FAIL":
             workload.failed += 1
-        elif workload and part["request"]:
-            workload.requests.append({k: _number(v) for k, v in _PAIR.findall(part["request"])})
-        elif workload and part["metric"]:
-            workload.printed[part["metric"].replace("TTFT", "ttft")] = _number(part["mean"])
-        elif part["gpu"]:
-            memory = {"used_mib": int(part["used"]), "total_mib": int(part["total"])}
-            runs[-1].gpus[part["gpu"]] = memory
-        elif part["acceptance"]:
-            runs[-1].acceptance.append(_number(part["acceptance"]))
+        elif workload and match["request"]:
+            workload.requests.append(
+                {key: _parse_number(value) for key, value in _KEY_VALUE.findall(match["request"])}
+            )
+        elif workload and match["metric"]:
+            workload.printed_means[match["metric"].replace("TTFT", "ttft")] = _parse_number(
+                match["mean"]
+            )
+        elif match["gpu"]:
+            memory = {"used_mib": int(match["used"]), "total_mib": int(match["total"])}
+            runs[-1].gpus[match["gpu"]] = memory
+        elif match["acceptance"]:
+            runs[-1].acceptance.append(_parse_number(match["acceptance"]))
     return runs
 
 
 def _findings(runs: list[dict[str, Any]]) -> Iterator[Finding]:
     for number, run in enumerate(runs, 1):
         for workload in run["workloads"]:
-            place = f"Run {number}, {workload['name']}"
+            label = f"Run {number}, {workload['name']}"
             if workload["failed"]:
-                message = f"{place}: {workload['failed']} of its requests failed."
+                message = f"{label}: {workload['failed']} of its requests failed."
                 yield Finding("error", message, "Inspect the server's log.")
-            if (workload["variation"] or 0) > NOISY:
-                message = f"{place}: the speed varies by {workload['variation']:.0%}."
+            if (workload["variation"] or 0) > MAX_VARIATION:
+                message = f"{label}: the speed varies by {workload['variation']:.0%}."
                 yield Finding("warning", message, "Time more requests, on an idle card.")
     yield Finding(
         "note",
@@ -100,11 +112,16 @@ def _findings(runs: list[dict[str, Any]]) -> Iterator[Finding]:
 
 
 def inspect(text: str) -> dict[str, Any]:
+    """Returns the report, with one entry of `runs` per run that measured a request."""
     runs = []
-    for run in _runs(text):
-        timed = {n: w for n, w in run.workloads.items() if w.requests or w.printed or w.failed}
+    for run in _parse_runs(text):
+        workloads = [
+            {"name": name, **workload.summarise()}
+            for name, workload in run.workloads.items()
+            if workload.requests or workload.printed_means or workload.failed
+        ]
         acceptance = round(statistics.fmean(run.acceptance), 2) if run.acceptance else None
-        if workloads := [{"name": name, **own.figures()} for name, own in timed.items()]:
+        if workloads:
             gpus = list(run.gpus.values())
             runs.append({"workloads": workloads, "gpus": gpus, "acceptance_length": acceptance})
     if not runs:

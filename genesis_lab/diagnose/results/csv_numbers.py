@@ -1,4 +1,4 @@
-"""The numbers in a table, whichever decimal mark it uses."""
+"""Parses the numbers in a table, whichever decimal mark it uses."""
 
 import re
 from collections.abc import Iterable
@@ -6,49 +6,68 @@ from typing import Any
 
 from genesis_lab.errors import InputError
 
-LOOKS_LIKE = re.compile(r"[-+\u2212]?[.,]?\d[\d.,' \u202f\u2019]{0,24}(?:[eE][-+]?\d\d?)?")
-_FORMS = {
+NUMBER_LIKE = re.compile(r"[-+\u2212]?[.,]?\d[\d.,' \u202f\u2019]{0,24}(?:[eE][-+]?\d\d?)?")
+_NUMBER_BY_MARK = {
     mark: re.compile(
-        rf"[-+\u2212]?(?:\d*|[1-9]\d{{0,2}}(?:[{other}' \u202f\u2019]\d{{3}})+)"
+        rf"[-+\u2212]?(?:\d*|[1-9]\d{{0,2}}(?:[{grouping}' \u202f\u2019]\d{{3}})+)"
         rf"(?:[{mark}]\d+)?(?:[eE][-+]?\d\d?)?"
     )
-    for mark, other in (".,", ",.")
+    for mark, grouping in (".,", ",.")
 }
-_EMPTY = ("", "-", "n/a", "na", "nan", "null", "none", "#n/a")
+_EMPTY_CELLS = ("", "-", "n/a", "na", "nan", "null", "none", "#n/a")
 
 
-def _read(cell: str, mark: str) -> int | float | None:
-    if not (LOOKS_LIKE.fullmatch(cell) and _FORMS[mark].fullmatch(cell)):
+def _parse_number(cell: str, mark: str) -> int | float | None:
+    if not (NUMBER_LIKE.fullmatch(cell) and _NUMBER_BY_MARK[mark].fullmatch(cell)):
         return None
     text = re.sub(rf"[^-\deE{mark}]", "", cell.replace("\u2212", "-")).replace(",", ".")
     return int(text) if text.lstrip("-").isdecimal() else float(text)
 
 
-def _marks(cells: Iterable[str]) -> set[str]:
-    """The decimal marks that some cell can only be read with."""
-    each = ([mark for mark in _FORMS if _read(cell, mark) is not None] for cell in {*cells})
-    return {marks[0] for marks in each if len(marks) == 1}
+def _readings(cell: str) -> dict[str, int | float]:
+    """Returns the cell's value under each decimal mark with which it is a number."""
+    numbers = {mark: _parse_number(cell, mark) for mark in _NUMBER_BY_MARK}
+    return {mark: number for mark, number in numbers.items() if number is not None}
 
 
-def typed(columns: dict[str, list[str]], lines: list[int], separator: str) -> dict[str, list[Any]]:
-    """1,234 is read by what its column shows, or else the table. Nothing is guessed."""
-    shown = {name: _marks(cells) for name, cells in columns.items()}
-    in_table = set[str]().union(*shown.values())
+def _evident_marks(cells: Iterable[str]) -> set[str]:
+    """Returns the decimal marks that some cell can only be read with."""
+    marks: set[str] = set()
+    for readings in map(_readings, set(cells)):
+        if len(readings) == 1:
+            marks.update(readings)
+    return marks
 
-    def value(cell: str, name: str, line: int) -> Any:
-        readings = {mark: n for mark in _FORMS if (n := _read(cell, mark)) is not None}
-        if len({*readings.values()}) < 2:
-            return next(iter(readings.values()), None if cell.lower() in _EMPTY else cell)
+
+def parse_columns(
+    columns: dict[str, list[str]], line_numbers: list[int], separator: str
+) -> dict[str, list[Any]]:
+    """Returns the columns with numbers parsed, and None for empty cells.
+
+    An ambiguous cell such as 1,234 follows the other cells of its column, or else of the table.
+    Nothing is guessed: if they do not tell, it raises InputError.
+    """
+    column_marks = {name: _evident_marks(cells) for name, cells in columns.items()}
+    table_marks = set[str]().union(*column_marks.values())
+
+    def parse_cell(cell: str, name: str, line: int) -> int | float | str | None:
+        readings = _readings(cell)
+        if not readings:
+            return None if cell.lower() in _EMPTY_CELLS else cell
+        if len(set(readings.values())) == 1:
+            return next(iter(readings.values()))
         # Where a comma is the decimal mark, spreadsheets separate with semicolons.
-        usual = {"."} if "." in cell and separator != ";" else set()
-        if len(marks := shown[name] or in_table or usual) != 1:
+        default_marks = {"."} if "." in cell and separator != ";" else set()
+        marks = column_marks[name] or table_marks or default_marks
+        if len(marks) != 1:
             raise InputError(
                 f"line {line}: {cell!r} in {name} could be {readings['.']} or {readings[',']}. "
                 "Save it without thousands separators, with commas between cells."
             )
-        return readings[min(marks)]
+        (mark,) = marks
+        return readings[mark]
 
     return {
-        name: [value(cell, name, line) for cell, line in zip(cells, lines, strict=True)]
+        name: [parse_cell(cell, name, line) for cell, line in zip(cells, line_numbers, strict=True)]
         for name, cells in columns.items()
     }

@@ -1,4 +1,4 @@
-"""A table of results, as a spreadsheet or a person saved it."""
+"""Reads a table of results, as a spreadsheet or a person saved it."""
 
 import csv
 import io
@@ -7,120 +7,144 @@ import statistics
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from genesis_lab.diagnose.results import csv_numbers
 from genesis_lab.errors import InputError
 from genesis_lab.findings import Finding, listing, sorted_findings
 
-MAX_BYTES, MAX_COLUMNS, MAX_TITLE_ROWS = 4 * 2**20, 200, 20
+MAX_BYTES = 4 * 2**20
+MAX_COLUMNS = 200
+MAX_TITLE_ROWS = 20
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
-_TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
-# A row's line in the file, and its cells.
-Row = tuple[int, list[str]]
+_TOTAL_LABEL = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
 
 
-def _rows(text: str, separator: str) -> list[Row]:
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def cell(self, column: int) -> str:
+        """Returns the cell's text, which is empty beyond the end of a short row."""
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+def _split_rows(text: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error:
         return []
     # Neither empty rows, nor the rule under a Markdown header.
-    return [row for row in rows if not re.fullmatch(r"(:?-{3,}:?)*", "".join(row[1]))]
+    return [row for row in rows if not re.fullmatch(r"(:?-{3,}:?)*", "".join(row.cells))]
 
 
-def _from_header(rows: list[Row]) -> list[Row]:
-    """The header is the fullest row without a number above the data."""
-    filled = [sum(map(bool, cells)) for _, cells in rows[:MAX_TITLE_ROWS]]
-    words = [
-        not any(map(csv_numbers.LOOKS_LIKE.fullmatch, cells)) for _, cells in rows[: len(filled)]
-    ]
+def _skip_to_header(rows: list[Row]) -> list[Row]:
+    """Returns the rows from the header on: the fullest row without a number above the data."""
+    top = rows[:MAX_TITLE_ROWS]
+    filled = [sum(map(bool, row.cells)) for row in top]
+    has_number = [any(map(csv_numbers.NUMBER_LIKE.fullmatch, row.cells)) for row in top]
     # A row of data is as full as the usual one. A title that holds a number is not.
     usual = max(statistics.multimode(filled), default=0)
-    first = next((at for at, n in enumerate(filled) if n >= usual and not words[at]), len(filled))
-    at = max((at for at in range(first) if words[at]), key=filled.__getitem__, default=None)
-    return rows[at:] if at is not None and filled[at] > 1 else []
+    data_rows = (
+        index for index, count in enumerate(filled) if count >= usual and has_number[index]
+    )
+    candidates = [index for index in range(next(data_rows, len(top))) if not has_number[index]]
+    header = max(candidates, key=filled.__getitem__, default=None)
+    return rows[header:] if header is not None and filled[header] > 1 else []
 
 
-def _table(text: str) -> tuple[str, list[Row]]:
-    tables = {mark: _from_header(_rows(text, mark)) for mark in SEPARATORS if mark in text}
+def _separator_score(rows: list[Row]) -> tuple[int, int]:
+    """Returns how many rows are as wide as the header, and then that width."""
+    width = len(rows[0].cells)
+    return sum(len(row.cells) == width for row in rows), width
+
+
+def _detect_table(text: str) -> tuple[str, list[Row]]:
+    """Returns the separator that splits the text best, and the rows from the header on."""
+    tables = {
+        separator: _skip_to_header(_split_rows(text, separator))
+        for separator in SEPARATORS
+        if separator in text
+    }
     scores = {
-        mark: (sum(len(cells) == len(rows[0][1]) for _, cells in rows), len(rows[0][1]))
-        for mark, rows in tables.items()
-        if len(rows) > 1
+        separator: _separator_score(rows) for separator, rows in tables.items() if len(rows) > 1
     }
     if not scores:
         raise InputError("no header of two or more column names, with rows below it, was found.")
-    best = [mark for mark, score in scores.items() if score == max(scores.values())]
+    best = [separator for separator, score in scores.items() if score == max(scores.values())]
     if len(best) > 1:
-        names = " and ".join(SEPARATORS[mark] for mark in best)
+        names = " and ".join(SEPARATORS[separator] for separator in best)
         raise InputError(f"{names} both split it into columns. Quote the cells that hold either.")
     return best[0], tables[best[0]]
 
 
-def _columns(header: Row, body: list[Row]) -> dict[str, int]:
-    """Each name in snake case, and its place."""
-    columns: dict[str, int] = {}
-    for at, cell in enumerate(header[1]):
+def _column_indices(header: Row, body: list[Row]) -> dict[str, int]:
+    """Returns each column's index by its name in snake case. Empty columns are left out."""
+    indices: dict[str, int] = {}
+    for index, cell in enumerate(header.cells):
         name = re.sub(r"[\W_]+", "_", cell.lower()).strip("_") or cell
-        if name in columns:
-            raise InputError(f"line {header[0]}: two columns are named {name!r}.")
-        if name or any(any(cells[at : at + 1]) for _, cells in body):
-            columns[name or f"column_{at + 1}"] = at
-    if len(columns) > MAX_COLUMNS:
+        if name in indices:
+            raise InputError(f"line {header.line}: two columns are named {name!r}.")
+        if name or any(row.cell(index) for row in body):
+            indices[name or f"column_{index + 1}"] = index
+    if len(indices) > MAX_COLUMNS:
         raise InputError(f"it has over {MAX_COLUMNS} columns.")
     for line, cells in body:
-        if any(cells[len(header[1]) :]):
+        if any(cells[len(header.cells) :]):
             raise InputError(
                 f"line {line} has more cells than the header. Quote any that holds the separator."
             )
-    return columns
+    return indices
 
 
-def _findings(columns: dict[str, list[Any]], lines: list[int]) -> Iterator[Finding]:
+def _column_findings(name: str, values: list[Any], line_numbers: list[int]) -> Iterator[Finding]:
+    cells = zip(line_numbers, values, strict=True)
+    text_lines = [str(line) for line, value in cells if isinstance(value, str)]
+    if text_lines and len(text_lines) < sum(isinstance(value, int | float) for value in values):
+        message = f"The column {name} has text among its numbers, on line {listing(text_lines)}."
+        yield Finding("warning", message, "Mend or empty those cells.")
+    spellings: dict[str, set[str]] = {}
+    for text in {value for value in values if isinstance(value, str)}:
+        folded = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        spellings.setdefault(folded, set()).add(text)
+    if lookalikes := [sorted(group) for group in spellings.values() if len(group) > 1]:
+        example = " and ".join(map(ascii, min(lookalikes)))
+        message = f"The column {name} has {example}, read as different."
+        yield Finding("warning", message, "Spell them alike, if they are the same.")
+
+
+def _table_findings(columns: dict[str, list[Any]], line_numbers: list[int]) -> Iterator[Finding]:
     for name, values in columns.items():
-        texts = [line for line, v in zip(lines, values, strict=True) if isinstance(v, str)]
-        if texts and len(texts) < sum(isinstance(value, int | float) for value in values):
-            message = (
-                f"The column {name} has text among its numbers, on line {listing(map(str, texts))}."
-            )
-            yield Finding("warning", message, "Mend or empty those cells.")
-        spellings: dict[str, set[str]] = {}
-        for text in {value for value in values if isinstance(value, str)}:
-            folded = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
-            spellings.setdefault(folded, set()).add(text)
-        if alike := sorted(sorted(own) for own in spellings.values() if len(own) > 1):
-            message = (
-                f"The column {name} has {' and '.join(map(ascii, alike[0]))}, read as different."
-            )
-            yield Finding("warning", message, "Spell them alike, if they are the same.")
+        yield from _column_findings(name, values, line_numbers)
     if {"arm", "boot"} <= columns.keys():
-        boots = Counter(arm for arm, _ in {*zip(columns["arm"], columns["boot"], strict=True)})
-        if lone := sorted(str(arm) for arm, count in boots.items() if count == 1):
-            message = f"One boot gives no verdict, and that is all there is of {listing(lone)}."
+        boots = set(zip(columns["arm"], columns["boot"], strict=True))
+        boots_per_arm = Counter(arm for arm, _ in boots)
+        if booted_once := sorted(str(arm) for arm, count in boots_per_arm.items() if count == 1):
+            names = listing(booted_once)
+            message = f"One boot gives no verdict, and that is all there is of {names}."
             yield Finding("warning", message, "Boot each arm at least three times.")
     message = "genesis_lab.analysis.effects gives verdicts from the columns arm, boot and value."
     yield Finding("note", message)
 
 
 def inspect(text: str) -> dict[str, Any]:
-    separator, (header, *rest) = _table(text)
+    """Returns the report on a table, with one dict per row."""
+    separator, (header, *rest) = _detect_table(text)
     # A table that was pasted together repeats its header.
-    body = [row for row in rest if row[1] != header[1]]
+    body = [row for row in rest if row.cells != header.cells]
     findings = []
-    while len(body) > 1 and _TOTAL.fullmatch(next(filter(None, body[-1][1]))):
-        findings.append(
-            Finding("note", f"Line {body.pop()[0]} sums up the others, and is left out.")
-        )
-    places, lines = _columns(header, body), [line for line, _ in body]
-    cells = {name: ["".join(row[at : at + 1]) for _, row in body] for name, at in places.items()}
-    columns = csv_numbers.typed(cells, lines, separator)
+    while len(body) > 1 and _TOTAL_LABEL.fullmatch(next(filter(None, body[-1].cells))):
+        total = body.pop()
+        findings.append(Finding("note", f"Line {total.line} sums up the others, and is left out."))
+    indices = _column_indices(header, body)
+    line_numbers = [row.line for row in body]
+    cells = {name: [row.cell(index) for row in body] for name, index in indices.items()}
+    columns = csv_numbers.parse_columns(cells, line_numbers, separator)
+    rows = zip(*columns.values(), strict=True)
     return {
         "kind": "results_csv",
         "columns": list(columns),
-        "rows": [
-            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
-        ],
-        "findings": sorted_findings([*findings, *_findings(columns, lines)]),
+        "rows": [dict(zip(columns, values, strict=True)) for values in rows],
+        "findings": sorted_findings([*findings, *_table_findings(columns, line_numbers)]),
     }

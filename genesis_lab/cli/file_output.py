@@ -1,0 +1,32 @@
+"""The output of the commands that produce a file. All but the file goes to standard error."""
+
+import shlex
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from genesis_lab.cli.terminal import escape_controls, finding_lines
+from genesis_lab.files import write_new
+from genesis_lab.findings import Finding, sorted_findings
+
+DEFAULT_MODE = 0o666
+
+
+def write_result(
+    text: str, findings: Iterable[Finding], out: Path | None, mode: int = DEFAULT_MODE
+) -> None:
+    """Writes the text to a new file or to standard output, and prints the findings."""
+    if out:
+        write_new(out, text, mode)
+    else:
+        sys.stdout.write(text)
+    for line in finding_lines(sorted_findings(findings)):
+        print(line, file=sys.stderr)
+    if out:
+        print(escape_controls(f"Wrote {out}."), file=sys.stderr)
+
+
+def suggest_command(arguments: Iterable[str | Path]) -> None:
+    """Prints a `genesis-lab` command to run next, quoted for a shell."""
+    command = shlex.join(map(str, arguments))
+    print(escape_controls(f"Next: genesis-lab {command}"), file=sys.stderr)

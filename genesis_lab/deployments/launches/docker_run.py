@@ -1,0 +1,70 @@
+"""Reads a `docker run` or `podman run` command."""
+
+from collections.abc import Mapping, Sequence
+
+from genesis_lab.deployments.launches import vllm_command
+from genesis_lab.deployments.launches.interpolation import read_env_file
+from genesis_lab.deployments.launches.launch import Launch, Mount, parse_short_mount
+from genesis_lab.findings import Finding
+
+# Every other option of `docker run` takes a value.
+_BOOLEAN_FLAGS = {"--rm", "--detach", "--interactive", "--tty", "--privileged", "--init", "--quiet"}
+_BOOLEAN_FLAGS |= {"--read-only", "--publish-all", "--no-healthcheck", "--oom-kill-disable"}
+_BOOLEAN_FLAGS |= {"--replace"}
+_BOOLEAN_LETTERS = set("ditPq")
+_LONG_FLAGS = {"-e": "--env", "-v": "--volume", "-p": "--publish"}
+
+
+def _split_options(words: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
+    """Returns Docker's flags with their values, and the rest: the image and its command."""
+    options = []
+    rest = list(words)
+    while rest and rest[0].startswith("-"):
+        flag, equals, value = rest.pop(0).partition("=")
+        is_boolean = flag in _BOOLEAN_FLAGS or set(flag[1:]) <= _BOOLEAN_LETTERS
+        if flag[:2] in _LONG_FLAGS and len(flag) > 2:
+            # As in -eNAME=1.
+            value = flag[2:] + equals + value
+            flag = flag[:2]
+        elif rest and not equals and not is_boolean:
+            value = rest.pop(0)
+        options.append((_LONG_FLAGS.get(flag, flag), value))
+    return options, rest
+
+
+def _parse_long_mount(text: str) -> Mount:
+    """Parses the value of `--mount`."""
+    keys = {key: value for key, _, value in (part.partition("=") for part in text.split(","))}
+    return Mount(
+        source=keys.get("source") or keys.get("src", ""),
+        target=keys.get("target") or keys.get("dst") or keys.get("destination", ""),
+        read_only=keys.get("readonly", keys.get("ro", "false")) not in ("false", "0"),
+    )
+
+
+def read_command(launch: Launch, words: Sequence[str], environ: Mapping[str, str]) -> None:
+    """Fills in `launch` from the words of a `docker run` command."""
+    options, rest = _split_options(words[words.index("run") + 1 :])
+    entrypoint = None
+    # Env files come first, since --env overrides them wherever it stands.
+    for flag, value in sorted(options, key=lambda option: option[0] != "--env-file"):
+        if flag == "--env":
+            name, equals, text = value.partition("=")
+            launch.add_variables({name: text if equals else environ.get(name)})
+        elif flag == "--env-file" and (launch.folder / value).is_file():
+            launch.add_variables(read_env_file(launch.folder / value, {}))
+        elif flag == "--env-file":
+            launch.findings.append(Finding("warning", f"The env file {value} is not here."))
+        elif flag == "--volume":
+            launch.mounts.append(parse_short_mount(value))
+        elif flag == "--mount":
+            launch.mounts.append(_parse_long_mount(value))
+        elif flag == "--publish":
+            launch.ports.append(value)
+        elif flag == "--name":
+            launch.name = value
+        elif flag == "--entrypoint":
+            entrypoint = [value] if value else []
+    if rest:
+        launch.image, *command = rest
+        vllm_command.read_container_command(launch, entrypoint, command)

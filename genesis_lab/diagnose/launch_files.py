@@ -1,0 +1,64 @@
+"""What `inspect` reports of a compose file, a launch script or an env file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from genesis_lab.deployments.launches import launch_checks, script_file, switches
+from genesis_lab.deployments.launches.compose_file import ComposeFile
+from genesis_lab.deployments.launches.interpolation import read_env_file
+from genesis_lab.deployments.launches.launch import Launch
+from genesis_lab.findings import Finding, sorted_findings
+
+
+def _describe_service(launch: Launch) -> dict[str, Any]:
+    """Returns one entry of `services`."""
+    findings = list(launch.findings)
+    patch_ids = []
+    ran_original = launch.is_vllm and switches.ran_original(launch)
+    if launch.is_vllm:
+        selection = switches.of(launch)
+        patch_ids = list(selection.plan.settings)
+        active_ids = set(patch_ids)
+        if ran_original:
+            active_ids.update(switches.ORIGINAL_DEFAULTS)
+        findings += selection.findings
+        findings += launch_checks.engine_findings(launch.engine, active_ids)
+        findings += launch_checks.container_findings(launch, selection.plan, ran_original)
+    return {
+        "name": launch.name,
+        "is_vllm": launch.is_vllm,
+        "image": launch.image,
+        "engine": launch.engine,
+        "environment": launch.environment,
+        "ports": launch.ports,
+        "mounts": [mount._asdict() for mount in launch.mounts],
+        "patches": patch_ids,
+        "original_genesis": ran_original,
+        "findings": sorted_findings(findings),
+    }
+
+
+def inspect_compose(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:
+    compose = ComposeFile(path, environ)
+    services = [_describe_service(launch) for launch in compose.launches()]
+    if not any(service["is_vllm"] for service in services):
+        compose.findings.append(Finding("warning", "None of its services starts vLLM."))
+    return {"kind": "compose", "services": services, "findings": sorted_findings(compose.findings)}
+
+
+def inspect_script(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:
+    services = [_describe_service(launch) for launch in script_file.read_launches(path, environ)]
+    return {"kind": "command", "services": services, "findings": []}
+
+
+def inspect_env_file(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:
+    launch = Launch(path.name, path.parent)
+    launch.add_variables(read_env_file(path, environ))
+    selection = switches.of(launch)
+    return {
+        "kind": "environment",
+        "environment": launch.environment,
+        "patches": list(selection.plan.settings),
+        "findings": sorted_findings(selection.findings),
+    }
