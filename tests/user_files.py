@@ -10,7 +10,9 @@ import pytest
 
 from genesis_lab.diagnose import inspection
 
-PARSER = shutil.which("docker-compose", path=f"{sys.prefix}/compose/bin:{os.environ['PATH']}")
+DOCKER_COMPOSE = shutil.which(
+    "docker-compose", path=f"{sys.prefix}/compose/bin:{os.environ['PATH']}"
+)
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1.50 GiB. GPU 0 is full."
 COMPOSE = """\
 x-shared: &shared
@@ -88,22 +90,23 @@ BENCH = """\
 TABLE = "Arm,Boot,Decode tok/s\nstock,1,75.5\nstock,2,76.25\nP67,1,1099.5\nP67,2,101\n"
 
 
-def logged(*lines, level="INFO", process="EngineCore"):
+def log_lines(*lines, level="INFO", process="EngineCore"):
+    """Returns the lines with the prefix that vLLM's logger gives them."""
     return "".join(f"({process} pid=7) {level} 01-02 03:04:05 [a.py:1] {line}\n" for line in lines)
 
 
-def traceback(path, error=OOM, function="forward", **more):
+def traceback(path, error=OOM, function="forward"):
     frame = f'  File "/usr/lib/python3/dist-packages/vllm/{path}", line 12, in {function}'
     lines = "Traceback (most recent call last):", frame, "    y = step(x)", error
-    return logged(*lines, level="ERROR", **more)
+    return log_lines(*lines, level="ERROR")
 
 
-START = logged(
+START = log_lines(
     "vLLM API server version 0.19.2rc1.dev1+gabc",
     "non-default args: {'api_key': ['hunter2-literal'], 'max_model_len': 9000}",
     "Model loading took 17.25 GiB memory and 3.5 seconds",
 )
-BOOT = START + logged(
+BOOT = START + log_lines(
     "Available KV cache memory: 2.5 GiB",
     "GPU KV cache size: 1,234,567 tokens, Maximum concurrency for 9,000 tokens per request: 2x",
     "Starting vLLM server on http://127.0.0.1:8000",
@@ -112,6 +115,7 @@ CRASH = BOOT + traceback("v1/attention/backends/turboquant_attn.py")
 
 
 def saved(folder, name, content):
+    """Writes the content to a file, and returns its path."""
     path = folder / name
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -119,17 +123,21 @@ def saved(folder, name, content):
 
 
 def inspected(folder, content, name="file.txt", **environ):
+    """Saves the content, and returns `inspect`'s report on it."""
     return inspection.inspect(saved(folder, name, content), environ)
 
 
-def said(found):
-    return " ".join(f"{f['level']}: {f['message']} {f['advice']}" for f in found["findings"])
+def findings_text(report):
+    return " ".join(
+        "{level}: {message} {advice}".format(**finding) for finding in report["findings"]
+    )
 
 
 def as_compose_reads(path, **environ):
-    """Its services. Compose writes a dollar sign back out as two."""
-    if not PARSER:
+    """Returns the file's services as Compose's own parser reads them."""
+    if not DOCKER_COMPOSE:
         pytest.skip("needs docker-compose, which `make test` fetches with micromamba")
-    command = [PARSER, "--project-name", "test", "--file", path, "config", "--format=json"]
+    command = [DOCKER_COMPOSE, "--project-name", "test", "--file", path, "config", "--format=json"]
     text = subprocess.check_output(command, env={"HOME": str(path.parent), **environ}, text=True)
+    # Compose writes a dollar sign back out as two.
     return json.loads(text.replace("$$", "$"))["services"]

@@ -82,8 +82,8 @@ def _print_prediction(result: dict[str, Any]) -> None:
         print(f"  {name:<32}{_format_range(estimate, '.2f')}")
     print(f"\nAt max_model_len {result['max_model_len']:,}")
     for name, key in (
-        (f"cache blocks of {result['block_tokens']:,} tokens", "cache_blocks"),
-        ("cache size, as vLLM logs it", "cache_tokens"),
+        (f"KV cache blocks of {result['block_tokens']:,} tokens", "cache_blocks"),
+        ("KV cache size, as vLLM logs it", "cache_tokens"),
         ("longest surviving prompt", "longest_prompt"),
     ):
         print(f"  {name:<32}{_format_range(result[key], ',')}")
@@ -101,7 +101,7 @@ def fit(
     ],
     card: Annotated[
         float | None,
-        typer.Option(min=1, max=4096, help="GB a GPU, as sold; by default this one's."),
+        typer.Option(min=1, max=4096, help="GB per GPU, as sold; by default this machine's."),
     ] = None,
     patches: Annotated[str | None, typer.Option(help="As in recommended or P38,GL1.")] = None,
     log: Annotated[Path | None, typer.Option(help="A boot log to calibrate from.")] = None,
@@ -113,7 +113,7 @@ def fit(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Predict where the memory goes, the cache size, and the longest prompt that survives."""
+    """Predict where the memory goes, the KV cache size, and the longest prompt that survives."""
     spec = _server_spec(model, arm, context.args, patches)
     result = _predict(spec, card, log, weight_bits)
     if as_json:

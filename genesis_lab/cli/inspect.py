@@ -77,9 +77,9 @@ def _table_lines(report: Mapping[str, Any]) -> Iterator[str]:
         numbers = [value for value in values if not isinstance(value, str)]
         if len(numbers) > len(values) / 2:
             median = statistics.median(numbers)
-            summaries[name] = {"least": min(numbers), "median": median, "most": max(numbers)}
+            summaries[name] = {"min": min(numbers), "median": median, "max": max(numbers)}
         else:
-            summaries[name] = f"text, {len(set(values))} different"
+            summaries[name] = f"text, {len(set(values))} distinct values"
     yield f"  {len(report['rows']):,} rows"
     yield from _field_lines(summaries)
 

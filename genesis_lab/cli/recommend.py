@@ -79,7 +79,7 @@ def _print_recommendation(recommendation: dict[str, Any]) -> None:
 def recommend(
     model: Annotated[str, typer.Argument(help="A Hugging Face name, a folder or a config.json.")],
     card: Annotated[
-        str | None, typer.Option(help="GB as sold, as in 24 or 2x24; by default this machine's.")
+        str | None, typer.Option(help="GB per GPU, as in 24 or 2x24; by default this machine's.")
     ] = None,
     purpose: Annotated[
         str, typer.Option(help="long-context, agent, chat or throughput.")
@@ -90,7 +90,7 @@ def recommend(
     out: Annotated[Path | None, typer.Option(help="Also write it as a new experiment.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Give settings and patches for a model, a card and a purpose, each with its evidence."""
+    """Give settings and patches for a model, its GPUs and a purpose, each with its evidence."""
     from genesis_lab.recommend import advice
     from genesis_lab.recommend.request import Cards, Request, purpose_named
     from genesis_lab.server import models

@@ -39,7 +39,7 @@ def run_checks(
         return int(bool(failed))
     print(f"\nFailed: {', '.join(failed)}." if failed else "\nNo check failed.")
     if any(check.result == WRONG_ANSWER for check in checks):
-        print("A small model can give a wrong answer on a sound server.")
+        print("A small model can give a wrong answer on a healthy server.")
     if probes is None:
         not_run = ", ".join(name for name in PROBES if name not in selected)
         terminal.say(
@@ -55,7 +55,7 @@ def verify(
         str | None, typer.Option(help="As in all, none or chat,needles. By default the short ones.")
     ] = None,
     timeout: Annotated[
-        int, typer.Option(min=1, max=10**6, help="Seconds that an answer may be silent.")
+        int, typer.Option(min=1, max=10**6, help="Seconds to wait for the next bytes.")
     ] = 600,
     as_json: AsJson = False,
 ) -> None:

@@ -91,7 +91,7 @@ def _check_server(
         except ServerError as error:
             yield Check(name, FAILED, str(error))
         except _MALFORMED_RESPONSE_ERRORS as error:
-            yield Check(name, FAILED, f"its answer is not of vLLM's shape ({error!r})")
+            yield Check(name, FAILED, f"its response is not in vLLM's format ({error!r})")
         # Twice, since a busy server can be slow to say so.
         if has_health and not (client.is_healthy() or client.is_healthy()):
             fatal_step = name

@@ -42,7 +42,7 @@ def _check_output(client: Client, prompt_ids: list[int], output_ids: list[int]) 
     detail = f"its prefill agrees with {agreed} of the {len(output_ids)} tokens that it decoded"
     if agreed >= MIN_AGREEMENT * len(output_ids):
         return Check("output", PASSED, detail)
-    advice = "Stock does this when it speculates on a TurboQuant cache: P67 mends that"
+    advice = "Stock does this when it speculates on a TurboQuant cache: P67 fixes that"
     return Check("output", FAILED, f"garbled: {detail}. {advice}")
 
 
@@ -53,7 +53,7 @@ def _check_speculation(before: dict[str, float], after: dict[str, float]) -> Che
     if not drafts:
         return Check("speculation", SKIPPED, "its metrics show no drafts")
     detail = f"{accepted:.0f} tokens accepted from {drafts:.0f} drafts"
-    # On one short answer, a sound n-gram drafter can miss every time.
+    # On one short answer, a working n-gram drafter can miss every time.
     return Check("speculation", PASSED if accepted else UNDECIDED, detail)
 
 
@@ -66,7 +66,7 @@ def check_one_completion(client: Client, max_model_len: int) -> Iterator[Check]:
     answer = client.generate(prompt, max_tokens)
     after = _read_counters(client)
     detail = f"{answer.output_tokens} of {max_tokens} tokens"
-    detail += f", the first in {answer.first_token_seconds:.2f} s"
+    detail += f", time to first token (TTFT) {answer.first_token_seconds:.2f} s"
     if answer.decode_tokens and answer.decode_seconds:
         detail += f", then {answer.decode_tokens / answer.decode_seconds:.1f} tok/s"
     yield Check("stream", PASSED if answer.output_tokens == max_tokens else FAILED, detail)

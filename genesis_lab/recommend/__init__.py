@@ -1,1 +1,1 @@
-"""Settings and patches for a model, a card and a purpose, each with its evidence."""
+"""Settings and patches for a model, its GPUs and a purpose, each with its evidence."""

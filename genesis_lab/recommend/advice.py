@@ -53,7 +53,7 @@ def _does_not_fit_verdict(request: Request, smallest: Option) -> str:
     does = "probably does" if smallest.capacity(LIGHT).max_model_len >= min_tokens else "does"
     weights_gib = sum(fit.counted_weights.values()) / GIB
     verdict = (
-        f"It {does} not fit on {request.cards}: the weights take {weights_gib:.1f} of a card's "
+        f"It {does} not fit on {request.cards}: the weights take {weights_gib:.1f} of each GPU's "
         f"{fit.card_bytes / GIB:.1f} GiB, which leaves no room for {min_tokens:,} tokens."
     )
     quantised = replace(request, assumed_bits=FALLBACK_BITS)

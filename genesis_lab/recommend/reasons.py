@@ -12,12 +12,12 @@ _FIXED_REASONS = {
         "The config has an MTP layer; leave this out if your checkpoint lacks its weights. The "
         "recorded runs fix the acceptance length, so its gain is not measured."
     ),
-    "max_num_batched_tokens": "The step of the recorded runs.",
+    "max_num_batched_tokens": "The tokens per step of the recorded runs.",
     "gdn_prefill_backend": "The path that PN59 replaces. Ampere and Ada take it anyway.",
-    "tensor_parallel_size": "One share a card. No patch has been served on several cards.",
+    "tensor_parallel_size": "One shard per GPU. No patch has been served on several GPUs.",
     "language_model_only": "Leaves the vision tower's memory to the cache, and refuses images.",
-    "reasoning_parser": "This family's. Keeps the reasoning out of the answer.",
-    "tool_call_parser": "This family's. `verify` checks that a call is parsed.",
+    "reasoning_parser": "This model family's parser. It keeps reasoning out of the answer.",
+    "tool_call_parser": "This model family's parser. `verify` checks that a tool call is parsed.",
     "enable_auto_tool_choice": "Lets the model decide when to call a tool.",
 }
 
@@ -30,9 +30,7 @@ def _explain_kv_cache_dtype(chosen: Option, options: Sequence[Option]) -> str:
         for option in options
         if option.fit.deployment.drafts == drafts
     )
-    reason = (
-        f"Predicted tokens that each holds, from the most precise down: {', '.join(capacities)}."
-    )
+    reason = f"Predicted tokens for each dtype, the most precise first: {', '.join(capacities)}."
     stored_dtype = chosen.fit.deployment.cache_type
     if dtype != stored_dtype:
         reason += f" This checkpoint makes {dtype} mean {stored_dtype}."

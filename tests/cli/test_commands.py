@@ -24,14 +24,14 @@ UNMEASURED = {"P18b", "P31", "P41", "P68", "P69", "P70", "P71", "P75", "P91", "P
 UNMEASURED |= {"PN8", "PN11", "PN16"}
 
 
-def cli(*words, **variables):
+def cli(*arguments, **variables):
     env = os.environ | variables
-    return subprocess.run([COMMAND, *map(str, words)], env=env, capture_output=True, text=True)
+    return subprocess.run([COMMAND, *map(str, arguments)], env=env, capture_output=True, text=True)
 
 
 def test_patches_as_json_alone_with_warnings_apart():
-    done = cli("patches", "--json", GENESIS_PATCHES="p67", GENESIS_ENABLE_P4O="1")
-    rows = {row["id"]: row for row in json.loads(done.stdout)}
+    process = cli("patches", "--json", GENESIS_PATCHES="p67", GENESIS_ENABLE_P4O="1")
+    rows = {row["id"]: row for row in json.loads(process.stdout)}
     assert rows["P67"] == {
         "id": "P67",
         "name": "tq-multi-query-kernel",
@@ -41,7 +41,7 @@ def test_patches_as_json_alone_with_warnings_apart():
         "reason": "GENESIS_PATCHES lists P67",
     }
     assert [id_ for id_, row in rows.items() if row["enabled"]] == ["P67", "P67b"]
-    assert "GENESIS_ENABLE_P4O does nothing" in done.stderr
+    assert "GENESIS_ENABLE_P4O does nothing" in process.stderr
 
 
 @pytest.mark.parametrize("patch", all_patches().values(), ids=lambda patch: patch.id)
@@ -54,12 +54,20 @@ def test_explain_gives_the_flag_and_a_measurement(patch):
     assert f"{patch.flag}=1" in text and re.search(measurement, text)
 
 
-def test_explain_prints_it():
+def test_help_imports_no_heavy_library():
+    heavy = {"torch", "vllm", "pandas", "numpy", "matplotlib", "httpx"}
+    process = cli("--help", PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.rpartition("|")[2].strip() for line in process.stderr.splitlines()}
+    assert process.returncode == 0 and "typer" in imported
+    assert not heavy & imported
+
+
+def test_explain_prints_the_explanation():
     assert cli("explain", "p67").stdout == explain.explanation("P67") + "\n"
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"),
+    ("arguments", "cause"),
     [
         (["explain", "P777"], "nearest match is 'P77'"),
         (["run", "quikstart"], "nearest match is 'quickstart'"),
@@ -72,19 +80,19 @@ def test_explain_prints_it():
     ],
     ids=str,
 )
-def test_bad_input_exits_2_with_one_line(words, cause, tmp_path, monkeypatch):
+def test_bad_input_exits_2_with_one_line(arguments, cause, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    done = cli(*words)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
-    assert cause in done.stderr
+    process = cli(*arguments)
+    assert (process.returncode, process.stdout, process.stderr.count("\n")) == (2, "", 1)
+    assert cause in process.stderr
     assert not list(tmp_path.iterdir())
 
 
 def test_run_prints_the_finding_and_writes_a_report_that_stands_alone(tmp_path):
     folder = shutil.copytree(shipped.RECORDED_QUICKSTART, tmp_path / "my run")
-    done = cli("run", "quickstart", "--out", folder)
-    assert done.returncode == 0, done.stderr
-    assert "P77" in done.stdout and f"Report: {folder / 'report.html'}" in done.stdout
+    process = cli("run", "quickstart", "--out", folder)
+    assert process.returncode == 0, process.stderr
+    assert "P77" in process.stdout and f"Report: {folder / 'report.html'}" in process.stdout
     page = (folder / "report.html").read_text()
     assert "data:image/png" in page and "Output passed" in page
     assert not re.search(r"<(script|link)[^>]+(src|href)=", page)
@@ -97,10 +105,10 @@ def test_ctrl_c_during_a_boot_leaves_no_process(tmp_path):
     (tmp_path / "tiny.yaml").write_text(TINY)
     with subprocess.Popen([COMMAND, "run", "tiny.yaml"], cwd=tmp_path) as command:
         wait_for(lambda: engine_started(command.pid), seconds=300)
-        family = psutil.Process(command.pid).children(recursive=True)
+        descendants = psutil.Process(command.pid).children(recursive=True)
         command.send_signal(signal.SIGINT)
     assert command.returncode == 130
-    assert_all_end(family)
+    assert_all_end(descendants)
     assert not list(tmp_path.glob("runs/tiny/trials/*.json"))
 
 
@@ -130,10 +138,10 @@ def test_serve_answers_behind_the_key_on_loopback_and_reports_a_crash(tmp_path):
             assert complete(1, key="other").status_code == 401
             one, again, two = (complete(seed).json()["choices"][0]["text"] for seed in (1, 1, 2))
             assert one == again != two
-            family = psutil.Process(command.pid).children(recursive=True)
+            descendants = psutil.Process(command.pid).children(recursive=True)
             engine_started(command.pid).kill()
             assert command.wait(120) == 1
         finally:
             command.kill()
-    assert_all_end(family)
+    assert_all_end(descendants)
     assert "genesis-lab: the server failed" in (tmp_path / "log").read_text()

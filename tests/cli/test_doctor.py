@@ -6,13 +6,13 @@ from genesis_lab.catalogue import drift
 from genesis_lab.cli.doctor import examine
 
 
-def test_a_sound_install_has_no_problems():
-    text, is_well = examine({"GENESIS_PATCHES": "P15"}, as_report=False)
-    assert is_well and "P61c, P15" in text and "vllm 0.35.0" in text and "none, in " in text
+def test_a_healthy_install_has_no_problems():
+    text, is_healthy = examine({"GENESIS_PATCHES": "P15"}, as_report=False)
+    assert is_healthy and "P61c, P15" in text and "vllm 0.35.0" in text and "none, in " in text
 
 
 @pytest.mark.parametrize(
-    ("environ", "said"),
+    ("environ", "problem"),
     [
         ({"GENESIS_PATCHES": "P71,P82"}, "A server would not boot"),
         ({"GENESIS_ENABLE_P41_CACHE": "1"}, "nearest match"),
@@ -20,16 +20,16 @@ def test_a_sound_install_has_no_problems():
     ],
     ids=["conflict", "misspelt", "plugins"],
 )
-def test_each_problem_is_named(environ, said):
-    text, is_well = examine(environ, as_report=False)
-    assert not is_well and said in text.partition("Problems")[2]
+def test_each_problem_is_named(environ, problem):
+    text, is_healthy = examine(environ, as_report=False)
+    assert not is_healthy and problem in text.partition("Problems")[2]
 
 
 def test_drift_is_shown_and_is_a_problem_once_the_patch_is_on(monkeypatch):
     name = "vllm.config.utils:hash_config"
     monkeypatch.setitem(drift.recorded()["code"], name, "older")
-    text, is_well = examine({}, as_report=False)
-    assert is_well and f"P41: {name} has changed" in text
+    text, is_healthy = examine({}, as_report=False)
+    assert is_healthy and f"P41: {name} has changed" in text
     assert not examine({"GENESIS_PATCHES": "P41"}, as_report=False)[1]
 
 

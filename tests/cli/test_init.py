@@ -16,15 +16,16 @@ def test_it_copies_everything_once_and_keeps_edits(tmp_path):
         for source in folder.glob("*.*y*"):
             assert source.is_dir() or (home / folder.name / source.name).is_file()
 
-    edited, link = home / "experiments/quickstart.yaml", home / "notebooks/cliff.ipynb"
+    edited = home / "experiments/quickstart.yaml"
+    link = home / "notebooks/cliff.ipynb"
     edited.write_text("mine")
     link.unlink()
     link.symlink_to(tmp_path / "elsewhere")
     (home / "notebooks/tuning.ipynb").unlink()
-    done = cli("init", home)
-    assert done.returncode == 0 and "2 kept" in done.stdout and "1 written" in done.stdout
+    process = cli("init", home)
+    assert process.returncode == 0 and "2 kept" in process.stdout and "1 written" in process.stdout
     assert edited.read_text() == "mine" and not (tmp_path / "elsewhere").exists()
-    assert shlex.split(done.stdout.splitlines()[-1])[-1] == str(home)
+    assert shlex.split(process.stdout.splitlines()[-1])[-1] == str(home)
 
 
 def test_a_file_in_the_folders_place(tmp_path):

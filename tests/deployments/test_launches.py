@@ -3,7 +3,7 @@ import json
 import pytest
 
 from genesis_lab.errors import InputError
-from tests.user_files import COMPOSE, SCRIPT, as_compose_reads, inspected, said, saved
+from tests.user_files import COMPOSE, SCRIPT, as_compose_reads, findings_text, inspected, saved
 
 BASE = """\
 services:
@@ -34,14 +34,14 @@ services:
 """
 
 
-def service(folder, content, name="compose.yml", **environ):
+def last_service(folder, content, name="compose.yml", **environ):
     return inspected(folder, content, name, **environ)["services"][-1]
 
 
 def test_a_service_has_vllms_names_with_typed_values_and_no_secret(tmp_path):
-    found = inspected(tmp_path, COMPOSE, HF_TOKEN="hunter2-a", MY_SECRET="hunter2-b", EAGER="1")
-    ui, llm = found["services"]
-    assert (found["kind"], ui["is_vllm"], ui["ports"]) == ("compose", False, ["22:22"])
+    report = inspected(tmp_path, COMPOSE, HF_TOKEN="hunter2-a", MY_SECRET="hunter2-b", EAGER="1")
+    ui, llm = report["services"]
+    assert (report["kind"], ui["is_vllm"], ui["ports"]) == ("compose", False, ["22:22"])
     assert llm["engine"] == {
         "enforce_eager": True,
         "model": "/models/qwen",
@@ -56,8 +56,10 @@ def test_a_service_has_vllms_names_with_typed_values_and_no_secret(tmp_path):
         "port": 8000,
     }
     assert (llm["ports"], llm["original_genesis"]) == (["127.0.0.1:8011:8000"], True)
-    assert "hunter2" not in json.dumps(found)
-    assert all(words in said(llm) for words in ("PN999", "over vLLM's own: fix.py", "read-only"))
+    assert "hunter2" not in json.dumps(report)
+    assert all(
+        words in findings_text(llm) for words in ("PN999", "over vLLM's own: fix.py", "read-only")
+    )
 
 
 def test_extends_and_variables_come_out_as_compose_has_them(tmp_path):
@@ -65,13 +67,13 @@ def test_extends_and_variables_come_out_as_compose_has_them(tmp_path):
     saved(tmp_path, "sub/base.env", "KEPT=file\nONLY='in a $file'\n")
     saved(tmp_path, ".env", "FROM_FILE=a # b\nBOTH=file\nLITERAL='$BOTH'\nDERIVED=\"${BOTH}!\"\n")
     environ = {"EMPTY": "", "PASSED": "on", "BOTH": "shell"}
-    ours = service(tmp_path, CHILD, **environ)
-    assert ours["engine"] == {"model": "b model", "max_model_len": 100}
-    assert ours["ports"] == ["2:2"]
-    theirs = as_compose_reads(tmp_path / "compose.yml", **environ)["llm"]
-    assert ours["environment"] == theirs["environment"]
-    assert [(str(tmp_path / m["source"]), m["target"]) for m in ours["mounts"]] == [
-        (mount["source"], mount["target"]) for mount in theirs["volumes"]
+    parsed = last_service(tmp_path, CHILD, **environ)
+    assert parsed["engine"] == {"model": "b model", "max_model_len": 100}
+    assert parsed["ports"] == ["2:2"]
+    reference = as_compose_reads(tmp_path / "compose.yml", **environ)["llm"]
+    assert parsed["environment"] == reference["environment"]
+    assert [(str(tmp_path / m["source"]), m["target"]) for m in parsed["mounts"]] == [
+        (mount["source"], mount["target"]) for mount in reference["volumes"]
     ]
 
 
@@ -91,20 +93,20 @@ def test_extends_and_variables_come_out_as_compose_has_them(tmp_path):
         ("environment: [GENESIS_ENABLE_P67_TQ_KERNAL=1]", "does nothing"),
     ],
 )
-def test_what_is_wrong_with_a_service(tmp_path, keys, finding):
+def test_each_bad_setting_gives_a_finding(tmp_path, keys, finding):
     text = f"services:\n  a:\n    image: vllm/vllm-openai:v0.35.0\n    {keys}\n"
-    assert finding in said(service(tmp_path, text))
+    assert finding in findings_text(last_service(tmp_path, text))
 
 
 def test_a_key_given_twice_is_read_and_reported(tmp_path):
-    found = inspected(tmp_path, "services:\n  a:\n    image: b\n    image: vllm/vllm-openai\n")
-    assert found["services"][0]["is_vllm"]
-    assert "line 4: the key 'image' is given twice" in said(found)
+    report = inspected(tmp_path, "services:\n  a:\n    image: b\n    image: vllm/vllm-openai\n")
+    assert report["services"][0]["is_vllm"]
+    assert "line 4: the key 'image' is given twice" in findings_text(report)
 
 
-def test_a_script(tmp_path):
-    found = service(tmp_path, SCRIPT, "serve", PORT="9")
-    assert found["engine"] == {
+def test_a_script_has_its_variables_and_arrays_expanded(tmp_path):
+    report = last_service(tmp_path, SCRIPT, "serve", PORT="9")
+    assert report["engine"] == {
         "model": "org/my model",
         "max_model_len": 32000,
         "speculative_config": {"method": "mtp", "num_speculative_tokens": 3},
@@ -112,9 +114,9 @@ def test_a_script(tmp_path):
         "optimization_level": 3,
         "seed": 3,
     }
-    assert found["environment"] == {"GENESIS_PATCHES": "P67,P38", "CUDA_VISIBLE_DEVICES": "0,1"}
-    assert "FLAGS under a condition" in said(found)
-    assert "error" not in said(found)
+    assert report["environment"] == {"GENESIS_PATCHES": "P67,P38", "CUDA_VISIBLE_DEVICES": "0,1"}
+    assert "FLAGS under a condition" in findings_text(report)
+    assert "error" not in findings_text(report)
 
 
 @pytest.mark.parametrize(
@@ -126,20 +128,20 @@ def test_a_script(tmp_path):
         "docker run --entrypoint sh -e A=1 any/image -c 'echo hi; vllm serve m --seed $A'",
     ],
 )
-def test_a_command_line(tmp_path, line):
-    found = service(tmp_path, line, "line.txt")
-    assert (found["engine"], found["environment"]) == ({"model": "m", "seed": 1}, {"A": "1"})
+def test_vllm_is_found_behind_wrappers_and_docker(tmp_path, line):
+    report = last_service(tmp_path, line, "line.txt")
+    assert (report["engine"], report["environment"]) == ({"model": "m", "seed": 1}, {"A": "1"})
 
 
 def test_a_script_is_never_run(tmp_path):
     touch = f"touch {tmp_path}/ran"
-    found = service(tmp_path, f"{touch}\nX=`{touch}`\nvllm serve $({touch})", "a.sh")
-    assert found["engine"] == {"model": f"$({touch})"}
-    assert "stays text" in said(found)
+    report = last_service(tmp_path, f"{touch}\nX=`{touch}`\nvllm serve $({touch})", "a.sh")
+    assert report["engine"] == {"model": f"$({touch})"}
+    assert "stays text" in findings_text(report)
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_loop_of_extends_through_two_files(tmp_path):
+def test_a_loop_of_extends_through_two_files_is_refused(tmp_path):
     saved(tmp_path, "b.yml", "services: {b: {extends: {file: ./compose.yml, service: a}}}")
     with pytest.raises(InputError, match="`extends` is a loop: a -> b -> a"):
-        service(tmp_path, "services: {a: {extends: {file: b.yml, service: b}}}")
+        last_service(tmp_path, "services: {a: {extends: {file: b.yml, service: b}}}")

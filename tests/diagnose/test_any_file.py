@@ -41,7 +41,8 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", SAMPLES)
 def test_line_ends_encodings_and_fences_change_nothing(folder, kind):
-    text, clean = SAMPLES[kind], inspected(folder, SAMPLES[kind], "my file")
+    text = SAMPLES[kind]
+    clean = inspected(folder, text, "my file")
     assert clean["kind"] == kind
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be"):
         assert inspected(folder, text.replace("\n", "\r\n").encode(encoding), "my file") == clean
@@ -87,13 +88,13 @@ def test_a_pipe_is_not_waited_for(tmp_path):
 @given(edits=st.lists(st.tuples(st.floats(0, 1), st.integers(0, 30), TEXT), max_size=3))
 def test_a_damaged_file_gives_plain_data_and_plain_lines_or_a_clear_error(folder, kind, edits):
     text = SAMPLES[kind]
-    for place, cut, new in edits:
-        at = int(place * len(text))
-        text = text[:at] + new + text[at + cut :]
+    for position, length, replacement in edits:
+        start = int(position * len(text))
+        text = text[:start] + replacement + text[start + length :]
     with contextlib.suppress(InputError):
-        found = inspected(folder, text)
-        assert json.loads(json.dumps(found, allow_nan=False))["kind"] in SAMPLES
-        assert all(line.isprintable() for line in inspect_command.report_lines(folder, found))
+        report = inspected(folder, text)
+        assert json.loads(json.dumps(report, allow_nan=False))["kind"] in SAMPLES
+        assert all(line.isprintable() for line in inspect_command.report_lines(folder, report))
 
 
 @given(st.lists(WORDS, max_size=5))

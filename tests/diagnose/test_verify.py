@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from genesis_lab.cli import verify as verifying
+from genesis_lab.cli import verify as verify_command
 from genesis_lab.errors import InputError
 
 KEY = "k3y"
@@ -26,18 +26,19 @@ class Handler(http.server.BaseHTTPRequestHandler):
     do_POST = do_GET
 
     def answer(self, body, fault):
-        sent = self.headers.get("Authorization")
-        if fault == "dead" or sent != f"Bearer {KEY}":
-            return (500 if fault == "dead" else 401), f"not for {sent}"
+        authorization = self.headers.get("Authorization")
+        if fault == "dead" or authorization != f"Bearer {KEY}":
+            return (500 if fault == "dead" else 401), f"not for {authorization}"
         if self.path == "/v1/models":
             models = {"data": [{"id": "\x1b[2Jmine", "root": "a/b", "max_model_len": 4096}]}
             return 200, [] if fault == "not vLLM" else models
         if self.path == "/metrics":
-            drafts, accepted = 30 * self.server.streams, self.server.streams * (fault != "rejects")
+            drafts = 30 * self.server.streams
+            accepted = 0 if fault == "rejects" else self.server.streams
             name = "vllm:spec_decode_num_{}_total {}\n"
             return 200, name.format("drafts", drafts) + name.format("accepted_tokens", accepted)
         if self.path == "/v1/chat/completions":
-            return self.chat(fault, sent)
+            return self.chat(fault, authorization)
         if body.get("stream"):
             self.server.streams += 1
             count = body["max_tokens"] // (2 if fault == "short" else 1)
@@ -49,10 +50,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return 200, {"choices": [{"prompt_logprobs": ranks[: len(body["prompt"])]}]}
         return 200, {"tokens": [1]}
 
-    def chat(self, fault, sent):
+    def chat(self, fault, authorization):
         if fault == "dies":
             self.server.fault = "dead"
-            return 500, f"out of memory while serving {sent}"
+            return 500, f"out of memory while serving {authorization}"
         text = {"empty": "", "forgets": "Tom"}.get(fault, "Biscuit")
         reply = {"choices": [{"message": {"content": text}}], "usage": {"prompt_tokens": 5}}
         return 200, {} if fault == "misshapen" else reply
@@ -62,14 +63,17 @@ class Handler(http.server.BaseHTTPRequestHandler):
 def server(monkeypatch):
     monkeypatch.setenv("VLLM_API_KEY", f"{KEY}\r\n")
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.fault, server.streams = None, 0
+        server.fault = None
+        server.streams = 0
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 
 
 def verify(server, model=None, probes="chat", as_json=False):
-    return verifying.run_checks(f"127.0.0.1:{server.server_port}/v1/", model, probes, 5, as_json)
+    return verify_command.run_checks(
+        f"127.0.0.1:{server.server_port}/v1/", model, probes, 5, as_json
+    )
 
 
 @pytest.mark.parametrize(
@@ -94,12 +98,14 @@ def test_drafts_that_all_miss_are_shown_and_fail_nothing(server, capsys):
     assert "undecided     0 tokens accepted from 30 drafts" in capsys.readouterr().out
 
 
-def test_a_death_is_placed_and_neither_the_key_nor_an_escape_is_printed(server, capsys):
+def test_a_death_names_its_step_and_neither_the_key_nor_an_escape_is_printed(server, capsys):
     server.fault = "dies"
     assert verify(server, probes="chat,json") == 1
-    said = capsys.readouterr().out
-    assert "Bearer <secret>" in " ".join(said.split()) and KEY not in said and "\x1b" not in said
-    assert "the server had died" in said and "/health after chat" in said
+    output = capsys.readouterr().out
+    assert (
+        "Bearer <secret>" in " ".join(output.split()) and KEY not in output and "\x1b" not in output
+    )
+    assert "the server had died" in output and "/health after chat" in output
 
 
 def test_the_wrong_server_is_asked_nothing(server, capsys):
@@ -125,10 +131,10 @@ def test_a_server_that_cannot_be_asked(server, monkeypatch, key, fault, cause):
     assert "hunter2" not in str(raised.value)
 
 
-def test_bad_arguments(server):
+def test_a_bad_probe_or_url_is_refused(server):
     with pytest.raises(InputError, match="nearest match is 'needles'"):
         verify(server, probes="needle")
     for url in (f"me:hunter2@127.0.0.1:{server.server_port}", "127.0.0.1:port", "ftp://127.0.0.1"):
         with pytest.raises(InputError, match="url") as raised:
-            verifying.run_checks(url, None, None, 5, False)
+            verify_command.run_checks(url, None, None, 5, False)
         assert "hunter2" not in str(raised.value)

@@ -112,5 +112,5 @@ def parse_engine_args(words: Sequence[str]) -> tuple[dict[str, Any], list[Findin
             if name in engine:
                 engine[name] = typed(name, engine[name])
         except InputError as error:
-            findings.append(Finding("error", str(error), "Mend or remove that flag."))
+            findings.append(Finding("error", str(error), "Correct or remove that flag."))
     return engine, findings

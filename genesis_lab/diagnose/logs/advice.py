@@ -28,8 +28,8 @@ _OOM_ADVICE_BY_SITE = {
     "gdn": f"Switch PN59 on, which prefills GDN in less memory, or {_SMALLER_BATCH}.",
     "ffn": f"Switch PN12 on (PN25 in a compiled model), or {_SMALLER_BATCH}.",
     "draft": "Lower num_speculative_tokens, or serve without speculation.",
-    "weights": "Take a smaller quantisation, more cards (--tensor-parallel-size), or "
-    "--language-model-only. Check with nvidia-smi that nothing else holds the card.",
+    "weights": "Take a smaller quantisation, more GPUs (--tensor-parallel-size), or "
+    "--language-model-only. Check with nvidia-smi that nothing else holds the GPU.",
     "graph": "Lower --max-num-seqs, or try --enforce-eager.",
 }
 _PATCH_BY_SITE = {"gdn": "PN59", "ffn": "PN12"}
@@ -56,17 +56,17 @@ def _refusal_finding(boot: Boot) -> Finding:
         utilization = math.floor(100 * float(free_gib) / float(total_gib)) / 100
         return Finding(
             "error",
-            f"vLLM refused to start: only {free_gib} of the card's {total_gib} GiB were free.",
-            f"Stop whatever else holds the card, or set --gpu-memory-utilization {utilization:g}.",
+            f"vLLM refused to start: only {free_gib} of the GPU's {total_gib} GiB were free.",
+            f"Stop whatever else holds the GPU, or set --gpu-memory-utilization {utilization:g}.",
         )
     if "Mamba cache blocks" in (boot.error or ""):
-        message = "vLLM refused to start: the cache has fewer blocks than there are sequences."
+        message = "vLLM refused to start: the KV cache has fewer blocks than there are sequences."
         return Finding("error", message, "Lower --max-num-seqs.")
     max_len = log_figures.memory_stats(boot.text).estimated_max_len
     shorten = f"Set --max-model-len {max_len} or less" if max_len else "Lower --max-model-len"
     return Finding(
         "error",
-        "vLLM refused to start: the cache cannot hold one request of max_model_len.",
+        "vLLM refused to start: the KV cache cannot hold one request of max_model_len.",
         f"{shorten}, or make room with a smaller --kv-cache-dtype, --language-model-only or GL1. "
         "`genesis-lab fit` predicts what each gives.",
     )
@@ -85,7 +85,7 @@ def _oom_finding(boot: Boot, death: deaths.Death) -> Finding:
     if death.site == "attention" and "turboquant" in boot.text:
         steps = ["Switch P38 on, so that a TurboQuant prefill's memory stops growing with length."]
     if death.reached:
-        steps.append(f"--max-model-len {death.reached} turns such a prompt away instead.")
+        steps.append(f"--max-model-len {death.reached} rejects such a prompt instead.")
     if death.site != "weights":
         steps.append(_SMALLER_CACHE_ADVICE)
     if is_serving:

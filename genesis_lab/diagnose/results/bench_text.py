@@ -102,7 +102,7 @@ def _findings(runs: list[dict[str, Any]]) -> Iterator[Finding]:
                 yield Finding("error", message, "Inspect the server's log.")
             if (workload["variation"] or 0) > MAX_VARIATION:
                 message = f"{label}: the speed varies by {workload['variation']:.0%}."
-                yield Finding("warning", message, "Time more requests, on an idle card.")
+                yield Finding("warning", message, "Time more requests, on an idle GPU.")
     yield Finding(
         "note",
         "A run is one boot, so it cannot tell a setting's effect from the difference between "

@@ -103,7 +103,7 @@ def _column_findings(name: str, values: list[Any], line_numbers: list[int]) -> I
     text_lines = [str(line) for line, value in cells if isinstance(value, str)]
     if text_lines and len(text_lines) < sum(isinstance(value, int | float) for value in values):
         message = f"The column {name} has text among its numbers, on line {listing(text_lines)}."
-        yield Finding("warning", message, "Mend or empty those cells.")
+        yield Finding("warning", message, "Correct or empty those cells.")
     spellings: dict[str, set[str]] = {}
     for text in {value for value in values if isinstance(value, str)}:
         folded = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
@@ -122,7 +122,7 @@ def _table_findings(columns: dict[str, list[Any]], line_numbers: list[int]) -> I
         boots_per_arm = Counter(arm for arm, _ in boots)
         if booted_once := sorted(str(arm) for arm, count in boots_per_arm.items() if count == 1):
             names = listing(booted_once)
-            message = f"One boot gives no verdict, and that is all there is of {names}."
+            message = f"These arms have only one boot, which gives no verdict: {names}."
             yield Finding("warning", message, "Boot each arm at least three times.")
     message = "genesis_lab.analysis.effects gives verdicts from the columns arm, boot and value."
     yield Finding("note", message)
