@@ -120,7 +120,7 @@ def doctor(
         bool, typer.Option("--report", help="As Markdown, to paste into a thread.")
     ] = False,
 ) -> None:
-    """Show this machine, the plan, and the patches that installed drifted. Exits 1 on a problem."""
+    """Show this machine, the plan, and the patches that have drifted. Exits 1 on a problem."""
     text, is_healthy = examine(os.environ, report)
     print(text)
     raise typer.Exit(0 if is_healthy or report else 1)

@@ -50,7 +50,7 @@ def _identify_server(client: Client, has_key: bool) -> tuple[list[str], int]:
     try:
         return list(map(str, client.model_names(with_roots=True))), client.max_model_len()
     except ServerError as error:
-        if isinstance(error, RequestRejected) and re.search(r"outcome 40[13]", str(error)):
+        if isinstance(error, RequestRejected) and re.search(r"answered 40[13]", str(error)):
             problem = "refuses the key in" if has_key else "wants a key: export"
             raise InputError(f"the server {problem} {API_KEY_VARIABLE}.") from None
         raise InputError(f"no vLLM server answers there: {error}") from None

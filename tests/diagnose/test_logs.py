@@ -135,7 +135,7 @@ def test_a_restart_loop_is_told_from_a_recovery(tmp_path):
 
 def test_the_original_patcher_failing_on_a_read_only_mount_over_and_over(tmp_path):
     lines = (
-        "[Genesis] applied: P1/P2 two start once",
+        "[Genesis] applied: P1/P2 two at once",
         "[Genesis] skipped: P3 already applied",
         "[Genesis] skipped: PN4 not asked for",
         "[Genesis] FAILED: P87 pad: Read-only file system: '/x/dist-packages/vllm/marlin.py'",
