@@ -67,7 +67,7 @@ def _patch_sections(environ: Mapping[str, str]) -> tuple[dict[str, list[str]], l
     """Returns the sections on the plan and on drift, and the problems among them."""
     from genesis_lab.catalogue import drift
     from genesis_lab.catalogue.plan import Plan, resolve
-    from genesis_lab.catalogue.registry import all_patches
+    from genesis_lab.catalogue.registry import installable_patches
 
     try:
         plan = resolve(environ)
@@ -76,7 +76,7 @@ def _patch_sections(environ: Mapping[str, str]) -> tuple[dict[str, list[str]], l
         plan = Plan({}, {})
         problems = [f"A server would not boot: {error}"]
     implemented = [
-        patch for patch in all_patches().values() if patch.depends_on and not patch.alias_of
+        patch for patch in installable_patches() if patch.depends_on and not patch.alias_of
     ]
     drifted = {patch.id: change for patch in implemented if (change := drift.check(patch))}
     problems += [

@@ -12,7 +12,7 @@ from genesis_lab.cli.terminal import WIDTH
 def _needs_turboquant(patch: Patch) -> bool:
     compressed = EngineFeatures("turboquant_k8v4", "mtp")
     plain = EngineFeatures("auto", "mtp")
-    return not patch.retired and patch.applies(compressed) and not patch.applies(plain)
+    return patch.applies(compressed) and not patch.applies(plain)
 
 
 def explanation(name: str) -> str:
@@ -24,8 +24,8 @@ def explanation(name: str) -> str:
     sections = dict(facts.declared(patch))
     if not patch.retired:
         sections["Measured"] = facts.measurements(patch)
-    if _needs_turboquant(patch):
-        sections["Cache's cost"] = [evidence.cache_costs()]
+        if _needs_turboquant(patch):
+            sections["Cache's cost"] = [evidence.cache_costs()]
     lines = [f"{patch.id} {patch.name}", "", textwrap.fill(patch.purpose, WIDTH), ""]
     for label, entries in sections.items():
         for number, entry in enumerate(entries):

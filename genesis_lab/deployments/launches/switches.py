@@ -107,7 +107,7 @@ def _unknown_variable_findings(messages: Mapping[str, str]) -> list[Finding]:
 def _plan_findings(plan: Plan) -> list[Finding]:
     """Returns the plan's notes. Retired patches that have no replacement share one."""
     findings = []
-    retired = [find_patch(patch_id) for patch_id in plan.retired]
+    retired = [patch for patch in map(find_patch, plan.retired) if patch.retired]
     if obsolete := [patch.id for patch in retired if not patch.instead]:
         message = f"These have nothing left to do on vLLM {VLLM_VERSION}: {listing(obsolete, 40)}."
         findings.append(Finding("note", message, "`genesis-lab explain ID` says why."))
