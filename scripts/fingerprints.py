@@ -20,40 +20,48 @@ from genesis_lab.catalogue.registry import builtin_patches
 TARGET = Path(drift.__file__).with_name("fingerprints.json")
 
 
-def users() -> dict[str, list[str]]:
-    """Each piece of code, and the patches that rely on it."""
-    found: dict[str, list[str]] = {}
+def patches_by_dependency() -> dict[str, list[str]]:
+    """Returns for each piece of vLLM the ids of the patches that rely on it."""
+    patch_ids: dict[str, list[str]] = {}
     for patch in builtin_patches():
-        for name in () if patch.alias_of else patch.fingerprinted:
-            found.setdefault(name, []).append(patch.id)
-    return dict(sorted(found.items()))
+        if not patch.alias_of:
+            for name in patch.fingerprinted:
+                patch_ids.setdefault(name, []).append(patch.id)
+    return dict(sorted(patch_ids.items()))
 
 
 def record() -> str:
-    code = {name: drift.source_fingerprint(name) for name in users()}
-    if gone := [f"{name} ({', '.join(users()[name])})" for name in code if not code[name]]:
-        raise SystemExit("Mend these patches first. This vLLM has no:\n  " + "\n  ".join(gone))
+    """Returns the text of `fingerprints.json` for the installed vLLM."""
+    dependencies = patches_by_dependency()
+    code = {name: drift.source_fingerprint(name) for name in dependencies}
+    if missing := [f"{name} ({', '.join(dependencies[name])})" for name in code if not code[name]]:
+        raise SystemExit("Mend these patches first. This vLLM has no:\n  " + "\n  ".join(missing))
     return json.dumps({"vllm": importlib.metadata.version("vllm"), "code": code}, indent=1) + "\n"
 
 
-def review(other: Path) -> Iterator[str]:
-    """A diff from the installed vLLM to the one in the folder `other`."""
-    moved = {
-        n: ids
-        for n, ids in users().items()
-        if drift.source_fingerprint(n) != drift.source_fingerprint(n, other)
+def review(other_root: Path) -> Iterator[str]:
+    """Yields the lines of a diff from the installed vLLM to the one in the folder `other_root`."""
+    dependencies = patches_by_dependency()
+    changed = {
+        name: patch_ids
+        for name, patch_ids in dependencies.items()
+        if drift.source_fingerprint(name) != drift.source_fingerprint(name, other_root)
     }
-    touched = [p.id for p in builtin_patches() if any(p.id in ids for ids in moved.values())]
-    yield f"# {len(moved)} of {len(users())} pieces differ. Review: {', '.join(touched) or 'none'}"
-    for name, ids in moved.items():
-        old, new = source.find(name), source.find(name, other)
-        yield f"\n# {', '.join(ids)}: {name}{'' if new else ' is gone'}"
+    affected = {patch_id for patch_ids in changed.values() for patch_id in patch_ids}
+    to_review = ", ".join(patch.id for patch in builtin_patches() if patch.id in affected)
+    yield f"# {len(changed)} of {len(dependencies)} pieces differ. Review: {to_review or 'none'}"
+    for name, patch_ids in changed.items():
+        old = source.find(name)
+        new = source.find(name, other_root)
+        yield f"\n# {', '.join(patch_ids)}: {name}{'' if new else ' is gone'}"
         if old and new:
-            lines = old.text.splitlines(), new.text.splitlines()
-            yield from difflib.unified_diff(*lines, old.file, new.file, lineterm="")
+            yield from difflib.unified_diff(
+                old.text.splitlines(), new.text.splitlines(), old.file, new.file, lineterm=""
+            )
 
 
 def fetch(version: str, folder: Path) -> None:
+    """Downloads that release's wheel, and unpacks its Python files into the folder."""
     pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
     if subprocess.run([*pip, "--dest", str(folder), f"vllm=={version}"]).returncode:
         raise SystemExit(f"No wheel of vLLM {version} could be fetched.")

@@ -10,49 +10,58 @@ from genesis_lab.catalogue.registry import all_patches, builtin_patches
 from genesis_lab.catalogue.retired import RetiredPatch
 
 TARGET = Path(__file__).parents[1] / "docs" / "patch-reference.md"
-AS_CODE = ("Switch on", "Relies on")
+# An alias shows only these; the rest is under its target.
+ALIAS_LABELS = ("Alias of", "Switch on", "Credit")
+CODE_LABELS = ("Switch on", "Relies on")
 
 
-def _text(words: str) -> str:
-    return re.sub(r"([<|*$\[])", r"\\\1", words)
+def _escape_markdown(text: str) -> str:
+    return re.sub(r"([<|*$\[])", r"\\\1", text)
 
 
-def _section(patch: Patch) -> Iterator[str]:
-    yield from (f"### {patch.id}", "", f"`{patch.name}`. {_text(patch.purpose)}", "")
-    said = facts.declared(patch)
-    for label in ("Alias of", "Switch on", "Credit") if patch.alias_of else said:
+def _patch_section(patch: Patch) -> Iterator[str]:
+    yield from (f"### {patch.id}", "", f"`{patch.name}`. {_escape_markdown(patch.purpose)}", "")
+    description = facts.declared(patch)
+    labels = ALIAS_LABELS if patch.alias_of else tuple(description)
+    for label in labels:
         if label == "Tunables":
             yield "- Tunables:"
-            for entry in said[label]:
+            for entry in description[label]:
                 setting, _, meaning = entry.partition(": ")
-                yield f"  - `{setting}`: {_text(meaning)}"
+                yield f"  - `{setting}`: {_escape_markdown(meaning)}"
         else:
-            entries = [f"`{e}`" if label in AS_CODE else _text(e) for e in said[label]]
+            entries = [
+                f"`{entry}`" if label in CODE_LABELS else _escape_markdown(entry)
+                for entry in description[label]
+            ]
             yield f"- {label}: {', '.join(entries)}"
     yield ""
 
 
-def _row(patch: RetiredPatch) -> str:
+def _retired_row(patch: RetiredPatch) -> str:
     cells = patch.id, patch.name, patch.status, patch.purpose, patch.advice({})
-    return f"| {' | '.join(map(_text, cells))} |"
+    return f"| {' | '.join(map(_escape_markdown, cells))} |"
 
 
 def page() -> str:
+    """Returns the whole page as Markdown."""
     built = builtin_patches()
     lines = [
         "# Patch reference",
         "",
-        "`make figures` writes this page from the declarations. [Patches](patches.md) is the "
-        "overview, and `genesis-lab explain ID` adds what was measured.",
+        "This page lists every patch and every retired id. `make figures` generates it from the "
+        "declarations. [Patches](patches.md) is the overview, and `genesis-lab explain ID` adds "
+        "what was measured.",
         "",
         " · ".join(f"[{patch.id}](#{patch.id.lower()})" for patch in built),
         "",
         "## Built",
         "",
-        *(line for patch in built for line in _section(patch)),
+        *(line for patch in built for line in _patch_section(patch)),
         "## Retired",
         "",
-        "Their flags are accepted, and change nothing. `explain` gives the evidence and credit.",
+        "These ids have nothing to install on this vLLM. Their flags are accepted and change "
+        "nothing. `genesis-lab explain ID` gives the evidence and the credit. The status says why:",
         "",
         *(
             f"- **{status}:** {retired.STATUSES[status]}."
@@ -61,7 +70,7 @@ def page() -> str:
         "",
         "| Id | Name | Status | What it was for | Instead |",
         "|---|---|---|---|---|",
-        *(_row(patch) for patch in all_patches().values() if patch.retired),
+        *(_retired_row(patch) for patch in all_patches().values() if patch.retired),
     ]
     return "\n".join(lines) + "\n"
 

@@ -5,14 +5,15 @@ from typing import Any
 
 from genesis_lab.extend import Patch, Tunable, around, count, number
 
-STEP = Tunable("GENESIS_EX1_STEP", "1", "tokens that make one rank", number(int, 1, 10**6))
+STEP = Tunable("GENESIS_EX1_STEP", "1", "prompt tokens per priority level", number(int, 1, 10**6))
 
 
 def install(settings: Mapping[str, Any]) -> None:
     from vllm.v1.core.sched.scheduler import Scheduler
+    from vllm.v1.request import Request
 
     @around(Scheduler, "add_request")
-    def rank(stock: Callable[..., None], scheduler: Any, request: Any) -> None:
+    def add_request(stock: Callable[..., None], scheduler: Scheduler, request: Request) -> None:
         if scheduler.scheduler_config.policy == "priority" and request.priority == 0:
             request.priority = request.num_prompt_tokens // settings[STEP.variable]
             count("EX1")
@@ -23,10 +24,8 @@ PATCHES = (
     Patch(
         id="EX1",
         name="shortest-prompt-first",
-        flag="GENESIS_ENABLE_EX1",
         purpose="A short question waits behind long prompts. This ranks requests by length.",
         applies_when="the scheduling policy is priority",
-        applies=lambda engine: True,
         install=install,
         counts="requests ranked",
         depends_on=("vllm.v1.core.sched.scheduler:Scheduler.add_request",),

@@ -10,16 +10,16 @@ from genesis_lab.catalogue.registry import AnyPatch
 CACHES = "caches"
 
 
-def _evidence() -> dict[str, Any]:
+def _read_evidence() -> dict[str, Any]:
     return dict(json.loads(resources.files(__package__).joinpath("evidence.json").read_text()))
 
 
 def measured(patch: AnyPatch) -> list[dict[str, Any]]:
-    """Entries with a `run`, a `setting` and a `finding`."""
-    return list(_evidence().get(patch.canonical_id, []))
+    """Returns what runs found about the patch, each with a `run`, `setting` and `finding`."""
+    return list(_read_evidence().get(patch.canonical_id, []))
 
 
 def cache_costs() -> str:
-    """What each TurboQuant preset costs in perplexity, and on which model."""
-    (entry,) = _evidence()[CACHES]
+    """Returns what each TurboQuant preset costs in perplexity, and on which model."""
+    (entry,) = _read_evidence()[CACHES]
     return f"{entry['finding']} ({entry['run']})"

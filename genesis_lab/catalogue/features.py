@@ -58,9 +58,8 @@ def derive_features(
     has_gdn = model.has("linear_num_value_heads")
     routes_by_softmax = model.setting("scoring_func", "softmax") == "softmax"
     is_qwen3_next = model.setting("model_type") == "qwen3_next"
-    has_one_value_head_per_key = model.setting("linear_num_key_heads") == model.setting(
-        "linear_num_value_heads"
-    )
+    gdn_key_heads = model.setting("linear_num_key_heads")
+    gdn_value_heads = model.setting("linear_num_value_heads")
     return EngineFeatures(
         kv_cache_dtype=options.get("kv_cache_dtype") or "auto",
         speculative_method=_speculative_method(options),
@@ -75,5 +74,5 @@ def derive_features(
         # As text, since the options of an imported launch may not have been checked yet.
         sharded=str(options.get("tensor_parallel_size") or 1) != "1",
         has_expert_groups=model.has("n_group") and routes_by_softmax,
-        has_interleaved_gates=is_qwen3_next and has_one_value_head_per_key,
+        has_interleaved_gates=is_qwen3_next and gdn_key_heads == gdn_value_heads,
     )

@@ -16,6 +16,8 @@ Shape = dict[str, Any]
 
 @dataclass(frozen=True)
 class Knob:
+    """A launch setting, and the values that a table or an experiment may give it."""
+
     choices: Sequence[Value]
     # Those that a run tries unless its experiment says otherwise. Empty means all.
     grid: Sequence[Value] = ()
@@ -23,7 +25,7 @@ class Knob:
 
 @dataclass(frozen=True)
 class Rival:
-    """Something to time: `run(draw())` reads `bytes_read` from GPU memory."""
+    """Another implementation to time: `run(draw())` reads `bytes_read` from GPU memory."""
 
     draw: Callable[[], Any]
     run: Callable[[Any], Any]
@@ -51,51 +53,55 @@ class Kernel(ABC):
     is_triton: ClassVar[bool] = True
 
     def __init__(self, shape: Shape, context: int | None, device: str) -> None:
-        self.shape, self.context, self.device = shape, context, device
+        self.shape = shape
+        self.context = context
+        self.device = device
 
     @classmethod
     @abstractmethod
     def shapes(cls, model: ModelShape) -> list[Shape]:
-        """Where the model uses this kernel, without `format` and `rows`."""
+        """Returns the shapes at which the model uses this kernel, without `format` and `rows`."""
 
     @classmethod
     def miniature(cls, shape: Shape) -> Shape:
-        """A shape that the interpreter gets through in about a second."""
+        """Returns a shape that the interpreter gets through in about a second."""
         return shape
 
     @abstractmethod
     def default(self) -> Settings:
-        """What runs without a table."""
+        """Returns the settings that run without a tuning table."""
 
     @abstractmethod
     def draw(self) -> Any:
-        """Random inputs, in memory that no recent draw reads."""
+        """Returns random inputs, in memory that no recent draw reads."""
 
     @abstractmethod
     def run(self, inputs: Any, settings: Settings) -> Any:
-        """A tensor or a tuple of them. It must not change its inputs, or read on the host."""
+        """Returns a tensor or a tuple of them. It must not change inputs or read on the host."""
 
     @abstractmethod
     def reference(self, inputs: Any) -> Any:
-        """The same result in plain torch."""
+        """Returns the same result in plain torch."""
 
     @abstractmethod
     def bytes_read(self) -> int:
-        """The fewest bytes that one call must read."""
+        """Returns the fewest bytes that one call must read."""
 
     def rivals(self) -> dict[str, Callable[[], Rival]]:
-        """Other ways to do the work, each made only when it is timed beside the finalists."""
+        """Returns other implementations, each built only when it is timed with the finalists."""
         return {}
 
     @classmethod
-    def choice(cls, knob: str, given: Any) -> Value:
-        """The knob's own spelling of a value, so that 4.0 and "4" become 4."""
+    def choice(cls, knob: str, value: Any) -> Value:
+        """Returns the knob's own spelling of a value, so that 4.0 and "4" become 4."""
         if knob not in cls.knobs:
             raise unknown(f"{cls.name} knob", knob, cls.knobs)
         choices = cls.knobs[knob].choices
         for choice in choices:
-            is_equal = choice == given and isinstance(choice, bool) >= isinstance(given, bool)
-            if is_equal or str(choice).lower() == str(given).strip().lower():
+            # True equals 1 in Python, but is no value for a knob of numbers.
+            is_bool_for_number = isinstance(value, bool) and not isinstance(choice, bool)
+            is_equal = choice == value and not is_bool_for_number
+            if is_equal or str(choice).lower() == str(value).strip().lower():
                 return choice
         listed = ", ".join(str(choice).lower() for choice in choices)
-        raise InputError(f"{knob} cannot be {given!r:.40}. Choose from: {listed}.")
+        raise InputError(f"{knob} cannot be {value!r:.40}. Choose from: {listed}.")

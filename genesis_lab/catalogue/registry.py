@@ -144,7 +144,7 @@ def find_patch(id_or_name: str) -> AnyPatch:
 
 
 def find_installable_patch(id_or_name: str) -> Patch:
-    """As `find_patch`, but a retired id is an error."""
+    """Returns the patch with this id or name. A retired id is an error."""
     patch = find_patch(id_or_name)
     if patch.retired:
         raise InputError(patch.explanation({}))

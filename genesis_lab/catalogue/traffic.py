@@ -17,8 +17,11 @@ class Traffic:
 
     @property
     def longest_step_tokens(self) -> int:
-        """Of one request. Several streams may fill a larger step, but need not."""
+        """The longest step of one request. Several requests may fill a larger one, or not."""
         return min(self.longest_prompt_tokens, self.max_num_batched_tokens)
+
+
+# Each function below can be a patch's `why_unreached`.
 
 
 def always_reached(traffic: Traffic) -> None:

@@ -17,12 +17,15 @@ from genesis_lab.files import read_json, write_atomically
 
 FORMAT = 1
 MAX_BYTES = 2**20
-PATH_VARIABLE, CARD_VARIABLE = "GENESIS_TUNING_TABLE", "GENESIS_TUNING_CARD"
+PATH_VARIABLE = "GENESIS_TUNING_TABLE"
+CARD_VARIABLE = "GENESIS_TUNING_CARD"
 PACKAGED = Path(__file__).with_name("tuning.json")
 
 
 @dataclass(frozen=True)
 class Entry:
+    """The settings of one kernel on one card, at one shape."""
+
     card: str
     kernel: str
     shape: Shape
@@ -33,68 +36,77 @@ class Entry:
 
     @property
     def key(self) -> tuple[str, str, str]:
+        """A table holds one entry per key."""
         return self.card.lower(), self.kernel, json.dumps(self.shape, sort_keys=True)
 
 
 def user_path(environ: Mapping[str, str]) -> Path | None:
-    """None when tables are switched off."""
-    if named := read_variable(environ, PATH_VARIABLE):
-        return None if named.lower() == "none" else Path(named).expanduser()
-    config = environ.get("XDG_CONFIG_HOME") or Path("~/.config").expanduser()
-    return Path(config, "genesis-lab", "tuning.json")
+    """Returns where the user's table is or would be, or None when tables are switched off."""
+    if configured := read_variable(environ, PATH_VARIABLE):
+        return None if configured.lower() == "none" else Path(configured).expanduser()
+    config_home = environ.get("XDG_CONFIG_HOME") or Path("~/.config").expanduser()
+    return Path(config_home, "genesis-lab", "tuning.json")
 
 
-def _mapping(given: Any, what: str) -> dict[str, Any]:
-    if not isinstance(given, dict):
-        raise InputError(f"{what} is not a mapping.")
-    return {key.lower(): value for key, value in given.items()}
+def _lower_case_keys(value: object, subject: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{subject} is not a mapping.")
+    return {key.lower(): item for key, item in value.items()}
 
 
-def _size(given: Any) -> Any:
-    """As a lookup spells it, or the entry would silently match nothing."""
-    text = str(given).strip().lower()
+def _normalise_size(value: Any) -> Any:
+    """Returns a shape's value as a lookup spells it, or its entry would match nothing."""
+    text = str(value).strip().lower()
     if re.fullmatch(r"[0-9]{1,18}(\.0)?", text):
         return int(text.removesuffix(".0"))
-    return text if isinstance(given, str) else given
+    return text if isinstance(value, str) else value
 
 
-def _entry(given: Any) -> Entry:
-    keys = _mapping(given, "it")
-    card, kernel = keys.get("card"), keys.get("kernel")
+def _parse_entry(raw_entry: object) -> Entry:
+    fields = _lower_case_keys(raw_entry, "it")
+    card = fields.get("card")
+    kernel = fields.get("kernel")
     if not (isinstance(card, str) and isinstance(kernel, str)):
         raise InputError("it does not name a card and a kernel.")
-    shape = {key: _size(value) for key, value in _mapping(keys.get("shape"), "its shape").items()}
+    raw_shape = _lower_case_keys(fields.get("shape"), "its shape")
+    shape = {key: _normalise_size(value) for key, value in raw_shape.items()}
     if type(shape.get("rows")) is not int:
         raise InputError("its shape has no whole number of rows.")
-    settings = _mapping(keys.get("settings"), "its settings")
+    settings = _lower_case_keys(fields.get("settings"), "its settings")
     # An entry of another package's kernel is kept as it is.
-    if declared := all_kernels().get(kernel.lower()):
-        settings = {knob: declared.choice(knob, value) for knob, value in settings.items()}
-    card = " ".join(card.split())
-    return Entry(card, kernel.lower(), shape, settings, keys.get("measured") or {})
+    if kernel_class := all_kernels().get(kernel.lower()):
+        settings = {knob: kernel_class.choice(knob, value) for knob, value in settings.items()}
+    return Entry(
+        card=" ".join(card.split()),
+        kernel=kernel.lower(),
+        shape=shape,
+        settings=settings,
+        measured=fields.get("measured") or {},
+    )
 
 
 def read(path: Path) -> list[Entry]:
-    """All of the table, or an InputError that names it."""
+    """Returns every entry of the table, or raises an InputError that names the file."""
     place = ""
     try:
-        table = _mapping(read_json(path, MAX_BYTES), "it")
+        table = _lower_case_keys(read_json(path, MAX_BYTES), "it")
         if not isinstance(table.get("entries"), list) or "format" not in table:
             raise InputError("it has no `format` and list of `entries`.")
-        if _size(table["format"]) != FORMAT:
+        if _normalise_size(table["format"]) != FORMAT:
             raise InputError(f"it has format {table['format']!r:.20}; this release reads {FORMAT}.")
         entries = []
-        for number, given in enumerate(table["entries"], 1):
+        for number, raw_entry in enumerate(table["entries"], 1):
             place = f"entry {number}: "
-            entries.append(_entry(given))
+            entries.append(_parse_entry(raw_entry))
     except InputError as error:
         raise InputError(f"the tuning table {path} cannot be used: {place}{error}") from None
     return entries
 
 
 def write(path: Path, entries: Iterable[Entry]) -> None:
-    """One entry a line. Of two for the same card and shape, the later one is kept."""
-    lines = (json.dumps(asdict(entry)) for entry in {e.key: e for e in entries}.values())
+    """Writes one entry per line. Of two for the same card and shape, the later one is kept."""
+    latest = {entry.key: entry for entry in entries}
+    lines = (json.dumps(asdict(entry)) for entry in latest.values())
     text = f'{{"format": {FORMAT}, "entries": [\n' + ",\n".join(lines) + "\n]}\n"
     if len(text) > MAX_BYTES:
         raise InputError(f"the tuning table {path} would pass {MAX_BYTES // 1024} KiB.")
@@ -102,7 +114,10 @@ def write(path: Path, entries: Iterable[Entry]) -> None:
 
 
 def add_to_users(entries: Iterable[Entry], environ: Mapping[str, str]) -> Path:
-    """A table that cannot be read is left as it is."""
+    """Adds the entries to the user's table and returns its path.
+
+    A table that cannot be read is left as it is.
+    """
     if (path := user_path(environ)) is None:
         raise InputError(f"{PATH_VARIABLE}=none, so there is no table to add to.")
     target = path.resolve()
@@ -111,7 +126,8 @@ def add_to_users(entries: Iterable[Entry], environ: Mapping[str, str]) -> Path:
         lock = os.open(target.parent, os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            write(target, [*(read(target) if target.exists() else []), *entries])
+            existing = read(target) if target.exists() else []
+            write(target, [*existing, *entries])
         finally:
             os.close(lock)
     except OSError as error:
@@ -122,7 +138,10 @@ def add_to_users(entries: Iterable[Entry], environ: Mapping[str, str]) -> Path:
 
 
 def best_match(entries: Iterable[Entry], card: str, kernel: str, shape: Shape) -> Entry | None:
-    """An entry serves up to its own rows: beyond them it was never checked, and may not fit."""
+    """Returns the entry with the fewest rows that covers this shape, if there is one.
+
+    An entry serves up to its own rows: beyond them it was never checked, and may not fit.
+    """
     covering = [
         entry
         for entry in entries

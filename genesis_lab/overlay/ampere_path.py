@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 from genesis_lab.catalogue.declaration import ON
 
@@ -11,8 +10,10 @@ def is_requested(environ: Mapping[str, str]) -> bool:
     return environ.get("GENESIS_LAB_AMPERE_PATH", "").lower() in ON
 
 
-class _EveryCard(dict[int, int]):
-    def __contains__(self, device: Any) -> bool:
+class _EveryDevice(dict[int, int]):
+    """A cache by device index that holds 1, for true, for every device."""
+
+    def __contains__(self, device: object) -> bool:
         return True
 
     def __missing__(self, device: int) -> int:
@@ -24,5 +25,5 @@ def install() -> None:
 
     # Triton then lowers for SM 8.6, and assembles that PTX for the card that is here.
     os.environ["TRITON_OVERRIDE_ARCH"] = "sm86"
-    # vLLM's memory of which cards lack e4m3.
-    triton_turboquant_decode._FP8_E4B15 = _EveryCard()
+    # vLLM's cache of which cards lack e4m3.
+    triton_turboquant_decode._FP8_E4B15 = _EveryDevice()

@@ -9,15 +9,15 @@ from genesis_lab.catalogue.registry import find_installable_patch
 from genesis_lab.overlay import engagement, installer, plugin
 
 
-def main(patch_id: str, target: str) -> None:
-    """Tunables come as JSON on standard input."""
+def main(patch_id: str, output_path: str) -> None:
+    """Writes both outputs and the counts as JSON. Tunables come as JSON on standard input."""
     patch = find_installable_patch(patch_id)
     assert patch.demo
     plugin.register()
     before = patch.demo()
     installer.install(resolve(json.load(sys.stdin) | {LIST_VARIABLE: patch.id}))
     after = patch.demo()
-    Path(target).write_text(json.dumps([before, after, engagement.totals()]))
+    Path(output_path).write_text(json.dumps([before, after, engagement.totals()]))
 
 
 if __name__ == "__main__":

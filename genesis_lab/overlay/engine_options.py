@@ -11,14 +11,15 @@ from typing import Any
 
 
 def _nested_keys() -> dict[str, list[str]]:
+    """Returns the keys of each option that takes a JSON object."""
     from vllm.config import SpeculativeConfig
     from vllm.engine.arg_utils import AsyncEngineArgs
 
     configs = {"speculative_config": SpeculativeConfig}
     for field in dataclasses.fields(AsyncEngineArgs):
-        for kind in (field.type, *typing.get_args(field.type)):
-            if dataclasses.is_dataclass(kind):
-                configs[field.name] = kind
+        for field_type in (field.type, *typing.get_args(field.type)):
+            if dataclasses.is_dataclass(field_type):
+                configs[field.name] = field_type
     return {
         name: sorted(field.name for field in dataclasses.fields(config) if field.init)
         for name, config in configs.items()
@@ -26,6 +27,7 @@ def _nested_keys() -> dict[str, list[str]]:
 
 
 def describe() -> dict[str, dict[str, Any]]:
+    """Returns by option its `kind`, `choices` and nested `keys`, where it has them."""
     from vllm.config.cache import CacheDType
     from vllm.entrypoints.common.cli_args import make_arg_parser
     from vllm.utils.argparse_utils import FlexibleArgumentParser

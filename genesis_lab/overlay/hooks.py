@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 Wrapper = TypeVar("Wrapper", bound=Callable[..., Any])
 
 
-def around(owner: Any, name: str) -> Callable[[Wrapper], Wrapper]:
-    """Route `owner.name` through the decorated function, which gets the original first."""
+def around(owner: object, name: str) -> Callable[[Wrapper], Wrapper]:
+    """Routes `owner.name` through the decorated function, which gets the original first."""
 
     def decorate(wrapper: Wrapper) -> Wrapper:
         stock = getattr(owner, name)
@@ -23,22 +23,25 @@ def around(owner: Any, name: str) -> Callable[[Wrapper], Wrapper]:
     return decorate
 
 
-class _Launcher:
-    def __init__(self, kernel: Any, wrapper: Callable[..., Any]) -> None:
-        self._kernel, self._wrapper = kernel, wrapper
+class _WrappedKernel:
+    """Stands in for a Triton kernel, and hands each launch to a wrapper."""
 
-    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+    def __init__(self, kernel: Any, wrapper: Callable[..., Any]) -> None:
+        self._kernel = kernel
+        self._wrapper = wrapper
+
+    def __getitem__(self, grid: object) -> Callable[..., Any]:
         return functools.partial(self._wrapper, self._kernel[grid])
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._kernel, name)
 
 
-def around_launch(module: Any, name: str) -> Callable[[Wrapper], Wrapper]:
-    """As `around`, for the module's calls of `name[grid](...)`."""
+def around_launch(module: object, name: str) -> Callable[[Wrapper], Wrapper]:
+    """Routes the module's launches of `name[grid](...)` through the decorated function."""
 
     def decorate(wrapper: Wrapper) -> Wrapper:
-        setattr(module, name, _Launcher(getattr(module, name), wrapper))
+        setattr(module, name, _WrappedKernel(getattr(module, name), wrapper))
         return wrapper
 
     return decorate

@@ -9,7 +9,7 @@ _registered = False
 
 
 def register() -> None:
-    """Install the plan. Any error here stops the boot.
+    """Installs the plan. Any error here stops the boot.
 
     vLLM only logs a plugin that fails to import, so this module imports nothing that could fail.
     """

@@ -29,65 +29,76 @@ Receipt = dict[str, Any]
 
 
 class Writer:
+    """Keeps this process's receipt up to date from a background thread."""
+
     def __init__(self, folder: Path, plan: Plan) -> None:
-        self._folder, self._plan = folder, plan
+        self._folder = folder
+        self._plan = plan
 
     def start(self) -> None:
-        self._restart()
-        os.register_at_fork(after_in_child=self._restart)
+        """Starts writing, here and in every process that is forked from this one."""
+        self._start_thread()
+        os.register_at_fork(after_in_child=self._start_thread)
         atexit.register(self._write, exited=True)
 
-    def _restart(self) -> None:
+    def _start_thread(self) -> None:
         self._lock = threading.Lock()
-        self._written: Receipt = {}
+        self._last_written: Receipt = {}
         self._write()
-        threading.Thread(target=self._watch, name="genesis-receipt", daemon=True).start()
+        threading.Thread(target=self._poll, name="genesis-receipt", daemon=True).start()
 
-    def _token(self) -> str:
+    def _read_sync_token(self) -> str:
         try:
             return (self._folder / "sync").read_text()
         except OSError:
             return ""
 
-    def _watch(self) -> None:
-        due = 0.0
+    def _poll(self) -> None:
+        next_write = 0.0
         while True:
             time.sleep(POLL_SECONDS)
-            if time.monotonic() >= due or self._token() != self._written["sync"]:
+            if (
+                time.monotonic() >= next_write
+                or self._read_sync_token() != self._last_written["sync"]
+            ):
                 self._write()
-                due = time.monotonic() + REWRITE_SECONDS
+                next_write = time.monotonic() + REWRITE_SECONDS
 
     def _write(self, exited: bool = False) -> None:
         # The token is read before the counts, so the counts are no older than the request.
-        token, counts = self._token(), engagement.totals()
+        token = self._read_sync_token()
+        counts = engagement.totals()
         receipt = {
             "pid": os.getpid(),
             "process": multiprocessing.current_process().name,
             "plan": self._plan.digest,
             "installed": self._plan.shown_settings,
             "engaged": {patch_id: counts.get(patch_id, 0) for patch_id in self._plan.settings},
-            "counters": {name: n for name, n in counts.items() if name not in self._plan.settings},
+            "counters": {
+                name: count for name, count in counts.items() if name not in self._plan.settings
+            },
             "tuned": tuned.used(),
-            **applicability.for_receipt(),
+            **applicability.receipt_fields(),
             "sync": token,
             "exited": exited,
         }
         with self._lock:
-            if receipt == self._written or self._written.get("exited"):
+            if receipt == self._last_written or self._last_written.get("exited"):
                 return
-            first, self._written = not self._written, receipt
+            is_first = not self._last_written
+            self._last_written = receipt
             try:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 # Another package's tunable may parse to any type.
                 text = json.dumps(receipt, default=str)
                 write_atomically(self._folder / f"{os.getpid()}.json", text)
             except OSError as error:
-                if first:
+                if is_first:
                     logging.getLogger("vllm.genesis_lab").warning("No receipt: %s", error)
 
 
 def engagement_counts(receipts: Iterable[Receipt]) -> Counter[str]:
-    """Each patch's count, over all of a server's processes."""
+    """Returns each patch's count, summed over all of a server's processes."""
     total: Counter[str] = Counter()
     for receipt in receipts:
         total.update(receipt["engaged"])
@@ -95,13 +106,13 @@ def engagement_counts(receipts: Iterable[Receipt]) -> Counter[str]:
 
 
 def read(folder: Path, timeout: float = 10.0) -> list[Receipt]:
-    """Every process's receipt, up to date unless it did not answer within `timeout` seconds."""
+    """Returns every process's receipt, up to date unless it did not answer within the timeout."""
     token = uuid.uuid4().hex
     write_atomically(folder / "sync", token)
     deadline = time.monotonic() + timeout
     while True:
         receipts = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
-        fresh = all(receipt["exited"] or receipt["sync"] == token for receipt in receipts)
-        if fresh or time.monotonic() >= deadline:
+        are_fresh = all(receipt["exited"] or receipt["sync"] == token for receipt in receipts)
+        if are_fresh or time.monotonic() >= deadline:
             return receipts
         time.sleep(0.05)

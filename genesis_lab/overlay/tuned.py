@@ -15,6 +15,8 @@ from genesis_lab.errors import InputError
 
 @dataclass
 class Tables:
+    """The tuning tables that could be read, and what to log about them."""
+
     # By source, the user's first.
     entries: dict[str, list[tuning_table.Entry]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -22,79 +24,91 @@ class Tables:
 
 
 def read_tables(environ: Mapping[str, str]) -> Tables:
-    tables, own = Tables(), tuning_table.user_path(environ)
-    if own is None:
+    """Reads the user's table and the packaged one. A bad table is a problem, not an error."""
+    tables = Tables()
+    user_path = tuning_table.user_path(environ)
+    if user_path is None:
         return tables
     paths = {"packaged": tuning_table.PACKAGED}
-    if os.path.lexists(own) or environ.get(tuning_table.PATH_VARIABLE, "").strip():
-        paths = {"user": own} | paths
+    if os.path.lexists(user_path) or environ.get(tuning_table.PATH_VARIABLE, "").strip():
+        paths = {"user": user_path} | paths
     for source, path in paths.items():
         try:
             tables.entries[source] = tuning_table.read(path)
         except InputError as error:
             tables.problems.append(f"{error} The defaults apply.")
     if "user" in tables.entries:
-        tables.notes.append(f"tuning table {own}, entries: {len(tables.entries['user'])}")
+        tables.notes.append(f"tuning table {user_path}, entries: {len(tables.entries['user'])}")
     return tables
 
 
 tables = Tables()
 # By kernel, or by a kind of step in one, the settings that a patch's variables force.
 overrides: dict[str, Settings] = {}
-_used: dict[str, dict[str, Any]] = {}
-os.register_at_fork(after_in_child=_used.clear)
+# The distinct lookups so far, by their JSON.
+_lookups: dict[str, dict[str, Any]] = {}
+os.register_at_fork(after_in_child=_lookups.clear)
 
 
 def load(environ: Mapping[str, str]) -> None:
+    """Reads the tables for this process, and forgets earlier lookups."""
     global tables
     tables = read_tables(environ)
     settings.cache_clear()
-    _used.clear()
+    _lookups.clear()
 
 
-def _card() -> str:
+def _card_name() -> str:
     import torch
 
-    if borrowed := os.environ.get(tuning_table.CARD_VARIABLE, "").strip():
-        return borrowed
+    if configured := os.environ.get(tuning_table.CARD_VARIABLE, "").strip():
+        return configured
     return str(torch.cuda.get_device_name()) if torch.cuda.is_available() else "cpu"
 
 
 @functools.lru_cache(maxsize=4096)
 def settings(kernel: str, **shape: Any) -> Settings:
-    """The knobs that differ from the kernel's defaults, if any. Do not change the result."""
-    card, forced = _card(), overrides.get(kernel, {})
-    # Without its rows, so that batches of every size leave one line in the receipt.
-    found = {"source": "default", "shape": {k: v for k, v in shape.items() if k != "rows"}}
+    """Returns the knobs that differ from the kernel's defaults. Do not change the result."""
+    card = _card_name()
+    forced = overrides.get(kernel, {})
+    lookup: dict[str, Any] = {
+        "kernel": kernel,
+        "card": card,
+        "source": "default",
+        # Without its rows, so that batches of every size leave one line in the receipt.
+        "shape": {key: value for key, value in shape.items() if key != "rows"},
+    }
     chosen = forced
     for source, entries in tables.entries.items():
         if entry := tuning_table.best_match(entries, card, kernel, shape):
-            found, chosen = {"source": source, "shape": entry.shape}, entry.settings | forced
+            lookup |= {"source": source, "shape": entry.shape}
+            chosen = entry.settings | forced
             break
-    line = {"kernel": kernel, "card": card, **found, "settings": chosen, "forced": list(forced)}
-    _used[json.dumps(line)] = line
+    lookup |= {"settings": chosen, "forced": list(forced)}
+    _lookups[json.dumps(lookup)] = lookup
     return chosen
 
 
 @contextlib.contextmanager
 def unrecorded() -> Iterator[None]:
-    """For lookups that serve no request: `used` forgets them."""
-    before = set(_used)
+    """Keeps the lookups inside it out of the receipt, for work that serves no request."""
+    before = set(_lookups)
     try:
         yield
     finally:
-        for line in _used.keys() - before:
-            del _used[line]
+        for lookup in _lookups.keys() - before:
+            del _lookups[lookup]
         # Or a request's own lookup would be answered without being recorded.
         settings.cache_clear()
 
 
 def has_entries(kernel: str) -> bool:
-    """Whether any table has settings of this kernel for this card, of whatever shape."""
-    wanted = _card().lower(), kernel
+    """Returns whether any table has settings of this kernel for this card, at any shape."""
+    key = _card_name().lower(), kernel
     entries = (entry for table in tables.entries.values() for entry in table)
-    return any((entry.card.lower(), entry.kernel) == wanted for entry in entries)
+    return any((entry.card.lower(), entry.kernel) == key for entry in entries)
 
 
 def used() -> list[dict[str, Any]]:
-    return list(_used.values())
+    """Returns each distinct lookup with its source and its settings, for the receipt."""
+    return list(_lookups.values())

@@ -3,18 +3,22 @@
 import logging
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from genesis_lab.overlay import engagement, tuned
 from genesis_lab.overlay.hooks import around
 
+if TYPE_CHECKING:
+    from vllm.config import VllmConfig
+    from vllm.v1.kv_cache_interface import KVCacheConfig
+
 INITIALIZE_CACHE = "vllm.v1.worker.worker_base:WorkerWrapperBase.initialize_from_config"
 
 logger = logging.getLogger("vllm.genesis_lab")
-_warm_ups: list[Callable[[Any], None]] = []
+_warm_ups: list[Callable[["VllmConfig"], None]] = []
 
 
-def register(warm_up: Callable[[Any], None]) -> None:
+def register(warm_up: Callable[["VllmConfig"], None]) -> None:
     """Calls `warm_up(vllm_config)` once in each CUDA worker, when its cache is allocated.
 
     vLLM's own warm-up comes next, so an extensible cache is sized with the kernels loaded.
@@ -30,13 +34,17 @@ def _hook_workers() -> None:
     from vllm.v1.worker.worker_base import WorkerWrapperBase
 
     @around(WorkerWrapperBase, "initialize_from_config")
-    def initialize(stock: Callable[..., None], wrapper: Any, kv_cache_configs: list[Any]) -> None:
+    def initialize_from_config(
+        stock: Callable[..., None],
+        wrapper: WorkerWrapperBase,
+        kv_cache_configs: list["KVCacheConfig"],
+    ) -> None:
         stock(wrapper, kv_cache_configs)
         if current_platform.is_cuda():
             run(wrapper.vllm_config)
 
 
-def run(vllm_config: Any) -> None:
+def run(vllm_config: "VllmConfig") -> None:
     """Runs every registered warm-up. The receipts show nothing of it."""
     import torch
 

@@ -10,6 +10,7 @@ from genesis_lab.catalogue.plan import LIST_VARIABLE, Plan, resolve
 
 Device = Literal["cpu", "cuda"]
 PARALLEL_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
+# The speculative methods that need no draft model.
 LOOKUP_METHODS = ("ngram", "ngram_gpu", "suffix")
 
 
@@ -24,6 +25,8 @@ class Container:
 
 @dataclass(frozen=True)
 class ServerSpec:
+    """Everything that is needed to start one server, or to reach a running one."""
+
     model: str
     # The options of `vllm serve`, by their snake_case names.
     engine: dict[str, Any] = field(default_factory=dict)
@@ -42,7 +45,10 @@ class ServerSpec:
 
     @property
     def variables(self) -> dict[str, str]:
-        return self.env | ({LIST_VARIABLE: ",".join(self.patches)} if self.patches else {})
+        """The environment variables to set, with the one that lists the patches."""
+        if not self.patches:
+            return dict(self.env)
+        return self.env | {LIST_VARIABLE: ",".join(self.patches)}
 
     @property
     def plan(self) -> Plan:

@@ -17,7 +17,7 @@ class Base:
 NAME = "vllm.things:Thing.step"
 
 
-def release(folder, base=BASE):
+def write_release(folder, base=BASE):
     (folder / "vllm" / "things").mkdir(parents=True)
     (folder / "vllm" / "base.py").write_text(textwrap.dedent(base))
     (folder / "vllm" / "things" / "__init__.py").write_text("from .thing import Real as Thing")
@@ -27,14 +27,14 @@ def release(folder, base=BASE):
 
 
 def test_code_is_found_through_imports_and_base_classes(tmp_path):
-    piece = source.find(NAME, release(tmp_path))
-    assert (piece.file, piece.line) == ("vllm/base.py", 3)
-    assert piece.text.startswith("@staticmethod\ndef step")
+    definition = source.find(NAME, write_release(tmp_path))
+    assert (definition.file, definition.line) == ("vllm/base.py", 3)
+    assert definition.text.startswith("@staticmethod\ndef step")
     assert source.find("vllm.things:Thing.other", tmp_path) is None
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "said"),
+    ("old", "new", "expected"),
     [
         ('"""Adds."""', "# Other words.\n", ""),
         ("n + 1", "n + 2", f"{NAME} has changed"),
@@ -42,21 +42,24 @@ def test_code_is_found_through_imports_and_base_classes(tmp_path):
     ],
     ids=["words", "code", "name"],
 )
-def test_only_a_change_of_meaning_is_drift(tmp_path, monkeypatch, old, new, said):
-    first, second = release(tmp_path / "1"), release(tmp_path / "2", BASE.replace(old, new))
-    ours = dataclasses.replace(find_patch("P77"), depends_on=(NAME,))
-    theirs = dataclasses.replace(ours, fingerprint=drift.patch_fingerprint(ours, first))
-    assert str(drift.check(theirs, second)) == said
+def test_only_a_change_of_meaning_is_drift(tmp_path, monkeypatch, old, new, expected):
+    first = write_release(tmp_path / "1")
+    second = write_release(tmp_path / "2", BASE.replace(old, new))
+    builtin_patch = dataclasses.replace(find_patch("P77"), depends_on=(NAME,))
+    third_party_patch = dataclasses.replace(
+        builtin_patch, fingerprint=drift.patch_fingerprint(builtin_patch, first)
+    )
+    assert str(drift.check(third_party_patch, second)) == expected
     monkeypatch.setattr(
         drift, "recorded", lambda: {"code": {NAME: drift.source_fingerprint(NAME, first)}}
     )
-    assert str(drift.check(ours, second)) == said
+    assert str(drift.check(builtin_patch, second)) == expected
 
 
 def test_the_review_shows_the_change_under_its_patches(tmp_path):
-    piece = source.find("vllm.config.utils:hash_config")
-    (tmp_path / piece.file).parent.mkdir(parents=True)
-    (tmp_path / piece.file).write_text(piece.text + ", 1")
+    definition = source.find("vllm.config.utils:hash_config")
+    (tmp_path / definition.file).parent.mkdir(parents=True)
+    (tmp_path / definition.file).write_text(definition.text + ", 1")
     review = "\n".join(fingerprints.review(tmp_path))
     assert "\n# P41: vllm.config.utils:hash_config\n" in review and "), 1" in review
     assert "Scheduler.schedule is gone" in review

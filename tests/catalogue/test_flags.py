@@ -13,7 +13,7 @@ from genesis_lab.errors import InputError
 RETIRED = [patch for patch in all_patches().values() if patch.retired]
 
 
-def test_the_catalogue_is_whole_and_settled():
+def test_the_catalogue_has_every_id_and_each_retired_one_has_evidence():
     statuses = collections.Counter(patch.status for patch in all_patches().values())
     assert statuses.total() == 131 and set(statuses) == {"live", "upstream", "gone", "rejected"}
     assert all(all(patch.evidence) and patch.status != "live" for patch in RETIRED)
@@ -22,8 +22,8 @@ def test_the_catalogue_is_whole_and_settled():
 def test_every_retired_flag_is_accepted_and_explained():
     plan = resolve({patch.flag: "1" for patch in RETIRED} | {"GENESIS_STRICT": "1"})
     assert not plan.settings and not plan.warnings
-    said = " ".join(plan.notes)
-    assert all(f"{patch.id} is retired" in said for patch in RETIRED)
+    message = " ".join(plan.notes)
+    assert all(f"{patch.id} is retired" in message for patch in RETIRED)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_p38b_means_p38():
 
 
 @pytest.mark.parametrize(
-    ("name", "said"),
+    ("name", "message"),
     [
         ("GENESIS_ENABLE_P41_RESPONSE_CASHE", "match is GENESIS_ENABLE_P41_RESPONSE_CACHE"),
         ("GENESIS_P82_TRESHOLD_SINGLE", "match is GENESIS_P82_THRESHOLD_SINGLE"),
@@ -47,38 +47,38 @@ def test_p38b_means_p38():
         ("GENESIS_ENABLE_PN204_DUAL_STREAM", "not covered"),
     ],
 )
-def test_a_stray_variable_is_a_warning_and_under_strict_an_error(name, said):
+def test_a_stray_variable_is_a_warning_and_under_strict_an_error(name, message):
     (warning,) = resolve({name: "1"}).warnings
-    assert warning.startswith(name) and said in warning
-    with pytest.raises(InputError, match=said):
+    assert warning.startswith(name) and message in warning
+    with pytest.raises(InputError, match=message):
         resolve({name: "1", "GENESIS_STRICT": "true"})
 
 
 def test_disable_wins_over_everything_that_enables():
-    on = {"GENESIS_PATCHES": "recommended,P77", "GENESIS_ENABLE_P77": "1"}
-    plan = resolve(on | {"GENESIS_DISABLE_P77": "ON", "GENESIS_DISABLE_P15": "1"})
+    enabling = {"GENESIS_PATCHES": "recommended,P77", "GENESIS_ENABLE_P77": "1"}
+    plan = resolve(enabling | {"GENESIS_DISABLE_P77": "ON", "GENESIS_DISABLE_P15": "1"})
     assert "P61c" in plan.settings and not {"P77", "P15"} & set(plan.settings)
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "said"),
+    ("name", "value", "message"),
     [
         ("GENESIS_BUFFER_MODE", "per_layer", "is not needed"),
         ("GENESIS_P67_NUM_KV_SPLITS", "32", "no effect while P67 is off"),
         ("GENESIS_PN26_SPARSE_V_BLOCK_KV", "32", "no effect while PN26b is off"),
     ],
 )
-def test_a_setting_that_changes_nothing_says_why(name, value, said):
+def test_a_setting_that_changes_nothing_says_why(name, value, message):
     plan = resolve({name: value, "GENESIS_STRICT": "1"})
-    assert said in plan.notes[0]
+    assert message in plan.notes[0]
 
 
 def test_a_secret_tunable_is_in_no_receipt_or_message():
-    on = {"GENESIS_PATCHES": "P41"}
-    plan = resolve(on | {"GENESIS_P41_REDIS_URL": "redis://:hunter2@127.0.0.1"})
-    assert "hunter2" not in repr(plan.shown_settings) and plan.digest == resolve(on).digest
+    enabling = {"GENESIS_PATCHES": "P41"}
+    plan = resolve(enabling | {"GENESIS_P41_REDIS_URL": "redis://:hunter2@127.0.0.1"})
+    assert "hunter2" not in repr(plan.shown_settings) and plan.digest == resolve(enabling).digest
     with pytest.raises(InputError) as error:
-        resolve(on | {"GENESIS_P41_REDIS_URL": "http://:hunter2@127.0.0.1"})
+        resolve(enabling | {"GENESIS_P41_REDIS_URL": "http://:hunter2@127.0.0.1"})
     assert "hunter2" not in str(error.value)
 
 

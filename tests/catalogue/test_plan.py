@@ -9,9 +9,9 @@ from genesis_lab.catalogue.plan import resolve
 from genesis_lab.errors import InputError
 
 # What `recommended` has beside P40 and P67, with aliases. The first list needs P40.
-WINDOWS = ["P26", "P38", "P38B", "P101", "PN31"]
-OTHERS = ["GL1", "GL2", "P39a", "P103", "PN12", "PN26", "PN29", "PN32", "PN57", "PN59"]
-OTHERS += ["P15", "P27", "P61c", "PN56"]
+P38_AND_ALIASES = ["P26", "P38", "P38B", "P101", "PN31"]
+OTHER_RECOMMENDED = ["GL1", "GL2", "P39a", "P103", "PN12", "PN26", "PN29", "PN32", "PN57", "PN59"]
+OTHER_RECOMMENDED += ["P15", "P27", "P61c", "PN56"]
 
 
 def enabled(**environ):
@@ -30,15 +30,21 @@ def enabled(**environ):
         ({"GENESIS_ENABLE_P65_TURBOQUANT_SPEC_CG_DOWNGRADE": "1"}, ["P65"]),
         ({"GENESIS_ENABLE_P67_TQ_MULTI_QUERY_KERNEL": "1"}, ["P67", "P67b"]),
         ({"GENESIS_ENABLE_P67B": "1"}, ["P67", "P67b"]),
-        ({"GENESIS_PATCHES": "recommended"}, ["P40", "P67", "P67b", *WINDOWS, *OTHERS]),
-        ({"GENESIS_PATCHES": "Recommended,P65"}, ["P40", "P65", *WINDOWS, *OTHERS]),
+        (
+            {"GENESIS_PATCHES": "recommended"},
+            ["P40", "P67", "P67b", *P38_AND_ALIASES, *OTHER_RECOMMENDED],
+        ),
+        (
+            {"GENESIS_PATCHES": "Recommended,P65"},
+            ["P40", "P65", *P38_AND_ALIASES, *OTHER_RECOMMENDED],
+        ),
         (
             {"GENESIS_PATCHES": "recommended", "GENESIS_ENABLE_P40": "off"},
-            ["P67", "P67b", *OTHERS],
+            ["P67", "P67b", *OTHER_RECOMMENDED],
         ),
     ],
 )
-def test_flags(environ, expected):
+def test_variables_enable_these_patches(environ, expected):
     assert sorted(enabled(**environ)) == sorted(expected)
 
 
@@ -88,5 +94,5 @@ def test_listing_imports_neither_torch_nor_vllm():
         "patches.show_patches({}, True); explain.explanation('P67');"
         "assert not {'torch', 'vllm', 'pandas'} & set(sys.modules)"
     )
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    process = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert process.returncode == 0, process.stderr

@@ -26,17 +26,17 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def boot(path, monkeypatch):
-    def load(card, named=path):
+def load_tables(path, monkeypatch):
+    def load(card, table_path=path):
         monkeypatch.setenv(tuning_table.CARD_VARIABLE, card)
-        tuned.load({tuning_table.PATH_VARIABLE: str(named)})
+        tuned.load({tuning_table.PATH_VARIABLE: str(table_path)})
 
     yield load
     tuned.load({tuning_table.PATH_VARIABLE: "none"})
 
 
 @pytest.mark.parametrize(
-    "saved",
+    "file_bytes",
     [
         FORMAT_1.encode(),
         FORMAT_1.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -46,9 +46,9 @@ def boot(path, monkeypatch):
     ],
     ids=["clean", "BOM and CRLF", "UTF-16", "capitals", "numbers as text"],
 )
-def test_format_1_reads_however_it_was_saved(path, boot, saved):
-    path.write_bytes(saved)
-    boot("a card")
+def test_format_1_reads_however_it_was_saved(path, load_tables, file_bytes):
+    path.write_bytes(file_bytes)
+    load_tables("a card")
     settings = tuned.settings("tq-attention", **SHAPE)
     assert list(settings.values()) == [32, 16, 2, 5, 4]
     assert {type(value) for value in settings.values()} == {int}
@@ -69,9 +69,9 @@ def test_format_1_reads_however_it_was_saved(path, boot, saved):
     ],
     ids=lambda text: text[-20:].strip(),
 )
-def test_a_corrupt_table_is_named_left_alone_and_not_used(path, boot, text, cause):
+def test_a_corrupt_table_is_named_left_alone_and_not_used(path, load_tables, text, cause):
     path.write_text(text)
-    boot("A Card")
+    load_tables("A Card")
     (problem,) = tuned.tables.problems
     assert str(path) in problem and cause in problem and "The defaults apply" in problem
     assert tuned.settings("tq-attention", **SHAPE) == {}
@@ -80,17 +80,17 @@ def test_a_corrupt_table_is_named_left_alone_and_not_used(path, boot, text, caus
     assert path.read_text() == text
 
 
-def test_a_named_table_that_is_missing_or_a_pipe_is_a_problem_too(path, boot):
-    boot("A Card")
+def test_a_named_table_that_is_missing_or_a_pipe_is_a_problem_too(path, load_tables):
+    load_tables("A Card")
     assert "cannot be read" in tuned.tables.problems[0]
     os.mkfifo(path)
-    boot("A Card")
+    load_tables("A Card")
     assert "not a plain file" in tuned.tables.problems[0]
 
 
-def test_the_users_table_comes_before_the_packaged_one_and_none_drops_both(path, boot):
-    def settings_with(named):
-        boot(PACKAGED.card, named)
+def test_the_users_table_comes_before_the_packaged_one_and_none_drops_both(path, load_tables):
+    def settings_with(table_path):
+        load_tables(PACKAGED.card, table_path)
         return tuned.settings(PACKAGED.kernel, **PACKAGED.shape), tuned.used()[0]["source"]
 
     tuning_table.write(path, [])
@@ -101,14 +101,14 @@ def test_the_users_table_comes_before_the_packaged_one_and_none_drops_both(path,
 
 
 def test_an_entry_serves_its_own_card_and_shape_up_to_its_rows():
-    entries = [Entry("card", "k", SHAPE | {"rows": rows}, {"of": rows}) for rows in (4, 1)]
+    entries = [Entry("card", "k", SHAPE | {"rows": rows}, {"tuned_for": rows}) for rows in (4, 1)]
 
-    def found(card="Card", **changes):
+    def matched_rows(card="Card", **changes):
         entry = tuning_table.best_match(entries, card, "k", SHAPE | changes)
-        return entry and entry.settings["of"]
+        return entry and entry.settings["tuned_for"]
 
-    assert [found(rows=rows) for rows in (1, 2, 4, 5)] == [1, 4, 4, None]
-    assert found("another") is None and found(heads=24) is None
+    assert [matched_rows(rows=rows) for rows in (1, 2, 4, 5)] == [1, 4, 4, None]
+    assert matched_rows("another") is None and matched_rows(heads=24) is None
 
 
 def test_adding_replaces_its_own_entries_and_keeps_the_rest(tmp_path):

@@ -10,13 +10,13 @@ from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.overlay import applicability
 
 
-def broken(loaded):
+def failing_check(loaded):
     raise KeyError("/home/someone/model")
 
 
 PATCHES = [
     replace(find_patch("P77"), id="UNCHECKED"),
-    replace(find_patch("P77"), id="BROKEN", why_inapplicable=broken),
+    replace(find_patch("P77"), id="BROKEN", why_inapplicable=failing_check),
     replace(find_patch("P77"), id="CONV", why_inapplicable=lambda loaded: "it has no convolution"),
     replace(
         find_patch("P77"),
@@ -36,11 +36,11 @@ def logged(monkeypatch):
         lines.append(message % arguments)
 
     monkeypatch.setattr(applicability, "logger", SimpleNamespace(info=log, warning=log))
-    monkeypatch.setattr(applicability, "_for_receipt", {})
+    monkeypatch.setattr(applicability, "_receipt_fields", {})
     return lines
 
 
-def worker_with(**changes):
+def make_worker(**changes):
     parallel_config = SimpleNamespace(pipeline_parallel_size=1)
     members = {
         "load_model": lambda: "loaded",
@@ -50,13 +50,13 @@ def worker_with(**changes):
         "is_driver_worker": True,
     }
     worker = SimpleNamespace(**members | changes)
-    applicability.follow_loading(SimpleNamespace(patches=PATCHES, settings={}), worker)
+    applicability.hook_load_model(SimpleNamespace(patches=PATCHES, settings={}), worker)
     return worker
 
 
 def test_the_drafter_counts_and_a_broken_check_leaves_the_others(logged):
-    assert worker_with().load_model() == "loaded"
-    assert applicability.for_receipt()["checks"] == {
+    assert make_worker().load_model() == "loaded"
+    assert applicability.receipt_fields()["checks"] == {
         "BROKEN": {"applies": None, "reason": "its check raised KeyError"},
         "CONV": {"applies": False, "reason": "it has no convolution"},
         "LINEAR": {"applies": True, "reason": ""},
@@ -69,5 +69,5 @@ def test_the_drafter_counts_and_a_broken_check_leaves_the_others(logged):
 
 
 def test_a_worker_of_another_kind_still_boots(logged):
-    assert worker_with(get_draft_model=None).load_model() == "loaded"
-    assert applicability.for_receipt() == {} and "could not check" in logged[0]
+    assert make_worker(get_draft_model=None).load_model() == "loaded"
+    assert applicability.receipt_fields() == {} and "could not check" in logged[0]

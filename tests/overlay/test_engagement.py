@@ -4,7 +4,7 @@ import torch
 from genesis_lab.overlay import engagement
 
 
-def counted(patch_id):
+def total_count(patch_id):
     return engagement.totals().get(patch_id, 0)
 
 
@@ -18,11 +18,11 @@ def test_a_capture_counts_nothing_and_each_replay_counts_all_of_it():
     engagement.count("replayed")
     engagement.count("replayed")
     graph.capture_end()
-    assert counted("replayed") == 0
+    assert total_count("replayed") == 0
     for _ in range(3):
         graph.replay()
     engagement.count("replayed")
-    assert counted("replayed") == 7
+    assert total_count("replayed") == 7
 
 
 @pytest.mark.gpu
@@ -31,10 +31,11 @@ def test_counts_agree_with_the_work_that_a_real_graph_did():
         pass
 
     engagement.follow_replays(Graph)
-    graph, done = Graph(), torch.zeros(1, device="cuda")
+    graph = Graph()
+    runs_on_device = torch.zeros(1, device="cuda")
     with torch.cuda.graph(graph):
-        done += 1
+        runs_on_device += 1
         engagement.count("on device")
     for _ in range(5):
         graph.replay()
-    assert counted("on device") == done.item() == 5
+    assert total_count("on device") == runs_on_device.item() == 5

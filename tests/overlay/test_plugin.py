@@ -13,24 +13,27 @@ from genesis_lab.overlay import applicability, plan_table, receipts
 from genesis_lab.server import synthetic
 
 
-def python(script, **variables):
-    env = {k: v for k, v in os.environ.items() if k != "VLLM_TARGET_DEVICE"} | variables
-    words = [sys.executable, "-c", textwrap.dedent(script)]
-    return subprocess.run(words, env=env, capture_output=True, text=True)
+def run_python(script, **variables):
+    env = {name: value for name, value in os.environ.items() if name != "VLLM_TARGET_DEVICE"}
+    env |= variables
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    return subprocess.run(command, env=env, capture_output=True, text=True)
 
 
 REGISTER = "from genesis_lab.overlay.plugin import register; register(); register()"
 
 
 def test_with_no_flag_nothing_is_even_imported():
-    done = python(f"import sys; {REGISTER}; print([m for m in sys.modules if 'genesis_lab.' in m])")
-    assert done.stdout == "['genesis_lab.overlay', 'genesis_lab.overlay.plugin']\n"
+    process = run_python(
+        f"import sys; {REGISTER}; print([m for m in sys.modules if 'genesis_lab.' in m])"
+    )
+    assert process.stdout == "['genesis_lab.overlay', 'genesis_lab.overlay.plugin']\n"
 
 
 def test_a_misspelt_patch_stops_the_boot_without_a_traceback():
-    done = python(REGISTER, GENESIS_PATCHES="P777")
-    assert done.returncode == 1
-    assert done.stderr.startswith("genesis-lab stopped the boot: unknown patch 'P777'")
+    process = run_python(REGISTER, GENESIS_PATCHES="P777")
+    assert process.returncode == 1
+    assert process.stderr.startswith("genesis-lab stopped the boot: unknown patch 'P777'")
 
 
 def test_a_patch_that_fails_to_install_stops_vllm():
@@ -41,9 +44,9 @@ def test_a_patch_that_fails_to_install_stops_vllm():
         EngineArgs()
         print("booted")
     """
-    done = python(script, GENESIS_PATCHES="P77", VLLM_TARGET_DEVICE="cpu")
-    assert done.returncode == 1 and "booted" not in done.stdout
-    assert "stopped the boot: P77 failed to install" in done.stderr
+    process = run_python(script, GENESIS_PATCHES="P77", VLLM_TARGET_DEVICE="cpu")
+    assert process.returncode == 1 and "booted" not in process.stdout
+    assert "stopped the boot: P77 failed to install" in process.stderr
 
 
 def test_a_forked_process_leaves_its_own_fresh_receipt(tmp_path):
@@ -65,14 +68,16 @@ def test_a_forked_process_leaves_its_own_fresh_receipt(tmp_path):
         child.start()
         child.join()
     """
-    found = {r["process"]: r["engaged"] for r in json.loads(python(script).stdout)}
-    assert found == {"MainProcess": {"P40": 1}, "EngineCore": {"P40": 3}}
+    engaged = {
+        receipt["process"]: receipt["engaged"] for receipt in json.loads(run_python(script).stdout)
+    }
+    assert engaged == {"MainProcess": {"P40": 1}, "EngineCore": {"P40": 3}}
     assert any(receipt["exited"] for receipt in receipts.read(tmp_path, timeout=0))
 
 
 def test_an_unwritable_receipt_folder_does_not_stop_serving():
-    done = python(REGISTER, GENESIS_LAB_RECEIPTS="/dev/null/receipts")
-    assert done.returncode == 0 and done.stderr.count("No receipt") == 1
+    process = run_python(REGISTER, GENESIS_LAB_RECEIPTS="/dev/null/receipts")
+    assert process.returncode == 0 and process.stderr.count("No receipt") == 1
 
 
 def plan_rows(plan, engine):
@@ -101,17 +106,17 @@ def test_the_plan_keys_the_compile_cache_and_its_forecast_needs_no_workers_code(
         from genesis_lab.overlay.plugin import register
         register()
         model = {str(synthetic.folder(synthetic.TINY))!r}
-        given = argparse.Namespace(model=model, tool_call_parser="qwen3_coder")
-        given.additional_config = {{"a": 1}}
-        config = EngineArgs.from_cli_args(given).create_engine_config()
+        cli_args = argparse.Namespace(model=model, tool_call_parser="qwen3_coder")
+        cli_args.additional_config = {{"a": 1}}
+        config = EngineArgs.from_cli_args(cli_args).create_engine_config()
         print([name for name in sys.modules if name.endswith(("gdn_linear_attn", "gpu_worker"))])
         print(config.additional_config)
     """
     flags = {"GENESIS_PATCHES": "P40,PN59,P61c"}
-    done = python(script, **flags, VLLM_TARGET_DEVICE="cpu", CUDA_VISIBLE_DEVICES="")
+    process = run_python(script, **flags, VLLM_TARGET_DEVICE="cpu", CUDA_VISIBLE_DEVICES="")
     digest = resolve(flags).digest
     # Importing those would create a CUDA context in the API server.
-    assert done.stdout.splitlines()[-2].endswith("[]")
-    assert re.search(r"lists P61c +yes", done.stdout)
-    assert done.stdout.splitlines()[-1].endswith(str({"a": 1, "genesis_plan": digest}))
-    assert f"genesis-lab plan {digest}" in done.stdout
+    assert process.stdout.splitlines()[-2].endswith("[]")
+    assert re.search(r"lists P61c +yes", process.stdout)
+    assert process.stdout.splitlines()[-1].endswith(str({"a": 1, "genesis_plan": digest}))
+    assert f"genesis-lab plan {digest}" in process.stdout

@@ -3,10 +3,11 @@
 import os
 from typing import Any
 
-START_METHOD = "VLLM_WORKER_MULTIPROC_METHOD"
+START_METHOD_VARIABLE = "VLLM_WORKER_MULTIPROC_METHOD"
 
 
 def install() -> None:
+    """Replaces the missing kernels in this process, unless vLLM is a real CPU build."""
     from vllm.platforms import vllm_version_matches_substr
 
     if vllm_version_matches_substr("cpu"):
@@ -18,6 +19,7 @@ def install() -> None:
     # isort: split
     import torch
     from vllm import _cpu_ops
+    from vllm.config import VllmConfig
     from vllm.platforms.cpu import CpuPlatform
     from vllm.v1.attention.backends import cpu_attn
     from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
@@ -30,21 +32,23 @@ def install() -> None:
     register_backend(AttentionBackendEnum.CPU_ATTN, f"{__name__}.attention.Backend")
     sampling.install()
 
-    choose_backend = CpuPlatform.get_attn_backend_cls
+    stock_get_backend = CpuPlatform.get_attn_backend_cls
 
-    def allow_turboquant(selected: Any, attn_selector_config: Any, **kwargs: Any) -> Any:
+    def allow_turboquant(
+        selected_backend: AttentionBackendEnum | None, attn_selector_config: Any, **kwargs: Any
+    ) -> Any:
         if (attn_selector_config.kv_cache_dtype or "").startswith("turboquant_"):
             return AttentionBackendEnum.TURBOQUANT.get_path()
-        return choose_backend(selected, attn_selector_config, **kwargs)
+        return stock_get_backend(selected_backend, attn_selector_config, **kwargs)
 
     CpuPlatform.get_attn_backend_cls = staticmethod(allow_turboquant)
 
-    configure = CpuPlatform.check_and_update_config
+    stock_update_config = CpuPlatform.check_and_update_config
 
-    def keep_the_start_method(config: Any) -> None:
+    def keep_start_method(config: VllmConfig) -> None:
         # vLLM always spawns, to preload libraries for the C++ kernels that this wheel lacks.
-        asked = os.environ.get(START_METHOD, "spawn")
-        configure(config)
-        os.environ[START_METHOD] = asked
+        start_method = os.environ.get(START_METHOD_VARIABLE, "spawn")
+        stock_update_config(config)
+        os.environ[START_METHOD_VARIABLE] = start_method
 
-    CpuPlatform.check_and_update_config = staticmethod(keep_the_start_method)
+    CpuPlatform.check_and_update_config = staticmethod(keep_start_method)

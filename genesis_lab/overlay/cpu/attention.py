@@ -1,5 +1,6 @@
 """Paged causal attention in plain torch."""
 
+import math
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from vllm.v1.kv_cache_interface import KVCacheLayout
 
 
 class Attention(stock.CPUAttentionBackendImpl):
-    """The cache is [blocks, kv_heads, block, 2 * head_size]: a token's key, then its value."""
+    """The cache is [blocks, kv_heads, block_size, 2 * head_size]: a key, then its value."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -20,47 +21,52 @@ class Attention(stock.CPUAttentionBackendImpl):
             "soft-capped scores": bool(self.logits_soft_cap),
             "an FP8 cache": self.kv_cache_dtype.startswith("fp8"),
         }
-        for feature, used in unsupported.items():
-            if used:
+        for feature, is_used in unsupported.items():
+            if is_used:
                 raise NotImplementedError(f"genesis-lab's CPU support does not cover {feature}")
 
     def do_kv_cache_update(
         self,
-        layer: Any,
+        layer: torch.nn.Module,
         key: torch.Tensor,
         value: torch.Tensor,
         kv_cache: torch.Tensor,
         slot_mapping: torch.Tensor,
     ) -> None:
         (rows,) = torch.nonzero(slot_mapping >= 0, as_tuple=True)
-        slots, block = slot_mapping[rows], kv_cache.shape[2]
-        kv_cache[slots // block, :, slots % block] = torch.cat([key[rows], value[rows]], -1)
+        slots = slot_mapping[rows]
+        block_size = kv_cache.shape[2]
+        entries = torch.cat([key[rows], value[rows]], -1)
+        kv_cache[slots // block_size, :, slots % block_size] = entries
 
     def forward(
         self,
-        layer: Any,
+        layer: torch.nn.Module,
         query: torch.Tensor,
         key: torch.Tensor,
         value: torch.Tensor,
         kv_cache: torch.Tensor,
-        attn_metadata: Any,
+        attn_metadata: stock.CPUAttentionMetadata | None,
         output: torch.Tensor,
         **_: Any,
     ) -> torch.Tensor:
         if attn_metadata is None:
             return output
-        starts, block = attn_metadata.query_start_loc.tolist(), kv_cache.shape[2]
-        for request, length in enumerate(attn_metadata.seq_lens.tolist()):
-            first, last = starts[request : request + 2]
-            blocks = attn_metadata.block_table[request, : -(-length // block)]
-            keys, values = kv_cache[blocks].transpose(0, 1).flatten(1, 2)[:, :length].chunk(2, -1)
-            age = torch.arange(length - (last - first), length)[:, None] - torch.arange(length)
-            window = self.sliding_window if self.sliding_window > 0 else length
-            output[first:last] = torch.nn.functional.scaled_dot_product_attention(
-                query[None, first:last].transpose(1, 2),
+        query_start_loc = attn_metadata.query_start_loc.tolist()
+        block_size = kv_cache.shape[2]
+        for request, seq_len in enumerate(attn_metadata.seq_lens.tolist()):
+            start, end = query_start_loc[request : request + 2]
+            block_ids = attn_metadata.block_table[request, : math.ceil(seq_len / block_size)]
+            cached = kv_cache[block_ids].transpose(0, 1).flatten(1, 2)[:, :seq_len]
+            keys, values = cached.chunk(2, -1)
+            query_positions = torch.arange(seq_len - (end - start), seq_len)
+            distance = query_positions[:, None] - torch.arange(seq_len)
+            window = self.sliding_window if self.sliding_window > 0 else seq_len
+            output[start:end] = torch.nn.functional.scaled_dot_product_attention(
+                query[None, start:end].transpose(1, 2),
                 keys[None],
                 values[None],
-                attn_mask=(age >= 0) & (age < window),
+                attn_mask=(distance >= 0) & (distance < window),
                 scale=self.scale,
                 enable_gqa=True,
             )[0].transpose(0, 1)
@@ -73,6 +79,6 @@ class Backend(stock.CPUAttentionBackend):
         return Attention
 
     @classmethod
-    def supported_kv_cache_layouts(cls) -> tuple[Any, ...]:
+    def supported_kv_cache_layouts(cls) -> tuple[KVCacheLayout, ...]:
         # The second is TurboQuant's, which a model's uncompressed layers must share.
         return KVCacheLayout.LBHNC, KVCacheLayout.LBNHC
