@@ -179,6 +179,11 @@ def test_fast_is_recommended_and_the_lossy_patches(add_patch):
     assert fast.reasons["MY1"] == "fast" and not fast.named
 
 
+def test_the_manual_lists_every_fact():
+    manual = (Path(__file__).parents[2] / "docs" / "writing-a-patch.md").read_text()
+    assert all(f"`{fact}`" in manual for fact in dir(EngineFeatures()) if not fact.startswith("_"))
+
+
 def test_a_retired_id_has_nothing_to_install():
     patch = find_patch("P84")
     assert isinstance(patch, RetiredPatch) and not hasattr(patch, "install")

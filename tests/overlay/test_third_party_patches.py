@@ -1,6 +1,7 @@
 """Another package's patch, installed as the manual says, works or gets a message."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -22,11 +23,18 @@ COMMANDS = [
 ]
 # A boot, up to the point at which the plan is logged.
 BUILD_ENGINE_CONFIG = """
-import sys
+import os, sys
+os.environ["VLLM_TARGET_DEVICE"] = "cpu"
 from vllm.engine.arg_utils import EngineArgs
 EngineArgs(model=sys.argv[1]).create_engine_config()
 """
-LOAD_PLUGIN = "from genesis_lab.overlay.plugin import register; register()"
+# Without CPU support, which would import vLLM even where the mistake is found sooner.
+LOAD_PLUGIN = """
+import os
+os.environ.pop("VLLM_TARGET_DEVICE", None)
+from genesis_lab.overlay.plugin import register
+register()
+"""
 
 
 @pytest.fixture
@@ -40,7 +48,6 @@ def run_with_package(tmp_path):
     environ = os.environ | {
         "PYTHONPATH": os.pathsep.join(search_path),
         "GENESIS_PATCHES": "MY1",
-        "VLLM_TARGET_DEVICE": "cpu",
         "CUDA_VISIBLE_DEVICES": "",
     }
 
@@ -65,6 +72,13 @@ def test_a_patch_with_few_fields_works_in_every_command(run_with_package, comman
     process = run_with_package(MINIMAL, COMMAND_LINE, *command)
     assert process.returncode == 0, process.stdout
     assert ("Boots" if command[0] == "run" else "MY1") in process.stdout
+
+
+def test_the_manuals_first_patch_is_complete(run_with_package):
+    manual = (Path(__file__).parents[2] / "docs" / "writing-a-patch.md").read_text()
+    module_text = re.search(r"```python\n(.*?)```", manual, re.S)[1]
+    process = run_with_package(module_text, COMMAND_LINE, "explain", "MY1")
+    assert process.returncode == 0 and "GENESIS_MY1_MS=100" in process.stdout
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[0])
