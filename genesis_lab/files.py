@@ -1,4 +1,7 @@
-"""Reading a user's file, and writing one so that a crash never leaves half of it."""
+"""Reads a user's files, and writes files so that a crash never leaves half of one.
+
+An InputError from a read calls the file "it", so that the caller can put its name in front.
+"""
 
 import hashlib
 import json
@@ -11,7 +14,7 @@ from genesis_lab.errors import InputError
 
 
 def read_limited(path: Path, max_bytes: int) -> bytes:
-    """Its errors call the file "it"."""
+    """Returns the file's bytes. Raises an InputError if it is unreadable or too large."""
     try:
         with path.open("rb") as file:
             raw = file.read(max_bytes + 1)
@@ -22,32 +25,40 @@ def read_limited(path: Path, max_bytes: int) -> bytes:
     return raw
 
 
-def decode_text(raw: bytes) -> str:
-    """Text in UTF-8, 16 or 32, with a BOM or without. A stray byte does not spoil the rest."""
-    return raw.decode(json.detect_encoding(raw), errors="replace")
+def decode_text(raw: bytes, *, strict: bool = False) -> str:
+    """Decodes UTF-8, 16 or 32, with a BOM or without.
+
+    A stray byte is replaced, so that it does not spoil the rest. With `strict` it raises an
+    InputError instead.
+    """
+    try:
+        return raw.decode(json.detect_encoding(raw), errors="strict" if strict else "replace")
+    except UnicodeDecodeError:
+        raise InputError("it is not Unicode text. Save it as UTF-8.") from None
 
 
 def require_regular_file(path: Path) -> None:
-    """Reading a pipe or a device could hang."""
+    """Raises an InputError for a folder, a pipe or a device. Reading the last two could hang."""
     # Unlike Path's, these do not raise in a folder that may not be read.
     if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113
         raise InputError("it is not a plain file.")
 
 
 def normalise_text(text: str) -> str:
-    """Without what Windows and web pages add: other line ends, odd spaces, and a code fence."""
+    """Removes what Windows and web pages add: other line ends, odd spaces, and a code fence."""
     text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
     text = text.replace("\N{NO-BREAK SPACE}", " ").replace("\ufeff", "")
     return re.sub(r"(?m)^```\w*$", "", text) if text.lstrip().startswith("```") else text
 
 
-def read_text(path: Path, max_bytes: int) -> str:
+def read_text(path: Path, max_bytes: int, *, strict: bool = False) -> str:
+    """Returns a regular file's text, decoded and normalised. `strict` refuses stray bytes."""
     require_regular_file(path)
-    return normalise_text(decode_text(read_limited(path, max_bytes)))
+    return normalise_text(decode_text(read_limited(path, max_bytes), strict=strict))
 
 
 def read_json(path: Path, max_bytes: int) -> Any:
-    """In UTF-8, 16 or 32, with a BOM or without."""
+    """Parses a JSON file in UTF-8, 16 or 32, with a BOM or without."""
     require_regular_file(path)
     raw = read_limited(path, max_bytes)
     try:
@@ -57,12 +68,13 @@ def read_json(path: Path, max_bytes: int) -> Any:
 
 
 def file_digest(file: str) -> str:
+    """Returns the first 12 hex digits of the file's SHA-256."""
     with Path(file).expanduser().open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()[:12]
 
 
 def write_new(path: Path, text: str, mode: int = 0o666) -> None:
-    """Never over a file that exists."""
+    """Writes a new file. Raises an InputError rather than overwrite one that exists."""
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     except FileExistsError:
@@ -78,13 +90,14 @@ def write_new(path: Path, text: str, mode: int = 0o666) -> None:
 
 
 def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    """Replaces the file in one step. With `durable`, the text is first synced to disk."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        with draft.open("w", encoding="utf-8") as file:
+        with temporary.open("w", encoding="utf-8") as file:
             file.write(text)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

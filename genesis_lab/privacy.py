@@ -17,30 +17,37 @@ _SECRET_VALUE = re.compile(
 
 
 def is_secret(name: str, value: str) -> bool:
+    """Returns whether a variable's name or its value looks like a secret."""
     return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
 
 
 def masked(name: str, value: str) -> str:
-    return HIDDEN if value and _SECRET_NAME.search(name) else _SECRET_VALUE.sub(HIDDEN, value)
+    """Returns the value with its secrets hidden, or wholly hidden if its name is a secret's."""
+    if value and _SECRET_NAME.search(name):
+        return HIDDEN
+    return _SECRET_VALUE.sub(HIDDEN, value)
 
 
 def scrubber(environ: Mapping[str, str]) -> Callable[[str], str]:
-    """A function that removes this environment's secrets and this user's paths from text."""
+    """Returns a function that removes this environment's secrets and this user's paths."""
     # A very short value would match ordinary text, and is a switch rather than a secret.
-    secrets = [v for name, v in environ.items() if _SECRET_NAME.search(name) and len(v) >= 6]
-    places = {
+    secrets = [
+        value for name, value in environ.items() if _SECRET_NAME.search(name) and len(value) >= 6
+    ]
+    path_aliases = {
         str(Path.home()): "~",
         str(Path.cwd()): ".",
         sys.base_prefix: "<python>",
         sys.prefix: "<python>",
     }
-    places.pop("/", None)
-    longest_first = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
-    place = re.compile(rf"(?<![\w/.])({longest_first})(?![\w.-])")
+    path_aliases.pop("/", None)
+    longest_first = "|".join(map(re.escape, sorted(path_aliases, key=len, reverse=True)))
+    path_pattern = re.compile(rf"(?<![\w/.])({longest_first})(?![\w.-])")
 
     def scrub(text: str) -> str:
         for secret in secrets:
             text = text.replace(secret, HIDDEN)
-        return place.sub(lambda match: places[match[1]], _SECRET_VALUE.sub(HIDDEN, text))
+        text = _SECRET_VALUE.sub(HIDDEN, text)
+        return path_pattern.sub(lambda match: path_aliases[match[1]], text)
 
     return scrub

@@ -20,7 +20,7 @@ _TAG = "tag:yaml.org,2002:"
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves `off`, `no` and dates as text, and refuses a key that is given twice."""
+    """Leaves `off`, `no` and dates as text."""
 
     yaml_implicit_resolvers: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
         first: [
@@ -44,7 +44,7 @@ class Tagged:
 class _ComposeLoader(_Loader):
     """Also leaves a port such as 22:22 as text, which YAML 1.1 takes for a number in base 60."""
 
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+    def resolve(self, kind: type[yaml.Node], value: Any, implicit: bool | tuple[bool, bool]) -> Any:
         if kind is yaml.ScalarNode and (":" in value or value == "="):
             return _TAG + "str"
         return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
@@ -61,14 +61,20 @@ for _tag in ("!override", "!reset"):
     _ComposeLoader.add_constructor(_tag, _ComposeLoader.construct_tagged)
 
 
-def _check(root: yaml.Node, repeats: list[str] | None) -> None:
-    """Walks the document with its aliases expanded, so a bomb or a loop is cut short."""
-    pending, seen = [(root, 0)], 0
+def _check_nodes(root: yaml.Node, duplicates: list[str] | None) -> None:
+    """Walks the document with its aliases expanded, so that a bomb or a loop is cut short.
+
+    A duplicate key is noted in `duplicates`, or refused if that is None.
+    """
+    pending = [(root, 0)]
+    value_count = 0
     while pending:
         node, depth = pending.pop()
-        # A long text counts as several values, or its aliases would be a bomb of another kind.
-        seen += 1 + (len(node.value) // 100 if isinstance(node, yaml.ScalarNode) else 0)
-        if seen > MAX_VALUES or depth > MAX_DEPTH:
+        value_count += 1
+        if isinstance(node, yaml.ScalarNode):
+            # A long text counts as several values, or its aliases would be a bomb of another kind.
+            value_count += len(node.value) // 100
+        if value_count > MAX_VALUES or depth > MAX_DEPTH:
             raise InputError(f"it expands to over {MAX_VALUES:,} values or {MAX_DEPTH} levels")
         if node.tag in (_TAG + "binary", _TAG + "set", _TAG + "timestamp"):
             raise InputError(f"line {node.start_mark.line + 1}: only plain values are allowed")
@@ -81,10 +87,10 @@ def _check(root: yaml.Node, repeats: list[str] | None) -> None:
                 if not isinstance(key, yaml.ScalarNode):
                     raise InputError(f"line {line}: a key must be plain text")
                 if key.value in keys:
-                    repeat = f"line {line}: the key {key.value!r} is given twice"
-                    if repeats is None:
-                        raise InputError(repeat)
-                    repeats.append(repeat)
+                    message = f"line {line}: the key {key.value!r} is given twice"
+                    if duplicates is None:
+                        raise InputError(message)
+                    duplicates.append(message)
                 keys.add(key.value)
                 if key.tag != _TAG + "merge":
                     key.tag = _TAG + "str"
@@ -108,23 +114,25 @@ def _decode(raw: bytes) -> str:
 
 
 def read(path: Path) -> Any:
-    return _document(read_limited(path, MAX_BYTES), _Loader, None)
+    """Returns the document in a YAML file. Raises an InputError for a duplicate key."""
+    return _load_document(read_limited(path, MAX_BYTES), _Loader, duplicates=None)
 
 
 def read_compose(path: Path) -> tuple[Any, list[str]]:
-    """Of a key that is given twice the last counts. The list says where that happened."""
+    """Returns a compose file's document, and a message per duplicate key. The last key counts."""
     require_regular_file(path)
-    repeats: list[str] = []
-    document = _document(read_limited(path, MAX_COMPOSE_BYTES), _ComposeLoader, repeats)
-    return document, sorted(set(repeats))
+    duplicates: list[str] = []
+    document = _load_document(read_limited(path, MAX_COMPOSE_BYTES), _ComposeLoader, duplicates)
+    return document, sorted(set(duplicates))
 
 
-def _document(raw: bytes, kind: type[_Loader], repeats: list[str] | None) -> Any:
+def _load_document(raw: bytes, loader_class: type[_Loader], duplicates: list[str] | None) -> Any:
     try:
-        loader = kind(_decode(raw))
-        if (root := loader.get_single_node()) is None:
+        loader = loader_class(_decode(raw))
+        root = loader.get_single_node()
+        if root is None:
             raise InputError("it is empty")
-        _check(root, repeats)
+        _check_nodes(root, duplicates)
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"

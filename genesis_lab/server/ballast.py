@@ -1,6 +1,6 @@
 """Holds GPU memory so that only a smaller card's worth is free.
 
-python -m genesis_lab.server.ballast FREE_GIB GPUS READY_FILE
+python -m genesis_lab.server.ballast FREE_GIB GPU_COUNT READY_FILE
 """
 
 import signal
@@ -8,20 +8,22 @@ import sys
 from pathlib import Path
 
 
-def hold(free_gib: float, gpus: int, ready: Path) -> None:
+def hold_memory(free_gib: float, gpu_count: int, ready_file: Path) -> None:
+    """Allocates all but `free_gib` on each GPU, creates `ready_file`, and waits for a signal."""
     import torch
 
-    held = []
-    for gpu in range(gpus):
-        free = torch.cuda.mem_get_info(gpu)[0]
-        if (excess := free - int(free_gib * 2**30)) < 0:
+    allocations = []
+    for gpu in range(gpu_count):
+        free_bytes, _ = torch.cuda.mem_get_info(gpu)
+        excess_bytes = free_bytes - int(free_gib * 2**30)
+        if excess_bytes < 0:
             raise ValueError(
-                f"card_gib is {free_gib}, but GPU {gpu} has {free / 2**30:.1f} GiB free"
+                f"card_gib is {free_gib}, but GPU {gpu} has {free_bytes / 2**30:.1f} GiB free"
             )
-        held.append(torch.empty(excess, dtype=torch.uint8, device=f"cuda:{gpu}"))
-    ready.touch()
+        allocations.append(torch.empty(excess_bytes, dtype=torch.uint8, device=f"cuda:{gpu}"))
+    ready_file.touch()
     signal.pause()
 
 
 if __name__ == "__main__":
-    hold(float(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]))
+    hold_memory(float(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]))

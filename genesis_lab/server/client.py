@@ -1,4 +1,4 @@
-"""Talks to a vLLM server, however it was launched."""
+"""An HTTP client for a vLLM server, however it was launched."""
 
 import contextlib
 import json
@@ -14,22 +14,25 @@ from prometheus_client.parser import text_string_to_metric_families
 # A checkpoint's own penalty would make the greedy token differ from the most likely one.
 _GREEDY = {"temperature": 0, "repetition_penalty": 1, "ignore_eos": True}
 
+# One message of a chat, in the format of the OpenAI API.
+Message = dict[str, Any]
+
 
 class ServerError(RuntimeError):
     """The server failed to boot or to answer. The message names the cause."""
 
 
 class RequestRejected(ServerError):
-    """The server is alive, and turned a request down."""
+    """The server is alive, and rejected a request."""
 
 
 class ResponseTimeout(ServerError):
-    """The server said nothing for as long as it was given."""
+    """The server sent nothing within the timeout."""
 
 
 @dataclass(frozen=True)
 class Reply:
-    """A chat's answer. `text` has the reasoning too."""
+    """The response to a chat request. `text` includes the reasoning."""
 
     text: str
     tool_calls: list[dict[str, str]]
@@ -38,12 +41,14 @@ class Reply:
 
 @dataclass(frozen=True)
 class Generation:
+    """The tokens and timings of one streamed completion. Its fields are saved in a run."""
+
     token_ids: list[int]
     prompt_tokens: int
     output_tokens: int
     first_token_seconds: float
     wall_seconds: float
-    # From the first chunk to the last, and the tokens that came after the first.
+    # The time from the first chunk to the last, and the tokens that came after the first chunk.
     decode_seconds: float
     decode_tokens: int
 
@@ -59,22 +64,24 @@ class Client:
 
     @contextlib.contextmanager
     def _request(
-        self, path: str, body: Any = None, timeout: float | None = None
+        self, path: str, body: dict[str, Any] | None = None, timeout: float | None = None
     ) -> Iterator[httpx.Response]:
-        method, timeout = "POST" if body else "GET", timeout or self._http.timeout.read
+        """Streams a POST if there is a body, or else a GET. Any failure raises a ServerError."""
+        method = "POST" if body else "GET"
+        timeout = timeout or self._http.timeout.read
         try:
             with self._http.stream(method, path, json=body, timeout=timeout) as response:
                 if response.is_error:
-                    kind = RequestRejected if response.is_client_error else ServerError
-                    answer = response.read().decode(errors="replace")[:500]
-                    raise kind(f"{path} answered {response.status_code}: {answer}")
+                    error_type = RequestRejected if response.is_client_error else ServerError
+                    detail = response.read().decode(errors="replace")[:500]
+                    raise error_type(f"{path} answered {response.status_code}: {detail}")
                 yield response
         except httpx.TimeoutException:
             raise ResponseTimeout(f"{path} was silent for {timeout:g} s") from None
         except httpx.HTTPError as error:
             raise ServerError(f"{path} broke off: {error}") from None
 
-    def _json(self, path: str, body: Any = None) -> Any:
+    def _request_json(self, path: str, body: dict[str, Any] | None = None) -> Any:
         with self._request(path, body) as response:
             try:
                 return json.loads(response.read())
@@ -88,33 +95,37 @@ class Client:
             return False
 
     def model_names(self, with_roots: bool = False) -> list[str]:
-        """A root is the repository or the folder behind a name."""
-        keys, served = ("id", "root")[: 1 + with_roots], self._json("/v1/models").get("data", [])
+        """Returns the served model names, and optionally the repository or folder behind each."""
+        keys = ("id", "root") if with_roots else ("id",)
+        served = self._request_json("/v1/models").get("data", [])
         return list(dict.fromkeys(model[key] for model in served for key in keys if key in model))
 
     def max_model_len(self) -> int:
-        return int(self._json("/v1/models")["data"][0]["max_model_len"])
+        return int(self._request_json("/v1/models")["data"][0]["max_model_len"])
 
     def tokenize(self, text: str, special_tokens: bool = False) -> list[int]:
         body = {"prompt": text, "add_special_tokens": special_tokens}
-        return list(self._json("/tokenize", body)["tokens"])
+        return list(self._request_json("/tokenize", body)["tokens"])
 
     def detokenize(self, tokens: Sequence[int]) -> str:
-        return str(self._json("/detokenize", {"tokens": tokens})["prompt"])
+        return str(self._request_json("/detokenize", {"tokens": tokens})["prompt"])
 
-    def tokenize_chat(self, messages: Sequence[Any]) -> list[int]:
-        """As plain text for a model without a chat template."""
+    def tokenize_chat(self, messages: Sequence[Message]) -> list[int]:
+        """Returns a chat's token ids. Without a chat template, it is tokenised as plain text."""
         try:
-            answer = self._json("/tokenize", {"messages": messages})
+            response = self._request_json("/tokenize", {"messages": messages})
         except RequestRejected as error:
             if "chat template" not in str(error):
                 raise
             text = "\n".join(str(message.get("content") or "") for message in messages)
-            answer = self._json("/tokenize", {"prompt": text})
-        return list(answer["tokens"])
+            response = self._request_json("/tokenize", {"prompt": text})
+        return list(response["tokens"])
 
     def counters(self) -> dict[str, float]:
-        """Each sample of /metrics, summed over its labels. A draft position stays, as NAME/N."""
+        """Returns each sample of /metrics, summed over its labels.
+
+        A sample with a draft position is kept apart, as NAME/POSITION.
+        """
         with self._request("/metrics") as response:
             text = response.read().decode()
         totals: dict[str, float] = {}
@@ -124,23 +135,23 @@ class Client:
                 totals[name] = totals.get(name, 0) + sample.value
         return totals
 
-    def chat(self, messages: Sequence[Any], max_tokens: int, **options: Any) -> Reply:
+    def chat(self, messages: Sequence[Message], max_tokens: int, **options: Any) -> Reply:
+        """Sends a chat request, greedy by default. `options` are more fields of its body."""
         body = {"messages": messages, "max_tokens": max_tokens, "temperature": 0, **options}
-        answer = self._json("/v1/chat/completions", body)
-        message = answer["choices"][0]["message"]
+        response = self._request_json("/v1/chat/completions", body)
+        message = response["choices"][0]["message"]
         return Reply(
-            "".join(message.get(part) or "" for part in ("reasoning", "content")),
-            [call["function"] for call in message.get("tool_calls") or ()],
-            answer["usage"]["prompt_tokens"],
+            text="".join(message.get(part) or "" for part in ("reasoning", "content")),
+            tool_calls=[call["function"] for call in message.get("tool_calls") or ()],
+            prompt_tokens=response["usage"]["prompt_tokens"],
         )
 
     def timed_text(self, prompt: str, max_tokens: int) -> tuple[str, float]:
-        """A greedy completion that is not streamed, and its seconds."""
+        """Returns the text of a greedy, non-streamed completion, and its latency in seconds."""
         start = time.perf_counter()
-        answer = self._json(
-            "/v1/completions", {"prompt": prompt, "max_tokens": max_tokens} | _GREEDY
-        )
-        return answer["choices"][0]["text"], time.perf_counter() - start
+        body = {"prompt": prompt, "max_tokens": max_tokens} | _GREEDY
+        response = self._request_json("/v1/completions", body)
+        return response["choices"][0]["text"], time.perf_counter() - start
 
     def generate(
         self,
@@ -151,9 +162,10 @@ class Client:
         timeout: float | None = None,
         **sampling: Any,
     ) -> Generation:
-        """Greedy by default, and past any end-of-text token, so that every arm does the same work.
+        """Streams a completion, and returns its tokens and timings.
 
-        Only requests with the same salt share the prefix cache.
+        It is greedy by default, and ignores the end-of-text token, so that every arm does the same
+        work. Only requests with the same `salt` share the prefix cache.
         """
         body = {
             "prompt": prompt,
@@ -170,7 +182,7 @@ class Client:
         start = time.perf_counter()
         with self._request("/v1/completions", body, timeout) as response:
             for line in response.iter_lines():
-                now = time.perf_counter() - start
+                elapsed = time.perf_counter() - start
                 if not line.startswith("data: {"):
                     continue
                 chunk = json.loads(line.removeprefix("data: "))
@@ -181,50 +193,51 @@ class Client:
                     if choice.get("token_ids"):
                         token_ids += choice["token_ids"]
                         # A chunk holds several tokens under speculation: only `usage` counts them.
-                        arrivals.append((now, chunk["usage"]))
+                        arrivals.append((elapsed, chunk["usage"]))
         if not finished or not arrivals:
             raise ServerError(f"the stream stopped after {len(token_ids)} of {max_tokens} tokens")
-        (first_at, first), (last_at, last) = arrivals[0], arrivals[-1]
+        first_time, first_usage = arrivals[0]
+        last_time, last_usage = arrivals[-1]
         return Generation(
             token_ids=token_ids,
-            prompt_tokens=last["prompt_tokens"],
-            output_tokens=last["completion_tokens"],
-            first_token_seconds=first_at,
-            wall_seconds=last_at,
-            decode_seconds=last_at - first_at,
-            decode_tokens=last["completion_tokens"] - first["completion_tokens"],
+            prompt_tokens=last_usage["prompt_tokens"],
+            output_tokens=last_usage["completion_tokens"],
+            first_token_seconds=first_time,
+            wall_seconds=last_time,
+            decode_seconds=last_time - first_time,
+            decode_tokens=last_usage["completion_tokens"] - first_usage["completion_tokens"],
         )
 
-    def _read_as_prompt(self, prompt: Sequence[int]) -> list[dict[str, Any]]:
-        """The `logprob` and `rank` of each token after the first, given those before it."""
+    def _score_prompt(self, prompt: Sequence[int]) -> list[dict[str, Any]]:
+        """Returns the `logprob` and `rank` of each token after the first, given its prefix."""
         body = {"prompt": prompt, "max_tokens": 1, "prompt_logprobs": 0}
-        steps = self._json("/v1/completions", body)["choices"][0]["prompt_logprobs"]
+        steps = self._request_json("/v1/completions", body)["choices"][0]["prompt_logprobs"]
         return [step[str(token)] for token, step in zip(prompt[1:], steps[1:], strict=True)]
 
-    def first_choices(self, prompt: Sequence[int], answer: Sequence[int]) -> int:
-        """How many of the answer's tokens the server ranks first when it reads them as a prompt."""
-        tokens = self._read_as_prompt([*prompt, *answer])
-        return sum(token["rank"] == 1 for token in tokens[len(prompt) - 1 :])
+    def first_choices(self, prompt: Sequence[int], output_ids: Sequence[int]) -> int:
+        """Counts the output tokens that the server ranks first when it reads them as a prompt."""
+        scores = self._score_prompt([*prompt, *output_ids])
+        return sum(token["rank"] == 1 for token in scores[len(prompt) - 1 :])
 
     def prompt_logprobs(self, prompt: Sequence[int]) -> list[float]:
-        """The log-probability of each token after the first, given those before it."""
-        return [token["logprob"] for token in self._read_as_prompt(prompt)]
+        """Returns the log-probability of each token after the first, given its prefix."""
+        return [token["logprob"] for token in self._score_prompt(prompt)]
 
     def replay(
         self,
         prompt: Sequence[int],
         token_ids: Sequence[int],
-        alternatives: int,
+        top_logprobs: int,
         salt: str | None = None,
     ) -> list[dict[int, float]]:
-        """For each token, the log-probabilities of it and of the best `alternatives` in its place.
+        """Returns, per token, its log-probability and those of the top tokens at its position.
 
-        The server is made to decode exactly these tokens, so it reads its cache as it would when
-        generating. It needs `enable_trace_replay` and `enable_scale_out`.
+        The server is forced to decode exactly these tokens, so it reads its KV cache as it would
+        when generating. It needs `enable_trace_replay` and `enable_scale_out`.
         """
         sampling = {
             "max_tokens": len(token_ids),
-            "logprobs": alternatives,
+            "logprobs": top_logprobs,
             "trace_decode_token_ids": token_ids,
         }
         body = {
@@ -232,7 +245,9 @@ class Client:
             "cache_salt": salt or uuid.uuid4().hex,
             "sampling_params": sampling | _GREEDY,
         }
-        steps = self._json("/inference/v1/generate", body)["choices"][0]["logprobs"]["content"]
+        steps = self._request_json("/inference/v1/generate", body)["choices"][0]["logprobs"][
+            "content"
+        ]
         if [step["token_id"] for step in steps] != list(token_ids):
             raise ServerError("the reference did not follow the tokens that it was given")
         return [

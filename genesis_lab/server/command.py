@@ -1,4 +1,4 @@
-"""The options and the environment that a spec comes to on a device."""
+"""Resolves a server spec into the engine options and the environment for a device."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -38,6 +38,7 @@ LOCAL_ENV = {
 
 
 def engine_options(spec: ServerSpec, device: Device, device_bytes: int = 0) -> dict[str, Any]:
+    """Returns the options to launch with. `device_bytes` is needed to emulate a smaller GPU."""
     engine = options.merged(spec.engine, revisions.options(spec))
     if device == "cpu":
         return options.merged(CPU_ENGINE, engine)
@@ -45,23 +46,30 @@ def engine_options(spec: ServerSpec, device: Device, device_bytes: int = 0) -> d
         engine = options.merged(consumer_kernels.options(spec), engine)
     if spec.card_gib:
         # vLLM multiplies utilisation by the whole device, ballast or not.
-        by_hand = (
+        has_fixed_cache = (
             "kv_cache_memory_bytes" in engine or engine.get("enable_extensible_kv_cache") is False
         )
-        asked = float(engine.get("gpu_memory_utilization", 0.92 if by_hand else 1.0))
-        engine["gpu_memory_utilization"] = round(asked * spec.card_gib * GIB / device_bytes, 5)
+        utilisation = float(engine.get("gpu_memory_utilization", 0.92 if has_fixed_cache else 1.0))
+        scaled = utilisation * spec.card_gib * GIB / device_bytes
+        engine["gpu_memory_utilization"] = round(scaled, 5)
     return engine
 
 
 def environment(spec: ServerSpec, device: Device, inherited: Mapping[str, str]) -> dict[str, str]:
-    """Flags left in the user's shell are dropped, or the baseline would not be stock."""
+    """Returns the server's environment variables.
+
+    Patch flags left in the user's shell are dropped, or the baseline would not be stock.
+    """
     env = {
         name: value
         for name, value in inherited.items()
         # Without bytecode, every boot would compile vLLM's imports again.
         if not name.upper().startswith(PREFIXES) and name != "PYTHONDONTWRITEBYTECODE"
     }
-    env |= LOCAL_ENV | (CPU_ENV if device == "cpu" else {}) | spec.variables
+    env |= LOCAL_ENV
+    if device == "cpu":
+        env |= CPU_ENV
+    env |= spec.variables
     if "VLLM_PLUGINS" in env:
         # That list silently disables every plugin that is not on it.
         env["VLLM_PLUGINS"] = ",".join(filter(None, [env["VLLM_PLUGINS"], PLUGIN]))

@@ -1,50 +1,58 @@
-"""What the GPUs went through while something was timed: energy, throttling and other users."""
+"""Monitors the GPUs during a measurement: energy, throttling and other processes."""
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import pynvml
 
 from genesis_lab.server.gpus import Gpu
 from genesis_lab.server.sampler import Sampler
 
-THROTTLED, SHARED = "throttled", "shared its GPU"
+THROTTLED = "throttled"
+SHARED = "shared its GPU"
 # Reaching the power limit is not among them: many cards are run that way on purpose.
-_SLOWDOWNS = (
+_THROTTLE_REASONS = (
     pynvml.nvmlClocksThrottleReasonHwSlowdown
     | pynvml.nvmlClocksThrottleReasonSwThermalSlowdown
     | pynvml.nvmlClocksThrottleReasonHwThermalSlowdown
     | pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown
 )
 
+Reading = TypeVar("Reading")
 
-class Conditions(Sampler):
-    """`own_users` is how many processes of ours are on each GPU, if that is known."""
 
-    def __init__(self, gpus: Sequence[Gpu], own_users: int | None) -> None:
+class GpuMonitor(Sampler):
+    """Collects `flags` for throttled and shared GPUs while a `with` block lasts.
+
+    `expected_processes` is how many processes of ours are on each GPU, if that is known.
+    """
+
+    def __init__(self, gpus: Sequence[Gpu], expected_processes: int | None) -> None:
         self._handles = [pynvml.nvmlDeviceGetHandleByIndex(gpu.index) for gpu in gpus]
-        self._own_users = own_users
+        self._expected_processes = expected_processes
         self.flags: set[str] = set()
 
-    def _each(self, read: Callable[[Any], Any]) -> list[Any]:
-        """Empty if the driver does not tell."""
+    def _query_gpus(self, query: Callable[[object], Reading]) -> list[Reading]:
+        """Returns one reading per GPU, or none if the driver does not support the query."""
         with contextlib.suppress(pynvml.NVMLError):
-            return list(map(read, self._handles))
+            return list(map(query, self._handles))
         return []
 
-    def joules(self) -> float | None:
-        """So far, since the driver loaded."""
-        return sum(self._each(pynvml.nvmlDeviceGetTotalEnergyConsumption)) / 1000 or None
+    def energy_joules(self) -> float | None:
+        """Returns the energy that the GPUs have used since the driver loaded, if it is known."""
+        millijoules: list[int] = self._query_gpus(pynvml.nvmlDeviceGetTotalEnergyConsumption)
+        return sum(millijoules) / 1000 or None
 
     def power_limit_watts(self) -> float | None:
-        return max(self._each(pynvml.nvmlDeviceGetEnforcedPowerLimit), default=0) / 1000 or None
+        milliwatts: list[int] = self._query_gpus(pynvml.nvmlDeviceGetEnforcedPowerLimit)
+        return max(milliwatts, default=0) / 1000 or None
 
     def _take_sample(self) -> None:
-        reasons = self._each(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
-        if any(reason & _SLOWDOWNS for reason in reasons):
+        reasons = self._query_gpus(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+        if any(reason & _THROTTLE_REASONS for reason in reasons):
             self.flags.add(THROTTLED)
-        # By number: in a container, the driver's process ids are the host's.
-        users = map(len, self._each(pynvml.nvmlDeviceGetComputeRunningProcesses))
-        if self._own_users and max(users, default=0) > self._own_users:
+        # Processes are only counted: in a container, the driver's process ids are the host's.
+        process_counts = map(len, self._query_gpus(pynvml.nvmlDeviceGetComputeRunningProcesses))
+        if self._expected_processes and max(process_counts, default=0) > self._expected_processes:
             self.flags.add(SHARED)

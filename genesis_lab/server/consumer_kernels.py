@@ -10,7 +10,7 @@ from genesis_lab.server.spec import ServerSpec
 
 
 def options(spec: ServerSpec) -> dict[str, Any]:
-    """vLLM passes over Marlin for a layer that is not quantised."""
+    """Returns the engine options. vLLM skips Marlin for a layer that is not quantised."""
     attention: dict[str, Any] = {"flash_attn_version": 2}
     # A container's model may lie in a mount of its own.
     with contextlib.suppress(InputError):

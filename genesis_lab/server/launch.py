@@ -1,4 +1,4 @@
-"""The three places where an arm's server can be."""
+"""Chooses a server's class: a local process, a container, or one that is already running."""
 
 from pathlib import Path
 
@@ -11,10 +11,12 @@ Server = LocalServer | RunningServer
 
 
 def launcher(spec: ServerSpec) -> type[LocalServer]:
+    """Returns the class that launches this spec, locally or in a container."""
     return ComposeServer if spec.container else LocalServer
 
 
 def server_for(spec: ServerSpec, device: Device, log: Path, timeout: float, alone: bool) -> Server:
+    """Returns a server that is not yet entered. `alone` means that no other of ours runs."""
     if spec.url:
         return RunningServer(spec, log, timeout)
     return launcher(spec)(spec, device, log, timeout=timeout, alone=alone)

@@ -1,4 +1,4 @@
-"""The memory figures and the settings that a boot logs, also when coloured, prefixed or wrapped."""
+"""Parses a boot's memory statistics and options from a log, even a coloured or wrapped one."""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any
 COLOUR = re.compile(r"(?:\x1b|\^\[|\ufffd)\[[0-9;?]*[A-Za-z]|\[\d\d?(?:;\d+)*m")
 _GIB = r"(-?\d{1,6}(?:\.\d+)?)"
 _COUNT = r"(\d[\d,]{0,15})"
-# Of a figure's patterns the first that matches counts, and of its matches the last.
+# For each statistic, the last match of the first matching pattern counts.
 _PATTERNS = {
     "free_gib": (rf"Free memory on device \S* ?\({_GIB}/", rf"Initial free memory {_GIB} GiB"),
     "weights_gib": (rf"Model loading took {_GIB} Gi?B",),
@@ -29,15 +29,22 @@ _PATTERNS = {
     "cache_tokens": (rf"KV cache size: {_COUNT} tokens",),
     "estimated_max_len": (rf"[Ee]stimated maximum model length is {_COUNT}",),
 }
-_SETTINGS = (
-    *("max_model_len", "max_num_seqs", "max_num_batched_tokens", "tensor_parallel_size"),
-    *("kv_cache_dtype", "enforce_eager", "language_model_only", "dtype", "max_logprobs"),
+_MEMORY_OPTIONS = (
+    "max_model_len",
+    "max_num_seqs",
+    "max_num_batched_tokens",
+    "tensor_parallel_size",
+    "kv_cache_dtype",
+    "enforce_eager",
+    "language_model_only",
+    "dtype",
+    "max_logprobs",
 )
 
 
 @dataclass(frozen=True)
 class BootMemoryStats:
-    """None where the log does not say. Sizes are of one GPU."""
+    """What a boot logs about memory, per GPU. A field is None if the log does not state it."""
 
     free_gib: float | None = None
     weights_gib: float | None = None
@@ -54,35 +61,47 @@ class BootMemoryStats:
 
 
 def last_boot(text: str) -> str:
-    """On one line. A log with restarts holds several boots."""
-    flat = " ".join(COLOUR.sub("", text).split())
-    return flat[max(flat.rfind("non-default args:"), 0) :]
+    """Returns the log's last boot as one line. A log with restarts holds several boots."""
+    one_line = " ".join(COLOUR.sub("", text).split())
+    return one_line[max(one_line.rfind("non-default args:"), 0) :]
 
 
 def memory_stats(text: str) -> BootMemoryStats:
-    boot, found = last_boot(text), dict[str, Any]()
+    """Returns the memory statistics of the log's last boot."""
+    boot = last_boot(text)
+    values: dict[str, Any] = {}
     for name, patterns in _PATTERNS.items():
-        if matches := next(filter(None, (re.findall(p, boot) for p in patterns)), None):
-            found[name] = (float if name.endswith("_gib") else int)(matches[-1].replace(",", ""))
-    return BootMemoryStats(**found)
+        for pattern in patterns:
+            if matches := re.findall(pattern, boot):
+                number = matches[-1].replace(",", "")
+                values[name] = float(number) if name.endswith("_gib") else int(number)
+                break
+    return BootMemoryStats(**values)
 
 
 def logged_options(text: str) -> tuple[dict[str, Any], list[str]] | None:
-    """The engine options that bear on memory and our patches, if the log lists its arguments."""
+    """Returns the last boot's memory-related engine options and its patch ids.
+
+    Returns None if the log does not list the server's arguments.
+    """
     boot = last_boot(text)
     if not boot.startswith("non-default args: {'"):
         return None
-    listed = boot[: boot.find(" INFO ")] if " INFO " in boot else boot
+    arguments, _, _ = boot.partition(" INFO ")
     engine: dict[str, Any] = {}
-    for name in _SETTINGS:
-        if match := re.search(rf"'{name}': '?([\w-]+)", listed):
+    for name in _MEMORY_OPTIONS:
+        if match := re.search(rf"'{name}': '?([\w-]+)", arguments):
             engine[name] = match[1]
-    if mode := re.search(r"'cudagraph_mode': <CUDAGraphMode\.(\w+)", listed):
+    if mode := re.search(r"'cudagraph_mode': <CUDAGraphMode\.(\w+)", arguments):
         engine["compilation_config"] = {"cudagraph_mode": mode[1]}
-    if speculation := re.search(r"'speculative_config': \{([^{}]*)", listed):
+    if speculation := re.search(r"'speculative_config': \{([^{}]*)", arguments):
         pairs = re.findall(r"'(method|model|num_speculative_tokens)': '?([^',]+)", speculation[1])
-        engine["speculative_config"] = {k: int(v) if v.isdecimal() else v for k, v in pairs}
+        engine["speculative_config"] = {
+            key: int(value) if value.isdecimal() else value for key, value in pairs
+        }
     # vLLM repeats its prefix on every row of the table.
-    rows = re.sub(r"INFO [-\d: ]+\[installer\.py:\d+\]", "", boot.partition("genesis-lab plan ")[2])
+    _, _, after_plan = boot.partition("genesis-lab plan ")
+    rows = re.sub(r"INFO [-\d: ]+\[installer\.py:\d+\]", "", after_plan)
     plan = re.split(r" INFO | genesis-lab: ", rows, maxsplit=1)[0]
-    return engine, re.findall(r" ((?:PN?|GL)\d+[a-z]?) [a-z]\w*-[\w-]+ ", plan)
+    patch_ids = re.findall(r" ((?:PN?|GL)\d+[a-z]?) [a-z]\w*-[\w-]+ ", plan)
+    return engine, patch_ids

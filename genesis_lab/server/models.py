@@ -20,14 +20,14 @@ MAX_CONFIG_BYTES = 16 * 2**20
 
 
 def location(model: str) -> str:
-    """What to hand to vLLM. A synthetic model is written on first use."""
+    """Returns the name or path to hand to vLLM. A synthetic model is written on first use."""
     if model in synthetic.MODELS:
         return str(synthetic.folder(model))
     return str(Path(model).expanduser()) if model.startswith("~") else model
 
 
 def is_repository(model: str) -> bool:
-    """Whether it names a Hugging Face repository, rather than a path or a synthetic model."""
+    """Returns whether `model` names a Hugging Face repository, not a path or a synthetic model."""
     is_path = model.startswith(("/", ".", "~")) or model.count("/") > 1 or Path(model).exists()
     return not is_path and not model.lower().startswith(synthetic.PREFIX)
 
@@ -49,7 +49,10 @@ def _check_path(model: str, path: Path) -> None:
 
 
 def check(model: str, revision: str | None = None) -> None:
-    """Raises an InputError that names the nearest match. May download the model's config."""
+    """Raises an InputError, naming the nearest match, if the model cannot be found.
+
+    It may download the model's config.
+    """
     if model in synthetic.MODELS:
         return
     if model.lower().startswith(synthetic.PREFIX):
@@ -59,11 +62,9 @@ def check(model: str, revision: str | None = None) -> None:
         return _check_path(model, path)
     revision = revision or PINNED.get(model)
     try:
-        if isinstance(
-            huggingface_hub.try_to_load_from_cache(model, "config.json", revision=revision), str
-        ):
-            return
-        huggingface_hub.hf_hub_download(model, "config.json", revision=revision)
+        cached = huggingface_hub.try_to_load_from_cache(model, "config.json", revision=revision)
+        if not isinstance(cached, str):
+            huggingface_hub.hf_hub_download(model, "config.json", revision=revision)
     except hub_errors.GatedRepoError:
         raise InputError(
             f"the model {model!r} is gated: accept its terms and export HF_TOKEN."
@@ -79,7 +80,7 @@ def check(model: str, revision: str | None = None) -> None:
 
 
 def config(model: str) -> dict[str, Any]:
-    """Its `config.json`, which `model` may also name itself. No weights are fetched."""
+    """Returns the model's `config.json`, which `model` may also name. No weights are fetched."""
     check(model)
     if model in synthetic.MODELS:
         return synthetic.MODELS[model]
@@ -99,6 +100,7 @@ def config(model: str) -> dict[str, Any]:
 
 
 def full_context(model: str) -> int:
+    """Returns the longest context that the model's config allows."""
     try:
         return ModelShape(config(model)).size("max_position_embeddings")
     except InputError as error:

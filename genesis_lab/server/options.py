@@ -1,4 +1,4 @@
-"""Checks engine options against those of `vllm serve`, and spells them as its arguments."""
+"""Checks engine options against those of `vllm serve`, and converts them to and from flags."""
 
 import functools
 import json
@@ -12,20 +12,24 @@ from genesis_lab.errors import InputError, unknown
 from genesis_lab.schema import snake_case
 from genesis_lab.server.spec import PARALLEL_SIZES
 
-_RUNNER = "the runner chooses it, and binds to loopback"
-_SECRET = "it would be saved in the run folder; export {} instead"
+_CHOSEN_BY_RUNNER = "the runner chooses it, and binds to loopback"
+_IS_SECRET = "it would be saved in the run folder; export {} instead"
+# The options that an experiment may not set, each with the reason.
 RESERVED = {
-    "host": _RUNNER,
-    "port": _RUNNER,
-    "uds": _RUNNER,
+    "host": _CHOSEN_BY_RUNNER,
+    "port": _CHOSEN_BY_RUNNER,
+    "uds": _CHOSEN_BY_RUNNER,
     "served_model_name": "the runner uses it to recognise its server",
     "model": "use the experiment's own `model` key",
     "config": "write its options in the experiment, so that they are recorded",
     "device_ids": "set CUDA_VISIBLE_DEVICES instead",
-    **dict.fromkeys(("spec_method", "spec_model", "spec_tokens"), "use speculative_config"),
-    "api_key": _SECRET.format("VLLM_API_KEY"),
-    "hf_token": _SECRET.format("HF_TOKEN"),
+    "spec_method": "use speculative_config",
+    "spec_model": "use speculative_config",
+    "spec_tokens": "use speculative_config",
+    "api_key": _IS_SECRET.format("VLLM_API_KEY"),
+    "hf_token": _IS_SECRET.format("HF_TOKEN"),
 }
+# The reserved options that have no bearing on memory.
 WITHOUT_MEMORY = ("host", "port", "uds", "served_model_name", "api_key", "hf_token", "device_ids")
 _SHORT_FLAGS = {
     "-tp": "tensor_parallel_size",
@@ -36,7 +40,8 @@ _SHORT_FLAGS = {
     "-sc": "speculative_config",
     "-ac": "attention_config",
 }
-_READ_BY_RUNNER: dict[str, type[int | float]] = {
+# The runner reads these itself, so they are converted and checked here.
+_NUMERIC_OPTIONS: dict[str, type[int | float]] = {
     "gpu_memory_utilization": float,
     **dict.fromkeys(PARALLEL_SIZES, int),
 }
@@ -87,20 +92,21 @@ def _refuse_list(option: str, value: Any) -> None:
 
 @functools.cache
 def known_options() -> dict[str, dict[str, Any]]:
+    """Returns each option of `vllm serve`, with its `kind`, `choices` and nested `keys`, if any."""
     options: dict[str, dict[str, Any]] = json.loads(
         resources.files(__package__).joinpath("engine_options.json").read_text()
     )
     return options
 
 
-def _switch(name: str, value: Any) -> bool:
-    word = str(value).lower()
-    if word not in ON + OFF:
+def _check_boolean(name: str, value: Any) -> bool:
+    text = str(value).lower()
+    if text not in ON + OFF:
         raise InputError(f"{name} is true or false, not {value!r}.")
-    return word in ON
+    return text in ON
 
 
-def _nested(name: str, value: Any, keys: list[str]) -> dict[str, Any]:
+def _check_nested(name: str, value: Any, keys: list[str]) -> dict[str, Any]:
     if isinstance(value, str):
         try:
             value = json.loads(value)
@@ -117,25 +123,27 @@ def _nested(name: str, value: Any, keys: list[str]) -> dict[str, Any]:
     return {snake_case(key): item for key, item in value.items()}
 
 
-def _value(name: str, value: Any) -> Any:
+def _check_value(name: str, value: Any) -> Any:
+    """Returns the value in its canonical form, or raises an InputError."""
     option = known_options()[name]
     if value is None:
         return None
     if option.get("kind") != "list" and name not in JSON_LIST_OPTIONS:
         _refuse_list(name, value)
     if option.get("kind") in ("switch", "flag"):
-        return _switch(name, value)
+        return _check_boolean(name, value)
     if "keys" in option:
-        return _nested(name, value, option["keys"])
+        return _check_nested(name, value, option["keys"])
     if "choices" in option and str(value) not in option["choices"]:
         for choice in option["choices"]:
             if choice.lower() == str(value).lower():
                 return choice
         raise unknown(name, str(value), option["choices"])
-    if name in _READ_BY_RUNNER:
-        kind = _READ_BY_RUNNER[name]
+    if name in _NUMERIC_OPTIONS:
+        number_type = _NUMERIC_OPTIONS[name]
+        maximum = 1 if number_type is float else 1024
         try:
-            return number(kind, 0, 1 if kind is float else 1024)(str(value))
+            return number(number_type, 0, maximum)(str(value))
         except ValueError as error:
             raise InputError(f"{name} is {value!r}: {error}.") from None
     # Compose files quote their numbers.
@@ -144,7 +152,7 @@ def _value(name: str, value: Any) -> Any:
 
 
 def checked(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options under their snake_case names. `None` stands for vLLM's default."""
+    """Returns the validated options under their snake_case names. None means vLLM's default."""
     result = {}
     for key, value in options.items():
         name = snake_case(key)
@@ -154,7 +162,7 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
             raise unknown("engine option", key, known_options())
         if name in result:
             raise InputError(f"the engine option {name} is given twice.")
-        result[name] = _value(name, value)
+        result[name] = _check_value(name, value)
     return result
 
 
@@ -171,33 +179,37 @@ def check_experiment_options(options: Mapping[str, Any]) -> dict[str, Any]:
         ) from None
 
 
-def parsed(words: Sequence[str]) -> dict[str, Any]:
-    """From the flags of a `vllm serve` line."""
-    groups: list[list[str]] = []
-    for word in words:
-        if re.match(r"--?[A-Za-z]", word):
-            groups.append(word.split("=", 1))
-        elif groups:
-            groups[-1].append(word)
+def parsed(argv: Sequence[str]) -> dict[str, Any]:
+    """Returns the options that the flags of a `vllm serve` command set."""
+    flags_with_values: list[list[str]] = []
+    for argument in argv:
+        if re.match(r"--?[A-Za-z]", argument):
+            flags_with_values.append(argument.split("=", 1))
+        elif flags_with_values:
+            flags_with_values[-1].append(argument)
         else:
-            raise InputError(f"{word[:40]!r} follows no flag.")
-    given: dict[str, Any] = {}
-    for flag, *values in groups:
-        flag, *path = flag.split(".")
-        name, value = _SHORT_FLAGS.get(flag) or snake_case(flag), _word(values)
+            raise InputError(f"{argument[:40]!r} follows no flag.")
+    engine: dict[str, Any] = {}
+    for flag, *values in flags_with_values:
+        flag, *nested_keys = flag.split(".")
+        name = _SHORT_FLAGS.get(flag) or snake_case(flag)
+        value = _parse_flag_value(values)
         if name not in known_options() and name.removeprefix("no_") in known_options():
-            name, value = name.removeprefix("no_"), False
-        if value is True and not path and "kind" not in known_options().get(name, {"kind": ""}):
+            name = name.removeprefix("no_")
+            value = False
+        needs_value = name in known_options() and "kind" not in known_options()[name]
+        if value is True and not nested_keys and needs_value:
             raise InputError(f"{flag} needs a value.")
-        for key in reversed(path):
+        for key in reversed(nested_keys):
             value = {snake_case(key): value}
-        if name in given and path:
-            given[name] = checked({name: given[name]})[name]
-        given = merged(given, {name: value})
-    return given
+        if name in engine and nested_keys:
+            engine[name] = checked({name: engine[name]})[name]
+        engine = merged(engine, {name: value})
+    return engine
 
 
-def _word(values: list[str]) -> Any:
+def _parse_flag_value(values: list[str]) -> Any:
+    """Returns True for no value, a list for several, and a single value as JSON or as text."""
     if len(values) != 1:
         return values or True
     try:
@@ -207,21 +219,30 @@ def _word(values: list[str]) -> Any:
 
 
 def whole_number(options: Mapping[str, Any], name: str) -> int | None:
-    """As vLLM reads it: 32k is 32,000 and 32K is 32,768. None if vLLM is left to choose."""
-    given = str(options.get(name, "auto"))
-    if given in ("auto", "-1"):
+    """Returns an integer option as vLLM reads it: 32k is 32,000 and 32K is 32,768.
+
+    Returns None if vLLM is left to choose.
+    """
+    text = str(options.get(name, "auto"))
+    if text in ("auto", "-1"):
         return None
-    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([kmgKMG]?)", given)
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([kmgKMG]?)", text)
     if not match or not float(match[1]):
-        raise InputError(f"{name} is {given[:40]!r}, which is no positive number.")
-    power = " kmg".index(match[2].lower() or " ")
-    return int(float(match[1]) * (1024 if match[2].isupper() else 1000) ** power)
+        raise InputError(f"{name} is {text[:40]!r}, which is no positive number.")
+    digits, suffix = match.groups()
+    base = 1024 if suffix.isupper() else 1000
+    exponent = {"": 0, "k": 1, "m": 2, "g": 3}[suffix.lower()]
+    return int(float(digits) * base**exponent)
 
 
 def merged(
     base: Mapping[str, Any], changes: Mapping[str, Any], keep_removals: bool = False
 ) -> dict[str, Any]:
-    """Mappings merge key by key, and `None` removes a key, now or in a later merge."""
+    """Returns `base` with `changes` applied. Nested mappings merge key by key.
+
+    A value of None removes its key. With `keep_removals` it stays, to remove the key in a later
+    merge.
+    """
     result = dict(base)
     for key, value in changes.items():
         if isinstance(value, dict) and isinstance(result.get(key), dict):
@@ -231,19 +252,22 @@ def merged(
 
 
 def arguments(options: Mapping[str, Any]) -> list[str]:
-    words = []
+    """Returns the options as command-line arguments of `vllm serve`."""
+    argv = []
     for name, value in options.items():
-        flag, kind = name.replace("_", "-"), known_options()[name].get("kind")
+        flag = name.replace("_", "-")
+        kind = known_options()[name].get("kind")
         if kind == "switch":
-            words.append(f"--{flag}" if value else f"--no-{flag}")
+            argv.append(f"--{flag}" if value else f"--no-{flag}")
         elif kind == "flag":
-            words += [f"--{flag}"] * value
+            if value:
+                argv.append(f"--{flag}")
         elif kind == "list" and isinstance(value, list):
-            words += [f"--{flag}", *map(_text, value)]
+            argv += [f"--{flag}", *map(_format_value, value)]
         else:
-            words.append(f"--{flag}={_text(value)}")
-    return words
+            argv.append(f"--{flag}={_format_value(value)}")
+    return argv
 
 
-def _text(value: Any) -> str:
+def _format_value(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)

@@ -16,11 +16,12 @@ _UNCOMPRESSED = ("auto", "bfloat16", "float16")
 
 
 def has_compressed_cache(spec: ServerSpec) -> bool:
+    """Returns whether the KV cache is quantised."""
     return spec.features.kv_cache_dtype not in _UNCOMPRESSED
 
 
 def choices(spec: ServerSpec) -> dict[str, Any]:
-    """Those that it sets to something other than vLLM's default."""
+    """Returns the precision options that the spec sets to something other than vLLM's default."""
     return {
         name: spec.engine[name]
         for name in (*CACHE_OPTIONS, *ARITHMETIC_OPTIONS)
@@ -29,4 +30,5 @@ def choices(spec: ServerSpec) -> dict[str, Any]:
 
 
 def lossy_patches(spec: ServerSpec) -> list[str]:
+    """Returns the ids of the spec's patches that are not exact."""
     return [patch.id for patch in spec.plan.patches if not patch.exact]

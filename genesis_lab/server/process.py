@@ -13,6 +13,8 @@ from genesis_lab.server import supervisor
 
 
 class Process:
+    """Runs a command under a supervisor, which writes its log and ends it with its owner."""
+
     def __init__(self, command: Sequence[str], env: Mapping[str, str], log: Path) -> None:
         self._supervisor = subprocess.Popen(
             [sys.executable, "-m", supervisor.__name__, str(log), *command],
@@ -23,19 +25,20 @@ class Process:
             start_new_session=True,
         )
         assert self._supervisor.stdout is not None
-        with self._supervisor.stdout as announcement:
-            group = announcement.readline()
-        if not group:
+        with self._supervisor.stdout as supervisor_output:
+            process_group = supervisor_output.readline()
+        if not process_group:
             raise OSError(f"could not start {command[0]}")
-        self.pid = int(group)
+        self.pid = int(process_group)
 
     @property
     def exit_status(self) -> int | None:
-        """None while it runs."""
+        """Returns the exit status as a shell reports it, or None while the command runs."""
         status = self._supervisor.poll()
-        return None if status is None else supervisor.as_in_a_shell(status)
+        return None if status is None else supervisor.shell_exit_status(status)
 
     def tree(self) -> list[psutil.Process]:
+        """Returns the command's process and all its descendants, or nothing once it has ended."""
         with contextlib.suppress(psutil.NoSuchProcess):
             leader = psutil.Process(self.pid)
             return [leader, *leader.children(recursive=True)]

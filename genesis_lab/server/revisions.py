@@ -1,4 +1,4 @@
-"""Holds each model of a run at one commit, since a branch can move between two boots."""
+"""Pins each model of a run to one commit, since a branch can move between two boots."""
 
 import re
 from collections.abc import Mapping
@@ -14,15 +14,18 @@ from genesis_lab.server.spec import ServerSpec
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT")
 # A model, and the revision that was asked for, if any.
-Request = tuple[str, Any]
+ModelRevision = tuple[str, str | None]
 
 
-def _key(model: str, asked: Any) -> str:
-    return f"{model}@{asked}" if asked else model
+def _commit_key(model: str, revision: str | None) -> str:
+    return f"{model}@{revision}" if revision else model
 
 
-def _head_of(model: str, revision: str) -> str | None:
-    """A branch's or a tag's commit. None if Hugging Face cannot say: the boot names the cause."""
+def _resolve_revision(model: str, revision: str) -> str | None:
+    """Returns the commit of a branch or tag.
+
+    Returns None if Hugging Face cannot say. The boot then fails and names the cause.
+    """
     try:
         config = huggingface_hub.hf_hub_download(model, "config.json", revision=revision)
     except (OSError, ValueError, hub_errors.HfHubHTTPError, hub_errors.EntryNotFoundError):
@@ -32,55 +35,64 @@ def _head_of(model: str, revision: str) -> str | None:
 
 
 def _shares_our_cache(spec: ServerSpec) -> bool:
-    """Another cache may be offline, and lack the commit that we would find."""
-    has_own_mounts = spec.container and spec.container.compose
-    return not (has_own_mounts or any(name in spec.env for name in _CACHE_VARIABLES))
+    """Returns whether the server reads our Hugging Face cache.
+
+    Another cache may be offline, and lack the commit that we would find.
+    """
+    uses_compose_file = spec.container and spec.container.compose
+    return not (uses_compose_file or any(name in spec.env for name in _CACHE_VARIABLES))
 
 
-def _target(spec: ServerSpec) -> Request:
+def _target_revision(spec: ServerSpec) -> ModelRevision:
     return spec.model, spec.engine.get("revision")
 
 
-def _drafter(spec: ServerSpec) -> Request | None:
-    asked = spec.speculation.get("revision")
+def _drafter_revision(spec: ServerSpec) -> ModelRevision | None:
+    revision = spec.speculation.get("revision")
     if spec.drafter and spec.drafter != spec.model:
-        return spec.drafter, asked
+        return spec.drafter, revision
     if spec.drafter or "mtp" in (spec.features.speculative_method or ""):
         # vLLM reads an MTP layer from the target's repository, but not at the target's revision.
-        return (spec.model, asked) if asked else _target(spec)
+        return (spec.model, revision) if revision else _target_revision(spec)
     return None
 
 
-def look_up(spec: ServerSpec, known: Mapping[str, str]) -> dict[str, str]:
-    """The commits that `known` lacks, of the server's model and its drafter.
+def look_up(spec: ServerSpec, known_commits: Mapping[str, str]) -> dict[str, str]:
+    """Returns the commits of the server's model and drafter that `known_commits` lacks.
 
-    A key is the model's name, followed by @ and the revision if one was asked for.
+    A key is the model's name, followed by @ and the revision if one was requested.
     """
-    found = {}
-    for model, asked in filter(None, (_target(spec), _drafter(spec))):
-        if spec.url or _key(model, asked) in known or not models.is_repository(model):
+    new_commits = {}
+    for model, requested in filter(None, (_target_revision(spec), _drafter_revision(spec))):
+        if (
+            spec.url
+            or _commit_key(model, requested) in known_commits
+            or not models.is_repository(model)
+        ):
             continue
-        revision = str(asked or models.PINNED.get(model, "main"))
+        revision = str(requested or models.PINNED.get(model, "main"))
         if _COMMIT.fullmatch(revision):
-            found[_key(model, asked)] = revision
-        elif _shares_our_cache(spec) and (commit := _head_of(model, revision)):
-            found[_key(model, asked)] = commit
-    return found
+            new_commits[_commit_key(model, requested)] = revision
+        elif _shares_our_cache(spec) and (commit := _resolve_revision(model, revision)):
+            new_commits[_commit_key(model, requested)] = commit
+    return new_commits
 
 
-def commit_of(model: str, asked: Any, known: Mapping[str, str]) -> str | None:
-    """The recorded commit of the model, at the revision that was asked for if any."""
-    return known.get(_key(model, asked))
+def commit_of(model: str, revision: str | None, commits: Mapping[str, str]) -> str | None:
+    """Returns the recorded commit of the model, at the requested revision if there is one."""
+    return commits.get(_commit_key(model, revision))
+
+
+def _revision_option(spec: ServerSpec, model: str, revision: str | None) -> dict[str, str]:
+    commit = commit_of(model, revision, spec.commits) or revision or models.PINNED.get(model)
+    return {"revision": str(commit)} if commit else {}
 
 
 def options(spec: ServerSpec) -> dict[str, Any]:
-    """The engine options that hold the server at its commits."""
-
-    def held(model: str, asked: Any) -> dict[str, str]:
-        commit = commit_of(model, asked, spec.commits) or asked or models.PINNED.get(model)
-        return {"revision": str(commit)} if commit else {}
-
-    engine: dict[str, Any] = held(*_target(spec))
-    if (drafter := _drafter(spec)) and (revision := held(*drafter)):
-        engine["speculative_config"] = revision
+    """Returns the engine options that pin the model and its drafter to their commits."""
+    engine: dict[str, Any] = _revision_option(spec, *_target_revision(spec))
+    drafter = _drafter_revision(spec)
+    drafter_option = _revision_option(spec, *drafter) if drafter else {}
+    if drafter_option:
+        engine["speculative_config"] = drafter_option
     return engine

@@ -12,16 +12,20 @@ from genesis_lab.server.spec import ServerSpec
 
 
 class RunningServer:
+    """Has the interface of a LocalServer, but no log, receipts or GPU readings."""
+
     boot_seconds = None
-    own_gpu_users = None
+    processes_per_gpu = None
 
     def __init__(self, spec: ServerSpec, log: Path, timeout: float) -> None:
         assert spec.url
-        self.spec, self.log, self.url = spec, log, spec.url
+        self.spec = spec
+        self.log = log
+        self.url = spec.url
         self.client = Client(spec.url, os.environ.get("VLLM_API_KEY"), timeout)
         self.gpus: list[Gpu] = []
         self.engine: dict[str, Any] = {}
-        self.peak_memory = PeakMemory(list, [], alone=True)
+        self.peak_memory = PeakMemory(lambda: [], gpus=[], alone=True)
 
     def __enter__(self) -> "RunningServer":
         return self
@@ -30,8 +34,9 @@ class RunningServer:
         self.client.close()
 
     def wait_until_ready(self) -> None:
-        """It must serve the experiment's model, or the wrong container would be measured."""
-        if self.spec.model not in (served := self.client.model_names(with_roots=True)):
+        """Checks that it serves the experiment's model, or the wrong container would be timed."""
+        served = self.client.model_names(with_roots=True)
+        if self.spec.model not in served:
             raise ServerError(f"{self.url} serves {', '.join(served)}, not {self.spec.model}")
 
     @property
@@ -45,4 +50,4 @@ class RunningServer:
         return str(error)
 
     def stop(self) -> None:
-        """It is not ours to stop."""
+        """Does nothing, since the server belongs to someone else."""

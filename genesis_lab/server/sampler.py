@@ -4,22 +4,22 @@ import threading
 from abc import ABC, abstractmethod
 from typing import Self
 
-SAMPLE_SECONDS = 0.25
+SAMPLE_INTERVAL_SECONDS = 0.25
 
 
 class Sampler(ABC):
     @abstractmethod
     def _take_sample(self) -> None:
-        """Called at least once."""
+        """Records one sample. It is called at least once per `with` block."""
 
-    def _watch(self) -> None:
+    def _sample_until_done(self) -> None:
         self._take_sample()
-        while not self._done.wait(SAMPLE_SECONDS):
+        while not self._done.wait(SAMPLE_INTERVAL_SECONDS):
             self._take_sample()
 
     def __enter__(self) -> Self:
         self._done = threading.Event()
-        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread = threading.Thread(target=self._sample_until_done, daemon=True)
         self._thread.start()
         return self
 

@@ -22,17 +22,18 @@ GRACE_SECONDS = 10
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 
 
-def signal_group(group: int, number: int) -> None:
+def signal_group(group: int, signal_number: int) -> None:
     with contextlib.suppress(ProcessLookupError):
-        os.killpg(group, number)
+        os.killpg(group, signal_number)
 
 
-def as_in_a_shell(status: int) -> int:
-    """A signal gives 128 plus its number."""
+def shell_exit_status(status: int) -> int:
+    """Returns a return code as a shell reports it: a signal gives 128 plus its number."""
     return status if status >= 0 else 128 - status
 
 
-def _keep_log(output: IO[bytes], log: IO[bytes]) -> None:
+def _copy_to_log(output: IO[bytes], log: IO[bytes]) -> None:
+    """Copies the output to the log, without colours, secrets or personal paths."""
     scrub = scrubber(os.environ)
     for line in output:
         # Go on reading on a full disk, or the command would block on its pipe.
@@ -41,9 +42,10 @@ def _keep_log(output: IO[bytes], log: IO[bytes]) -> None:
 
 
 def supervise(log_path: Path, command: list[str]) -> int:
-    done = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: done.set())
+    """Runs the command until it ends or the owner goes away, and returns its exit status."""
+    should_stop = threading.Event()
+    for signal_number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(signal_number, lambda *_: should_stop.set())
     log = log_path.open("ab", buffering=0)
     child = subprocess.Popen(
         command,
@@ -58,23 +60,23 @@ def supervise(log_path: Path, command: list[str]) -> int:
 
     def wait_for_owner() -> None:
         os.read(sys.stdin.fileno(), 1)
-        done.set()
+        should_stop.set()
 
-    logger = threading.Thread(target=_keep_log, args=(child.stdout, log), daemon=True)
-    logger.start()
+    log_thread = threading.Thread(target=_copy_to_log, args=(child.stdout, log), daemon=True)
+    log_thread.start()
     threading.Thread(target=wait_for_owner, daemon=True).start()
-    while child.poll() is None and not done.wait(0.1):
+    while child.poll() is None and not should_stop.wait(0.1):
         pass
     signal_group(child.pid, signal.SIGTERM)
     # The log ends when the last process of the group has closed it.
-    logger.join(GRACE_SECONDS)
+    log_thread.join(GRACE_SECONDS)
     signal_group(child.pid, signal.SIGKILL)
-    logger.join(GRACE_SECONDS)
-    return as_in_a_shell(child.wait())
+    log_thread.join(GRACE_SECONDS)
+    return shell_exit_status(child.wait())
 
 
 if __name__ == "__main__":
     # A dying Ray worker kills its direct children, so the work is done one generation down.
     if worker := os.fork():
-        os._exit(as_in_a_shell(os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])))
+        os._exit(shell_exit_status(os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])))
     os._exit(supervise(Path(sys.argv[1]), sys.argv[2:]))

@@ -37,12 +37,15 @@ WITH_WEIGHTS = (TINY, TINY_HYBRID, TINY_HYBRID_MTP)
 WITHOUT_WEIGHTS = tuple(name for name in MODELS if name not in WITH_WEIGHTS)
 
 
-def _write_tokenizer(target: Path, size: int) -> None:
-    """One token a character, so any prompt works; the rest of the vocabulary is filler."""
+def _write_tokenizer(target: Path, vocab_size: int) -> None:
+    """Writes a tokenizer with one token per character, so that any prompt works.
+
+    The rest of the vocabulary is filler.
+    """
     from tokenizers import Tokenizer, decoders, models
 
     symbols = ["<unk>", "<eos>", *string.ascii_letters, *" \n.,:()'_-"]
-    symbols += [f"<{i}>" for i in range(len(symbols), size)]
+    symbols += [f"<{i}>" for i in range(len(symbols), vocab_size)]
     vocabulary = {symbol: i for i, symbol in enumerate(symbols)}
     tokenizer = Tokenizer(models.BPE(vocabulary, merges=[], unk_token="<unk>"))
     tokenizer.decoder = decoders.Fuse()
@@ -52,25 +55,26 @@ def _write_tokenizer(target: Path, size: int) -> None:
 
 
 def folder(name: str) -> Path:
+    """Returns the model's folder in the user's cache, and writes it on first use."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "genesis-lab")
     sources = (Path(file).read_bytes() for file in (__file__, synthetic_weights.__file__))
     config = json.dumps(MODELS[name], indent=1)
-    recipe = hashlib.sha256(b"".join([*sources, config.encode()])).hexdigest()[:8]
-    target = cache / f"{name.removeprefix(PREFIX)}-{recipe}"
+    digest = hashlib.sha256(b"".join([*sources, config.encode()])).hexdigest()[:8]
+    target = cache / f"{name.removeprefix(PREFIX)}-{digest}"
     if target.exists():
         return target
     cache.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(dir=cache))
+    staging = Path(tempfile.mkdtemp(dir=cache))
     try:
-        (draft / "config.json").write_text(config)
-        _write_tokenizer(draft, MODELS[name]["vocab_size"])
+        (staging / "config.json").write_text(config)
+        _write_tokenizer(staging, MODELS[name]["vocab_size"])
         if name in WITH_WEIGHTS:
-            synthetic_weights.write(draft, MODELS[name])
-        draft.rename(target)
+            synthetic_weights.write(staging, MODELS[name])
+        staging.rename(target)
     except OSError:
         # Another process may have written it meanwhile.
         if not target.exists():
             raise
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(staging, ignore_errors=True)
     return target

@@ -8,7 +8,9 @@ _ATTENTION = [f"self_attn.{name}_proj" for name in ("q", "k", "v", "o")]
 _GDN = [f"linear_attn.{name}" for name in ("in_proj_qkv", "in_proj_z", "out_proj")]
 _MLP = [f"mlp.{name}_proj" for name in ("gate", "up", "down")]
 _EXPERTS = ["mlp.experts", *(f"mlp.shared_expert.{name}_proj" for name in ("gate", "up", "down"))]
-_GDN_GATES, _MTP_FC, _WHOLE_MTP = r".*in_proj_(a|b|ba)$", r".*mtp\.fc$", r".*mtp\..*"
+_GDN_GATES = r".*in_proj_(a|b|ba)$"
+_MTP_FC = r".*mtp\.fc$"
+_WHOLE_MTP = r".*mtp\..*"
 _COMMON = {
     "dtype": "bfloat16",
     "eos_token_id": 1,
@@ -23,22 +25,25 @@ def _without(config: Config, *keys: str) -> Config:
     return {key: value for key, value in config.items() if key not in keys}
 
 
-def _int4(modules: list[str], in_16_bits: tuple[str, ...] = ()) -> Config:
-    """GPTQ for these modules, but for those whose full name matches a pattern of `in_16_bits`."""
+def _int4(modules: list[str], unquantised: tuple[str, ...] = ()) -> Config:
+    """Returns a GPTQ config for these modules, except those that match `unquantised`."""
     scheme = {
         "quant_method": "gptq",
         "bits": 4,
         "group_size": 128,
         "sym": True,
         "desc_act": False,
-        "dynamic": {f"-:{pattern}": {} for pattern in in_16_bits},
+        "dynamic": {f"-:{pattern}": {} for pattern in unquantised},
         "modules_in_block_to_quantize": modules,
     }
     return {"quantization_config": scheme}
 
 
-def _layer_types(count: int, usual: str, full_every: int) -> list[str]:
-    return [usual if (layer + 1) % full_every else "full_attention" for layer in range(count)]
+def _layer_types(num_layers: int, other_type: str, full_every: int) -> list[str]:
+    return [
+        "full_attention" if (layer + 1) % full_every == 0 else other_type
+        for layer in range(num_layers)
+    ]
 
 
 _QWEN_27B_BF16 = _COMMON | {

@@ -1,47 +1,54 @@
-"""What cannot be counted from a config: a likely value for each, and how far it may be off."""
+"""The memory that cannot be counted from a config: a likely value and an interval for each part."""
 
 from typing import NamedTuple
 
 from genesis_lab.server.command import GIB
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
+    """A likely value between two bounds."""
+
     low: float
     likely: float
     high: float
 
-    def times(self, factor: float) -> "Span":
-        return Span(*(end * factor for end in self))
+    def times(self, factor: float) -> "Interval":
+        return Interval(self.low * factor, self.likely * factor, self.high * factor)
 
     @classmethod
-    def around(cls, likely: float, either_way: float) -> "Span":
-        return cls(likely - either_way, likely, likely + either_way)
+    def around(cls, likely: float, half_width: float) -> "Interval":
+        return cls(likely - half_width, likely, likely + half_width)
 
 
 class Allowances(NamedTuple):
-    """The likely values are those of stock's 27B shape on an H100: see docs/fit.md."""
+    """Sizes are in bytes. The likely values are those of stock's 27B shape on an H100.
+
+    See docs/fit.md.
+    """
 
     # The CUDA context and its libraries, before the weights load.
-    context: Span = Span(0.25, 0.45, 0.8).times(GIB)
+    context: Interval = Interval(0.25, 0.45, 0.8).times(GIB)
     # Weights as loaded over weights as counted: norms, rotary tables, and rounded allocations.
-    weights_factor: Span = Span(1, 1.022, 1.04)
-    weights_offset: Span = Span(0, 0, 0)
-    graphs_factor: Span = Span(0.5, 1, 2)
+    weights_factor: Interval = Interval(1, 1.022, 1.04)
+    weights_offset: Interval = Interval(0, 0, 0)
+    graphs_factor: Interval = Interval(0.5, 1, 2)
     # Input buffers, cuBLAS, and loaded kernels.
-    buffers: Span = Span(0.08, 0.13, 0.3).times(GIB)
+    buffers: Interval = Interval(0.08, 0.13, 0.3).times(GIB)
     # What torch's allocator reserves over the peak that vLLM's sizing allocates.
-    kept_factor: Span = Span(1.3, 2.29, 2.6)
+    kept_factor: Interval = Interval(1.3, 2.29, 2.6)
     # What it holds in pieces too small to use, when continued prefill runs out.
-    fragments: Span = Span(0.15, 0.25, 0.4).times(GIB)
-    # The names of those that a log replaced.
+    fragments: Interval = Interval(0.15, 0.25, 0.4).times(GIB)
+    # The names of the allowances that a log replaced.
     measured: tuple[str, ...] = ()
 
 
-def with_assumed_bits(allowances: Allowances) -> Allowances:
-    """Checkpoints of the same bits differ in the layers that they leave unquantised."""
-    return allowances._replace(weights_factor=Span(0.92, allowances.weights_factor.likely, 1.18))
+def for_assumed_bits(allowances: Allowances) -> Allowances:
+    """Widens the weights' interval, since checkpoints leave different layers unquantised."""
+    return allowances._replace(
+        weights_factor=Interval(0.92, allowances.weights_factor.likely, 1.18)
+    )
 
 
-def on_an_emulated_card(allowances: Allowances) -> Allowances:
-    """Cards large enough to emulate another have a larger context."""
-    return allowances._replace(context=Span(0.55, 0.7, 0.8).times(GIB))
+def for_emulated_gpu(allowances: Allowances) -> Allowances:
+    """Raises the CUDA context, which is larger on the GPUs that can emulate a smaller one."""
+    return allowances._replace(context=Interval(0.55, 0.7, 0.8).times(GIB))

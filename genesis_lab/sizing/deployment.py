@@ -14,6 +14,8 @@ from genesis_lab.server.spec import LOOKUP_METHODS, ServerSpec
 
 @dataclass(frozen=True)
 class Deployment:
+    """A server spec together with the configs of its model and its drafter."""
+
     spec: ServerSpec
     config: Mapping[str, Any]
     # The config of a drafter that is a checkpoint of its own.
@@ -21,17 +23,20 @@ class Deployment:
 
     @classmethod
     def of(cls, spec: ServerSpec) -> "Deployment":
+        """Reads the spec's configs. Raises an InputError for pipeline parallelism."""
         if spec.engine.get("pipeline_parallel_size", 1) > 1:
             raise InputError("pipeline parallelism is not modelled.")
         drafter = spec.drafter if spec.drafter != spec.model else None
-        return cls(spec, models.config(spec.model), models.config(drafter) if drafter else None)
+        config = models.config(spec.model)
+        draft_config = models.config(drafter) if drafter else None
+        return cls(spec, config, draft_config)
 
-    def option(self, name: str, default: int) -> int:
+    def int_option(self, name: str, default: int) -> int:
         return whole_number(self.spec.engine, name) or default
 
     @cached_property
     def model(self) -> ModelShape:
-        return ModelShape(self.config, self.option("tensor_parallel_size", 1))
+        return ModelShape(self.config, self.int_option("tensor_parallel_size", 1))
 
     @cached_property
     def drafter(self) -> ModelShape | None:
@@ -39,44 +44,49 @@ class Deployment:
 
     @cached_property
     def patches(self) -> dict[str, dict[str, Any]]:
+        """Returns the settings of each enabled patch, by its id."""
         return self.spec.plan.settings
 
     @property
     def drafts(self) -> int:
+        """Returns the number of speculative tokens, which is 0 without speculation."""
         return whole_number(self.spec.speculation, "num_speculative_tokens") or 0
 
     @property
     def mtp_layers(self) -> int:
-        """Of a drafter that is part of the model's own checkpoint."""
-        is_own = "mtp" in (self.spec.features.speculative_method or "") and not self.drafter
+        """Counts the MTP layers in use that are part of the model's own checkpoint."""
+        is_built_in = "mtp" in (self.spec.features.speculative_method or "") and not self.drafter
         key = "mtp_num_hidden_layers"
-        return self.model.size(key) if is_own and self.model.has(key) else 0
+        return self.model.size(key) if is_built_in and self.model.has(key) else 0
 
     @property
     def has_unknown_drafter(self) -> bool:
+        """Returns whether speculation needs a drafter whose config is not known."""
         method = self.spec.features.speculative_method
         return method not in (None, *LOOKUP_METHODS) and not (self.drafter or self.mtp_layers)
 
     @property
     def has_vision(self) -> bool:
         limits = self.spec.engine.get("limit_mm_per_prompt")
-        banned = isinstance(limits, dict) and limits.get("image") == limits.get("video") == 0
-        text_only = banned or self.spec.engine.get("language_model_only")
+        allows_no_media = (
+            isinstance(limits, dict) and limits.get("image") == limits.get("video") == 0
+        )
+        text_only = allows_no_media or self.spec.engine.get("language_model_only")
         return isinstance(self.config.get("vision_config"), dict) and not text_only
 
     @property
-    def number_bytes(self) -> int:
-        """Of one activation. vLLM serves a float32 checkpoint in 16 bits unless it is told."""
+    def dtype_bytes(self) -> int:
+        """Returns an activation's size. vLLM serves a float32 checkpoint in 16 bits by default."""
         return 4 if self.spec.engine.get("dtype") in ("float32", "float") else 2
 
     @property
-    def step(self) -> int:
-        """vLLM's default is that of a card under 70 GiB."""
-        return self.option("max_num_batched_tokens", 2048)
+    def max_num_batched_tokens(self) -> int:
+        """Returns the tokens per step. The default is vLLM's for a GPU under 70 GiB."""
+        return self.int_option("max_num_batched_tokens", 2048)
 
     @property
-    def sequences(self) -> int:
-        return self.option("max_num_seqs", 256)
+    def max_num_seqs(self) -> int:
+        return self.int_option("max_num_seqs", 256)
 
     @property
     def full_context(self) -> int:
@@ -84,7 +94,7 @@ class Deployment:
 
     @property
     def max_model_len(self) -> int:
-        return self.option("max_model_len", self.full_context)
+        return self.int_option("max_model_len", self.full_context)
 
     @property
     def prefix_caching(self) -> bool:
@@ -92,7 +102,8 @@ class Deployment:
 
     @property
     def cache_type(self) -> str:
-        """A checkpoint can ask for FP8 itself."""
-        asked, scheme = self.spec.features.kv_cache_dtype, self.model.setting("quantization_config")
-        wants_fp8 = isinstance(scheme, dict) and scheme.get("kv_cache_scheme")
-        return "fp8" if asked == "auto" and wants_fp8 else asked
+        """Returns the KV cache dtype. Under `auto`, a checkpoint can ask for FP8 itself."""
+        requested = self.spec.features.kv_cache_dtype
+        scheme = self.model.setting("quantization_config")
+        checkpoint_uses_fp8 = isinstance(scheme, dict) and scheme.get("kv_cache_scheme")
+        return "fp8" if requested == "auto" and checkpoint_uses_fp8 else requested

@@ -12,23 +12,36 @@ from genesis_lab.server.command import GIB
 from genesis_lab.server.options import whole_number
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.sizing import cache, scratch, weights
-from genesis_lab.sizing.allowances import Allowances, Span, on_an_emulated_card, with_assumed_bits
+from genesis_lab.sizing.allowances import Allowances, Interval, for_assumed_bits, for_emulated_gpu
 from genesis_lab.sizing.deployment import Deployment
 
+# Indices into an interval: the case in which every allowance is low, likely or high.
 LIGHT, LIKELY, HEAVY = range(3)
-# An extensible cache leaves this free, and keeps torch out of half of it.
-MARGIN_BYTES, MARGIN_SHARE, OUTSIDE_TORCH_BYTES = GIB, 0.75, GIB // 2
+# An extensible cache leaves free the larger of these bytes and this fraction of the profiled peak.
+MARGIN_BYTES = GIB
+MARGIN_FRACTION = 0.75
+# It keeps torch out of this much of that margin.
+OUTSIDE_TORCH_BYTES = GIB // 2
 # CUDA sees 23.56 GiB of an RTX 3090's 24, and 79.18 of an H100's 79.65.
 DRIVER_BYTES = 0.44 * GIB
-PIECEWISE_SHARE = 0.74
-UNKNOWN_DRAFTER = Span(0.1, 0.6, 2.5).times(GIB)
-WORKSPACE, GRAPHS, BUFFERS = "attention workspace", "CUDA graphs", "buffers"
-CONTEXT, CACHE, FREE = "CUDA context", "cache", "left for a step"
+PIECEWISE_GRAPHS_FRACTION = 0.74
+UNKNOWN_DRAFTER_BYTES = Interval(0.1, 0.6, 2.5).times(GIB)
+
+# The parts of a breakdown, beside those of the weights.
+CONTEXT = "CUDA context"
+WORKSPACE = "attention workspace"
+GRAPHS = "CUDA graphs"
+BUFFERS = "buffers"
+CACHE = "cache"
+FREE = "left for a step"
 
 
 @dataclass(frozen=True)
 class Fit:
-    """`case` is LIGHT, LIKELY or HEAVY: every allowance at that end at once."""
+    """The memory model of one deployment on one size of GPU. Sizes are in bytes per GPU.
+
+    A method's `case` is LIGHT, LIKELY or HEAVY, and puts every allowance at that end at once.
+    """
 
     deployment: Deployment
     card_bytes: float
@@ -46,105 +59,119 @@ class Fit:
 
     @cached_property
     def sizing_peak(self) -> float:
-        return scratch.at_sizing(self.deployment)
+        """Returns the peak that vLLM measures before it sizes the KV cache."""
+        return scratch.profile_run_peak(self.deployment)
 
     @property
     def counted_graphs(self) -> float:
-        """A line through logged sizes: 0.27 GiB for one sequence, and 0.75 for 256."""
+        """Returns the size of the CUDA graphs.
+
+        It is a line through logged sizes: 0.27 GiB for one sequence, and 0.75 for 256.
+        """
         engine = self.deployment.spec.engine
         mode = str(engine.get("compilation_config", {}).get("cudagraph_mode", "")).upper()
         if engine.get("enforce_eager") or mode == "NONE":
             return 0
-        share = PIECEWISE_SHARE if mode == "PIECEWISE" or "P65" in self.deployment.patches else 1
-        return share * GIB * (0.27 + 0.48 * min(self.deployment.sequences - 1, 255) / 255)
+        is_piecewise = mode == "PIECEWISE" or "P65" in self.deployment.patches
+        fraction = PIECEWISE_GRAPHS_FRACTION if is_piecewise else 1
+        return fraction * GIB * (0.27 + 0.48 * min(self.deployment.max_num_seqs - 1, 255) / 255)
 
     @property
-    def _by_hand(self) -> int | None:
+    def _fixed_cache_bytes(self) -> int | None:
+        """Returns the KV cache size if an option sets it, or None if vLLM sizes the cache."""
         engine = self.deployment.spec.engine
         blocks = whole_number(engine, "num_gpu_blocks_override")
-        size = whole_number(engine, "kv_cache_memory_bytes")
-        return blocks * self.layout.block_bytes if blocks else size
+        cache_bytes = whole_number(engine, "kv_cache_memory_bytes")
+        return blocks * self.layout.block_bytes if blocks else cache_bytes
 
     @property
     def _is_extensible(self) -> bool:
-        wanted = self.deployment.spec.engine.get("enable_extensible_kv_cache") is not False
-        return wanted and not self._by_hand
+        is_enabled = self.deployment.spec.engine.get("enable_extensible_kv_cache") is not False
+        return is_enabled and not self._fixed_cache_bytes
 
     @property
-    def _budget(self) -> float:
+    def _budget_bytes(self) -> float:
         default = 1.0 if self._is_extensible else 0.92
-        share = self.deployment.spec.engine.get("gpu_memory_utilization", default)
-        return float(share * self.card_bytes)
+        utilisation = self.deployment.spec.engine.get("gpu_memory_utilization", default)
+        return float(utilisation * self.card_bytes)
 
     def resident(self, case: int, max_model_len: int) -> dict[str, float]:
-        """All that stays allocated, but for the cache."""
-        allowed = self.allowances
+        """Returns each part that stays allocated, except the KV cache."""
+        allowances = self.allowances
         parts = {name: float(size) for name, size in self.counted_weights.items()}
-        uncounted = parts[weights.LAYERS] * (allowed.weights_factor[case] - 1)
-        parts[weights.LAYERS] += uncounted + allowed.weights_offset[case]
+        uncounted = parts[weights.LAYERS] * (allowances.weights_factor[case] - 1)
+        parts[weights.LAYERS] += uncounted + allowances.weights_offset[case]
         if self.deployment.has_unknown_drafter:
-            parts[weights.DRAFTER] = UNKNOWN_DRAFTER[case]
+            parts[weights.DRAFTER] = UNKNOWN_DRAFTER_BYTES[case]
         return {
-            CONTEXT: allowed.context[case],
+            CONTEXT: allowances.context[case],
             **parts,
-            WORKSPACE: scratch.workspace(self.deployment, max_model_len, self.layout.block_tokens),
-            GRAPHS: self.counted_graphs * allowed.graphs_factor[case],
-            BUFFERS: allowed.buffers[case],
+            WORKSPACE: scratch.workspace_bytes(
+                self.deployment, max_model_len, self.layout.block_tokens
+            ),
+            GRAPHS: self.counted_graphs * allowances.graphs_factor[case],
+            BUFFERS: allowances.buffers[case],
         }
 
     def blocks(self, case: int, max_model_len: int) -> int:
-        size: float | None = self._by_hand
-        if size is None:
+        """Returns the number of blocks in the KV cache."""
+        cache_bytes: float | None = self._fixed_cache_bytes
+        if cache_bytes is None:
             parts = self.resident(case, max_model_len)
             used = sum(parts.values())
-            size = self._budget - used + parts[CONTEXT]
+            cache_bytes = self._budget_bytes - used + parts[CONTEXT]
             if self._is_extensible:
-                margin = max(MARGIN_BYTES, MARGIN_SHARE * self.sizing_peak)
-                size = min(size, self.card_bytes - used - margin)
-                size -= self.sizing_peak * self.allowances.kept_factor[case]
+                margin = max(MARGIN_BYTES, MARGIN_FRACTION * self.sizing_peak)
+                cache_bytes = min(cache_bytes, self.card_bytes - used - margin)
+                cache_bytes -= self.sizing_peak * self.allowances.kept_factor[case]
             else:
-                size -= self.sizing_peak
-        return max(int(size // self.layout.block_bytes), 0)
+                cache_bytes -= self.sizing_peak
+        return max(int(cache_bytes // self.layout.block_bytes), 0)
 
     def breakdown(self, case: int, max_model_len: int) -> dict[str, float]:
-        """It adds up to the card."""
+        """Returns every part of the GPU's memory. The parts add up to `card_bytes`."""
         parts = self.resident(case, max_model_len)
         parts[CACHE] = self.blocks(case, max_model_len) * self.layout.block_bytes
         return parts | {FREE: self.card_bytes - sum(parts.values())}
 
-    def _spare(self, case: int, max_model_len: int) -> float:
+    def _spare_bytes(self, case: int, max_model_len: int) -> float:
+        """Returns the memory that a step may allocate."""
         free = self.breakdown(case, max_model_len)[FREE]
-        return free - OUTSIDE_TORCH_BYTES * self._is_extensible
+        return free - OUTSIDE_TORCH_BYTES if self._is_extensible else free
 
     def boots(self, case: int, max_model_len: int) -> bool:
-        is_free = self._budget <= self.card_bytes - self.allowances.context[case]
+        """Returns whether the server starts with this `max_model_len`."""
+        budget_is_free = self._budget_bytes <= self.card_bytes - self.allowances.context[case]
         return (
-            (self._is_extensible or is_free)
+            (self._is_extensible or budget_is_free)
             and self.layout.blocks_needed(max_model_len) < self.blocks(case, max_model_len)
-            and self._spare(case, max_model_len) >= 0
+            and self._spare_bytes(case, max_model_len) >= 0
         )
 
     def longest_boot(self, case: int) -> int:
-        return self._longest(lambda length: self.boots(case, length))
+        """Returns the longest `max_model_len` with which the server starts."""
+        return self._longest_length(lambda length: self.boots(case, length))
 
     def longest_safe(self, case: int) -> int:
-        """The longest `max_model_len` at which no prompt that it lets in is fatal."""
-        return self._longest(lambda length: self.longest_prompt(case, length) == length)
+        """Returns the longest `max_model_len` at which no admitted prompt runs out of memory."""
+        return self._longest_length(lambda length: self.longest_prompt(case, length) == length)
 
-    def _longest(self, holds: Callable[[int], bool]) -> int:
+    def _longest_length(self, predicate: Callable[[int], bool]) -> int:
         lengths = range(1, self.deployment.full_context + 1)
-        return bisect.bisect_left(lengths, True, key=lambda length: not holds(length))
+        return bisect.bisect_left(lengths, True, key=lambda length: not predicate(length))
 
     def longest_prompt(self, case: int, max_model_len: int) -> int:
-        """With its answer. Zero if the server does not boot."""
+        """Returns the longest prompt that survives, with its output, or 0 if it does not boot."""
         if not self.boots(case, max_model_len):
             return 0
-        spare, step = self._spare(case, max_model_len), self.deployment.step
-        if (peak := max(scratch.of_a_step(self.deployment).values())) > spare:
-            return min(int(step * spare / peak), max_model_len)
-        if per_token := scratch.growth(self.deployment):
-            spare -= scratch.in_attention(self.deployment) + self.allowances.fragments[case]
-            return min(max(int(spare / per_token), step), max_model_len)
+        spare = self._spare_bytes(case, max_model_len)
+        step_tokens = self.deployment.max_num_batched_tokens
+        peak = max(scratch.step_peaks(self.deployment).values())
+        if peak > spare:
+            return min(int(step_tokens * spare / peak), max_model_len)
+        if bytes_per_token := scratch.bytes_per_cached_token(self.deployment):
+            spare -= scratch.attention_peak(self.deployment) + self.allowances.fragments[case]
+            return min(max(int(spare / bytes_per_token), step_tokens), max_model_len)
         return max_model_len
 
 
@@ -154,16 +181,21 @@ def fit_on_gpu(
     bits: float | None = None,
     config: Mapping[str, Any] | None = None,
 ) -> Fit:
-    """One that is sold as that size; or else the emulated one, this machine's, or a 24 GB one."""
-    allowances = with_assumed_bits(Allowances()) if bits else Allowances()
+    """Returns the spec's fit on a GPU that is sold as `nominal_gb`.
+
+    Without that size, the GPU is the one that the spec emulates, else this machine's, else one of
+    24 GB. `bits` assumes a quantisation, and `config` replaces the model's own.
+    """
+    allowances = for_assumed_bits(Allowances()) if bits else Allowances()
     deployment = Deployment.of(spec) if config is None else Deployment(spec, config)
     if spec.card_gib and not nominal_gb:
-        return Fit(deployment, spec.card_gib * GIB, on_an_emulated_card(allowances), bits)
-    here = [] if nominal_gb else gpus.visible({**os.environ, **spec.env})[: spec.gpu_count]
-    size = min((gpu.total_bytes for gpu in here), default=(nominal_gb or 24) * GIB)
-    return Fit(deployment, size - DRIVER_BYTES, allowances, bits)
+        return Fit(deployment, spec.card_gib * GIB, for_emulated_gpu(allowances), bits)
+    local_gpus = [] if nominal_gb else gpus.visible({**os.environ, **spec.env})[: spec.gpu_count]
+    total_bytes = min((gpu.total_bytes for gpu in local_gpus), default=(nominal_gb or 24) * GIB)
+    return Fit(deployment, total_bytes - DRIVER_BYTES, allowances, bits)
 
 
-def span(quantity: Callable[[int], float]) -> Span:
-    light, likely, heavy = map(quantity, (LIGHT, LIKELY, HEAVY))
-    return Span(min(light, likely, heavy), likely, max(light, likely, heavy))
+def span(quantity: Callable[[int], float]) -> Interval:
+    """Returns the interval of a quantity over the three cases."""
+    values = [quantity(case) for case in (LIGHT, LIKELY, HEAVY)]
+    return Interval(low=min(values), likely=values[LIKELY], high=max(values))

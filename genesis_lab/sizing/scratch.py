@@ -1,4 +1,4 @@
-"""The memory that a step works in, counted from the tensors that are alive at its peak."""
+"""Counts the memory that a step works in, from the tensors that are alive at its peak."""
 
 from genesis_kernels.turboquant.layout import PRESETS
 from genesis_lab.catalogue.model_shape import ModelShape
@@ -6,112 +6,140 @@ from genesis_lab.patches.attention.turboquant import prefill
 from genesis_lab.sizing.deployment import Deployment
 
 # Stock's continued prefill handles a step this short in its decode kernel.
-SHORT_STEP = 128
+SHORT_STEP_TOKENS = 128
 # The prompt's log-probabilities, which vLLM's sizing asks for, come in pieces of this many rows.
 LOGPROB_ROWS = 1024
 DECODE_SPLITS = 32
+GDN_CHUNK_TOKENS = 64
+# The largest image where patches merge, as in Qwen.
+MAX_IMAGE_TOKENS = 16384
 
 
-def _unpacked_token(deployment: Deployment) -> int:
-    """Bytes of one token's keys, or its values, in 16 bits."""
-    _, kv_heads, size = deployment.model.attention()
-    return 2 * kv_heads * size
+def _dequantised_bytes_per_token(deployment: Deployment) -> int:
+    """Returns the bytes of one token's keys, or of its values, in 16 bits."""
+    _, num_kv_heads, head_size = deployment.model.attention()
+    return 2 * num_kv_heads * head_size
 
 
-def _continues_as_stock(deployment: Deployment) -> bool:
-    is_turboquant = deployment.cache_type in PRESETS
-    return is_turboquant and "P38" not in deployment.patches and deployment.step > SHORT_STEP
+def _uses_stock_continued_prefill(deployment: Deployment) -> bool:
+    return (
+        deployment.cache_type in PRESETS
+        and "P38" not in deployment.patches
+        and deployment.max_num_batched_tokens > SHORT_STEP_TOKENS
+    )
 
 
-def workspace(deployment: Deployment, max_model_len: int, block_tokens: int) -> int:
-    """What a TurboQuant backend reserves at boot."""
+def workspace_bytes(deployment: Deployment, max_model_len: int, block_tokens: int) -> int:
+    """Returns what a TurboQuant backend reserves at boot, or 0 with another cache type."""
     if deployment.cache_type not in PRESETS:
         return 0
-    heads, kv_heads, size = deployment.model.attention()
-    if chosen := deployment.patches.get("P38"):
-        window = prefill.window_tokens(kv_heads, size, max_model_len, chosen)
-        keys = window * _unpacked_token(deployment)
-        return 2 * keys + max(keys, 2 * deployment.step * heads * size)
-    rounded = -(-(max_model_len - 1) // block_tokens) * block_tokens
-    decode = 4 * deployment.sequences * heads * DECODE_SPLITS * (size + 1)
-    return max(decode, 2 * rounded * _unpacked_token(deployment) * _continues_as_stock(deployment))
+    num_heads, num_kv_heads, head_size = deployment.model.attention()
+    bytes_per_token = _dequantised_bytes_per_token(deployment)
+    if settings := deployment.patches.get("P38"):
+        window_tokens = prefill.window_tokens(num_kv_heads, head_size, max_model_len, settings)
+        key_bytes = window_tokens * bytes_per_token
+        query_bytes = 2 * deployment.max_num_batched_tokens * num_heads * head_size
+        return 2 * key_bytes + max(key_bytes, query_bytes)
+
+    decode_bytes = 4 * deployment.max_num_seqs * num_heads * DECODE_SPLITS * (head_size + 1)
+    if not _uses_stock_continued_prefill(deployment):
+        return decode_bytes
+    cached_tokens = -(-(max_model_len - 1) // block_tokens) * block_tokens
+    return max(decode_bytes, 2 * cached_tokens * bytes_per_token)
 
 
-def growth(deployment: Deployment) -> int:
-    """Bytes that stock's continued prefill allocates for each cached token.
+def bytes_per_cached_token(deployment: Deployment) -> int:
+    """Returns the bytes that stock's continued prefill allocates per cached token.
 
     They are the keys, the values, a cast of either, and the rotation of coded keys.
     """
-    if not _continues_as_stock(deployment):
+    if not _uses_stock_continued_prefill(deployment):
         return 0
-    casts = deployment.spec.engine.get("dtype") not in ("float16", "half")
-    rotates = PRESETS[deployment.cache_type][0] < 8
-    return (2 + casts + rotates) * _unpacked_token(deployment)
+    key_bits, _ = PRESETS[deployment.cache_type]
+    copies = 2
+    if deployment.spec.engine.get("dtype") not in ("float16", "half"):
+        copies += 1
+    if key_bits < 8:
+        copies += 1
+    return copies * _dequantised_bytes_per_token(deployment)
 
 
-def _in_bytes(deployment: Deployment, numbers_a_token: float) -> float:
-    """With the residual, the layer's input and its output."""
-    numbers = numbers_a_token + 3 * deployment.model.size("hidden_size")
-    return numbers * deployment.step * deployment.number_bytes
+def _step_bytes(deployment: Deployment, elements_per_token: float) -> float:
+    """Returns a full step's bytes, with the residual, the layer's input and its output added."""
+    elements = elements_per_token + 3 * deployment.model.size("hidden_size")
+    return elements * deployment.max_num_batched_tokens * deployment.dtype_bytes
 
 
-def in_attention(deployment: Deployment) -> float:
-    heads, kv_heads, size = deployment.model.attention()
+def attention_peak(deployment: Deployment) -> float:
+    """Returns the peak bytes of an attention layer, without what grows with the cached tokens."""
+    num_heads, num_kv_heads, head_size = deployment.model.attention()
     # The projection with its gate, the normed query and gate, the output, and stock's two copies.
-    queries = (5 if deployment.model.has("attn_output_gate") else 3) + _continues_as_stock(
-        deployment
-    )
-    return _in_bytes(deployment, (queries * heads + 3 * kv_heads) * size)
+    query_copies = 5 if deployment.model.has("attn_output_gate") else 3
+    if _uses_stock_continued_prefill(deployment):
+        query_copies += 1
+    return _step_bytes(deployment, (query_copies * num_heads + 3 * num_kv_heads) * head_size)
 
 
-def _in_gdn(deployment: Deployment) -> float:
-    key_heads, heads, key_size, value_size = deployment.model.gdn()
-    keys, values = key_heads * key_size, heads * value_size
-    # Stock's temporaries are each chunk's state, w, u, new values, and two matrices.
-    stocks = values * key_size / 64 + heads * key_size + 2 * values + 64 * heads
-    kernel = 64 * heads if "PN59" in deployment.patches else stocks
-    return _in_bytes(deployment, 4 * keys + 5 * values + kernel)
+def _gdn_peak(deployment: Deployment) -> float:
+    num_k_heads, num_v_heads, head_k_dim, head_v_dim = deployment.model.gdn()
+    key_dim = num_k_heads * head_k_dim
+    value_dim = num_v_heads * head_v_dim
+    temporaries: float = GDN_CHUNK_TOKENS * num_v_heads
+    if "PN59" not in deployment.patches:
+        # Stock's temporaries are each chunk's state, w, u, new values, and two matrices.
+        chunk_state = value_dim * head_k_dim / GDN_CHUNK_TOKENS
+        temporaries += chunk_state + num_v_heads * head_k_dim + 2 * value_dim
+    return _step_bytes(deployment, 4 * key_dim + 5 * value_dim + temporaries)
 
 
-def _in_feed_forward(deployment: Deployment) -> float:
+def _feed_forward_peak(deployment: Deployment) -> float:
     model = deployment.model
     if model.has_experts:
-        _, used, width = model.experts()
-        return _in_bytes(deployment, used * (max(2 * width, model.size("hidden_size")) + width))
+        _, experts_per_token, width = model.experts()
+        elements_per_expert = max(2 * width, model.size("hidden_size")) + width
+        return _step_bytes(deployment, experts_per_token * elements_per_expert)
     is_uncompiled = "gdn" in model.layer_kinds() or deployment.spec.engine.get("enforce_eager")
-    in_place = ("PN12" if is_uncompiled else "PN25") in deployment.patches
-    in_place &= model.setting("hidden_act") == "silu"
+    in_place_patch = "PN12" if is_uncompiled else "PN25"
+    is_in_place = in_place_patch in deployment.patches and model.setting("hidden_act") == "silu"
+    activations = (2 if is_in_place else 3) * model.share("intermediate_size")
     # vLLM's profile of the 27B shape, which skips attention, shows three more hidden states here.
-    states = 3 * model.size("hidden_size")
-    return _in_bytes(deployment, (2 if in_place else 3) * model.share("intermediate_size") + states)
+    hidden_states = 3 * model.size("hidden_size")
+    return _step_bytes(deployment, activations + hidden_states)
 
 
-def _in_vision(deployment: Deployment) -> float:
-    """For the largest image: 16,384 tokens where patches merge, as in Qwen, or else a step's."""
+def _vision_peak(deployment: Deployment) -> float:
+    """Returns the peak bytes for the largest image. Unless patches merge, it fills one step."""
     tower = ModelShape(deployment.config["vision_config"])
-    merged = int(tower.setting("spatial_merge_size", 0)) ** 2
-    patches = 16384 * merged or deployment.step * int(tower.setting("pooling_kernel_size", 1)) ** 2
-    inner = 2 * tower.size("intermediate_size") / deployment.model.ranks
-    return patches * (inner + 4 * tower.size("hidden_size", "embed_dim")) * deployment.number_bytes
+    merge_size = int(tower.setting("spatial_merge_size", 0))
+    if merge_size:
+        image_patches = MAX_IMAGE_TOKENS * merge_size**2
+    else:
+        pooling_size = int(tower.setting("pooling_kernel_size", 1))
+        image_patches = deployment.max_num_batched_tokens * pooling_size**2
+    activations = 2 * tower.size("intermediate_size") / deployment.model.ranks
+    hidden_states = 4 * tower.size("hidden_size", "embed_dim")
+    return image_patches * (activations + hidden_states) * deployment.dtype_bytes
 
 
-def of_a_step(deployment: Deployment) -> dict[str, float]:
-    """By site, for a full step of text at the start of a prompt."""
-    peaks = {"attention": in_attention(deployment), "ffn": _in_feed_forward(deployment)}
+def step_peaks(deployment: Deployment) -> dict[str, float]:
+    """Returns the peak bytes by site, for a full step of text at the start of a prompt."""
+    peaks = {"attention": attention_peak(deployment), "ffn": _feed_forward_peak(deployment)}
     if "gdn" in deployment.model.layer_kinds():
-        peaks["gdn"] = _in_gdn(deployment)
+        peaks["gdn"] = _gdn_peak(deployment)
     return peaks
 
 
-def at_sizing(deployment: Deployment) -> float:
-    """The peak that vLLM measures before it sizes the cache."""
-    vocabulary = deployment.model.size("vocab_size")
+def profile_run_peak(deployment: Deployment) -> float:
+    """Returns the peak bytes that vLLM measures before it sizes the KV cache."""
+    vocab_size = deployment.model.size("vocab_size")
+    step_tokens = deployment.max_num_batched_tokens
     # Sampling keeps about five float32 copies of the logits.
-    peaks = [20.0 * min(deployment.sequences, deployment.step) * vocabulary]
+    peaks = [20.0 * min(deployment.max_num_seqs, step_tokens) * vocab_size]
     if deployment.spec.engine.get("max_logprobs") != 0:
-        logits = min(LOGPROB_ROWS, deployment.step) * vocabulary
-        states = deployment.step * deployment.model.size("hidden_size")
-        peaks.append((logits + states) * deployment.number_bytes)
+        logits = min(LOGPROB_ROWS, step_tokens) * vocab_size
+        hidden_states = step_tokens * deployment.model.size("hidden_size")
+        peaks.append((logits + hidden_states) * deployment.dtype_bytes)
     if deployment.has_vision:
-        peaks.append(_in_vision(deployment))
-    return max(*peaks, *of_a_step(deployment).values())
+        peaks.append(_vision_peak(deployment))
+    peaks += step_peaks(deployment).values()
+    return max(peaks)

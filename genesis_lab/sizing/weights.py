@@ -1,32 +1,38 @@
-"""The bytes of a model's weights on one GPU, counted from its config."""
+"""Counts the bytes of a model's weights on one GPU, from its config."""
 
 from collections.abc import Iterator
 
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.sizing.deployment import Deployment
-from genesis_lab.sizing.quantisation import PLAIN_BITS, bits_of
+from genesis_lab.sizing.quantisation import UNQUANTISED_BITS, bits_by_layer
 
-LAYERS, TABLE, HEAD = "layers", "embedding table", "output head"
-DRAFTER, VISION = "drafter", "vision tower"
-Counts = Iterator[tuple[str, float]]
+LAYERS = "layers"
+EMBEDDING = "embedding table"
+HEAD = "output head"
+DRAFTER = "drafter"
+VISION = "vision tower"
 
 
-def _layer(model: ModelShape, kind: str) -> Counts:
-    """Each matrix by its name in a checkpoint, with its weights for one unit of hidden size."""
+def _layer_matrices(model: ModelShape, kind: str) -> Iterator[tuple[str, float]]:
+    """Yields each matrix's name in a checkpoint, and its weights per unit of hidden size."""
     if kind == "gdn":
-        key_heads, heads, key_size, value_size = model.gdn()
-        yield "linear_attn.in_proj_qkv", 2 * key_heads * key_size + heads * value_size
-        yield from ((f"linear_attn.{n}", heads * value_size) for n in ("in_proj_z", "out_proj"))
-        yield "linear_attn.in_proj_ba", 2 * heads
+        num_k_heads, num_v_heads, head_k_dim, head_v_dim = model.gdn()
+        value_dim = num_v_heads * head_v_dim
+        yield "linear_attn.in_proj_qkv", 2 * num_k_heads * head_k_dim + value_dim
+        yield "linear_attn.in_proj_z", value_dim
+        yield "linear_attn.out_proj", value_dim
+        yield "linear_attn.in_proj_ba", 2 * num_v_heads
     else:
-        heads, kv_heads, size = model.attention(sliding=kind == "sliding")
-        yield "self_attn.q_proj", heads * size * (2 if model.has("attn_output_gate") else 1)
-        yield from ((f"self_attn.{n}", kv_heads * size) for n in ("k_proj", "v_proj"))
-        yield "self_attn.o_proj", heads * size
+        num_heads, num_kv_heads, head_size = model.attention(sliding=kind == "sliding")
+        q_size = num_heads * head_size
+        yield "self_attn.q_proj", 2 * q_size if model.has("attn_output_gate") else q_size
+        yield "self_attn.k_proj", num_kv_heads * head_size
+        yield "self_attn.v_proj", num_kv_heads * head_size
+        yield "self_attn.o_proj", q_size
     if model.has_experts:
-        count, _, width = model.experts()
-        yield "mlp.experts.0.up_proj", 3 * count * width
-        yield "mlp.router", count
+        num_experts, _, width = model.experts()
+        yield "mlp.experts.0.up_proj", 3 * num_experts * width
+        yield "mlp.router", num_experts
     if model.has("shared_expert_intermediate_size"):
         yield "mlp.shared_expert.up_proj", 3 * model.share("shared_expert_intermediate_size")
     # Gemma has a dense block beside its experts.
@@ -34,77 +40,112 @@ def _layer(model: ModelShape, kind: str) -> Counts:
         yield "mlp.up_proj", 3 * model.share("intermediate_size")
 
 
-def _vision_weights(deployment: Deployment) -> float:
+def _bytes_per_weight(bits: float, dtype_bytes: int) -> float:
+    return dtype_bytes if bits == UNQUANTISED_BITS else bits / 8
+
+
+def _layers_bytes(
+    model: ModelShape,
+    kinds: list[str],
+    dtype_bytes: int,
+    assumed_bits: float | None = None,
+    prefix: str = "",
+) -> float:
+    """Returns the bytes of a stack of layers, whose names in the checkpoint start with `prefix`."""
+    layer_bits = bits_by_layer(model.setting("quantization_config"), assumed_bits)
+    matrix_bytes = (
+        count * _bytes_per_weight(layer_bits(f"{prefix}layers.{i}.{name}"), dtype_bytes)
+        for i, kind in enumerate(kinds)
+        for name, count in _layer_matrices(model, kind)
+    )
+    return sum(matrix_bytes) * model.size("hidden_size")
+
+
+def _has_tied_embeddings(model: ModelShape) -> bool:
+    is_gemma = model.setting("model_type", "")[:5] == "gemma"
+    return bool(model.setting("tie_word_embeddings", is_gemma))
+
+
+def _count_vision_weights(deployment: Deployment) -> float:
     tower = ModelShape(deployment.config["vision_config"])
-    width, inner = tower.size("hidden_size", "embed_dim"), tower.size("intermediate_size")
+    width = tower.size("hidden_size", "embed_dim")
+    intermediate_size = tower.size("intermediate_size")
     # Qwen's tower has two matrices in a feed-forward block and a merger; Gemma's has three.
-    merged = width * int(tower.setting("spatial_merge_size", 0)) ** 2
-    layer = width * (4 * width + (2 if merged else 3) * inner)
-    into_text = merged**2 + (merged or width) * deployment.model.size("hidden_size")
-    return (tower.size("depth", "num_hidden_layers") * layer + into_text) / deployment.model.ranks
+    merger_width = width * int(tower.setting("spatial_merge_size", 0)) ** 2
+    mlp_matrices = 2 if merger_width else 3
+    per_layer = width * (4 * width + mlp_matrices * intermediate_size)
+    projector = merger_width**2 + (merger_width or width) * deployment.model.size("hidden_size")
+    num_layers = tower.size("depth", "num_hidden_layers")
+    return (num_layers * per_layer + projector) / deployment.model.ranks
 
 
-def _dflash_weights(drafter: ModelShape) -> float:
-    """Those that a DFlash drafter has beside its layers. Every rank holds all of them."""
-    settings = drafter.setting("dflash_config")
-    if not isinstance(settings, dict):
+def _count_dflash_weights(drafter: ModelShape) -> float:
+    """Counts the weights that a DFlash drafter has beside its layers. Every rank holds them all."""
+    dflash_config = drafter.setting("dflash_config")
+    if not isinstance(dflash_config, dict):
         return 0
-    dflash, hidden = ModelShape(settings), drafter.size("hidden_size")
-    layers, tapped = drafter.size("num_hidden_layers"), dflash.setting("target_layer_ids")
+    dflash = ModelShape(dflash_config)
+    hidden_size = drafter.size("hidden_size")
+    num_layers = drafter.size("num_hidden_layers")
     # One matrix mixes the hidden states of some of the target's layers.
-    count = (len(tapped) if isinstance(tapped, list) else layers) * hidden**2
+    target_layer_ids = dflash.setting("target_layer_ids")
+    num_target_layers = len(target_layer_ids) if isinstance(target_layer_ids, list) else num_layers
+    count = num_target_layers * hidden_size**2
     if dflash.has("conv_kernel_size"):
-        # DFlash2 has two convolutions a layer, each with a matrix that computes its taps.
-        taps = 2 * dflash.size("conv_kernel_size") * hidden // dflash.size("conv_group_size")
-        count += 2 * layers * taps * hidden
+        # DFlash2 has two convolutions per layer, each with a matrix that computes its taps.
+        taps = 2 * dflash.size("conv_kernel_size") * hidden_size // dflash.size("conv_group_size")
+        count += 2 * num_layers * taps * hidden_size
     if dflash.has("selector_rank"):
         # Its selector has two tables of the vocabulary.
-        count += (2 * drafter.size("vocab_size") + hidden) * dflash.size("selector_rank")
+        count += (2 * drafter.size("vocab_size") + hidden_size) * dflash.size("selector_rank")
     return count
 
 
+def _drafter_bytes(deployment: Deployment, assumed_bits: float | None) -> float:
+    """Returns the bytes of the MTP layers or of a separate drafter, or 0 if there is neither."""
+    model = deployment.model
+    dtype_bytes = deployment.dtype_bytes
+    if deployment.mtp_layers:
+        fc_bytes = 2 * model.size("hidden_size") ** 2 / model.ranks * dtype_bytes
+        kinds = ["full"] * deployment.mtp_layers
+        return fc_bytes + _layers_bytes(model, kinds, dtype_bytes, assumed_bits, prefix="mtp.")
+
+    drafter = deployment.drafter
+    if drafter is None:
+        return 0
+    table_bytes = 0.0
+    # Only a whole draft model keeps an embedding table and an output head of its own.
+    if deployment.spec.features.speculative_method == "draft_model":
+        num_tables = 1 if _has_tied_embeddings(drafter) else 2
+        table_weights = num_tables * drafter.size("vocab_size") * drafter.size("hidden_size")
+        table_bytes = table_weights / model.ranks * dtype_bytes
+    layers_bytes = _layers_bytes(drafter, drafter.layer_kinds(), dtype_bytes)
+    return table_bytes + layers_bytes + _count_dflash_weights(drafter) * dtype_bytes
+
+
 def by_part(deployment: Deployment, assumed_bits: float | None = None) -> dict[str, float]:
-    """Parts that the GPU does not hold are left out."""
-    model, plain_bytes = deployment.model, deployment.number_bytes
+    """Returns the bytes of each part of the weights. Parts that are not on the GPU are left out."""
+    model = deployment.model
+    dtype_bytes = deployment.dtype_bytes
     if deployment.spec.engine.get("quantization") == "fp8" and not assumed_bits:
         assumed_bits = None if model.setting("quantization_config") else 8
 
-    def stack(own: ModelShape, prefix: str, kinds: list[str], assumed: float | None) -> float:
-        bits = bits_of(own.setting("quantization_config"), assumed)
-        layers = ((i, part) for i, kind in enumerate(kinds) for part in _layer(own, kind))
-        each = (n * in_bytes(bits(f"{prefix}layers.{i}.{name}")) for i, (name, n) in layers)
-        return sum(each) * own.size("hidden_size")
-
-    def in_bytes(bits: float) -> float:
-        return plain_bytes if bits == PLAIN_BITS else bits / 8
-
-    hidden, kinds = model.size("hidden_size"), model.layer_kinds()
-    table, is_tied = model.size("vocab_size") * hidden / model.ranks, _is_tied(model)
-    head_bits = bits_of(model.setting("quantization_config"), assumed_bits)("lm_head")
+    hidden_size = model.size("hidden_size")
+    kinds = model.layer_kinds()
+    table_weights = model.size("vocab_size") * hidden_size / model.ranks
+    is_tied = _has_tied_embeddings(model)
+    embedding_is_on_host = "GL1" in deployment.patches and not is_tied
+    layer_bits = bits_by_layer(model.setting("quantization_config"), assumed_bits)
     # Gemma's small models have one more table, with a row for each layer.
-    per_layer = len(kinds) * int(model.setting("hidden_size_per_layer_input", 0)) / hidden
+    extra_tables = len(kinds) * int(model.setting("hidden_size_per_layer_input", 0)) / hidden_size
+    extra_table_bytes = table_weights * extra_tables * dtype_bytes
     parts = {
-        LAYERS: stack(model, "", kinds, assumed_bits) + table * per_layer * plain_bytes,
-        TABLE: 0 if "GL1" in deployment.patches and not is_tied else table * plain_bytes,
-        HEAD: 0 if is_tied else table * in_bytes(head_bits),
-        VISION: _vision_weights(deployment) * plain_bytes if deployment.has_vision else 0,
+        LAYERS: _layers_bytes(model, kinds, dtype_bytes, assumed_bits) + extra_table_bytes,
+        EMBEDDING: 0 if embedding_is_on_host else table_weights * dtype_bytes,
+        HEAD: 0
+        if is_tied
+        else table_weights * _bytes_per_weight(layer_bits("lm_head"), dtype_bytes),
+        VISION: _count_vision_weights(deployment) * dtype_bytes if deployment.has_vision else 0,
+        DRAFTER: _drafter_bytes(deployment, assumed_bits),
     }
-    if deployment.mtp_layers:
-        mixer = 2 * hidden**2 / model.ranks * plain_bytes
-        parts[DRAFTER] = mixer + stack(
-            model, "mtp.", ["full"] * deployment.mtp_layers, assumed_bits
-        )
-    elif drafter := deployment.drafter:
-        # Only a whole draft model keeps tables of its own.
-        is_whole = deployment.spec.features.speculative_method == "draft_model"
-        tables = is_whole * (1 if _is_tied(drafter) else 2) * drafter.size("vocab_size")
-        own_tables = tables * drafter.size("hidden_size") / model.ranks * plain_bytes
-        layers = stack(drafter, "", drafter.layer_kinds(), None)
-        parts[DRAFTER] = own_tables + layers + _dflash_weights(drafter) * plain_bytes
     return {name: size for name, size in parts.items() if size}
-
-
-def _is_tied(model: ModelShape) -> bool:
-    return bool(
-        model.setting("tie_word_embeddings", model.setting("model_type", "")[:5] == "gemma")
-    )

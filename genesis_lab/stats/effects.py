@@ -18,14 +18,14 @@ def effects(
     alpha: float = ALPHA,
     borrowed_noise: float | None = None,
 ) -> pd.DataFrame:
-    """Each other arm's ratio to `baseline`, with intervals that all hold at 1 - `alpha`.
+    """Returns each other arm's ratio to `baseline`, with simultaneous 1 - `alpha` intervals.
 
     `samples` has the columns `arm`, `boot` and a positive `value`; an optional `round` pairs
     boots. The model is log value = arm + round + noise, fitted by least squares to boot means,
     with one noise level for all arms and Šidák's correction.
 
     That noise is never less than the spread of a boot's requests leaves in their mean. An optional
-    column `prompt` keeps the prompts' own speeds out of that spread. With one request a boot,
+    column `prompt` keeps the prompts' own speeds out of that spread. With one request per boot,
     `borrowed_noise` stands in for it: the standard deviation of a request's log value elsewhere.
 
     The verdict is `equivalent` when the interval lies within `margin` of 1, else `higher` or
@@ -36,22 +36,20 @@ def effects(
     if borrowed_noise is not None and not 0 <= borrowed_noise < np.inf:
         raise InputError("borrowed_noise must be a number that is not negative.")
     boots = boot_means(samples)
-    counts = boots["arm"].value_counts()
+    boots_per_arm = boots["arm"].value_counts()
     if baseline not in set(boots["arm"]):
         raise unknown("baseline arm", str(baseline), map(str, boots["arm"].unique()))
-    others = [arm for arm in boots["arm"].unique() if arm != baseline]
-    if not others:
+    other_arms = [arm for arm in boots["arm"].unique() if arm != baseline]
+    if not other_arms:
         return pd.DataFrame(columns=COLUMNS)
 
-    terms = np.column_stack([boots["arm"] == arm for arm in others])
-    fitted = LogLinearFit.of(
-        boots, terms, request_noise.standard_error_of_boot_mean(samples, borrowed_noise)
-    )
+    design = np.column_stack([boots["arm"] == arm for arm in other_arms])
+    min_noise = request_noise.standard_error_of_boot_mean(samples, borrowed_noise)
+    fitted = LogLinearFit.of(boots, design, min_noise)
+    ratios = fitted.ratios(np.eye(len(other_arms)), alpha)
     rows = []
-    for arm, (ratio, low, high) in zip(
-        others, fitted.ratios(np.eye(len(others)), alpha), strict=True
-    ):
-        if min(counts[arm], counts[baseline]) < 2:
+    for arm, (ratio, low, high) in zip(other_arms, ratios, strict=True):
+        if min(boots_per_arm[arm], boots_per_arm[baseline]) < 2:
             low = high = np.nan
         rows.append((arm, ratio, low, high, verdict(low, high, margin)))
     return pd.DataFrame(rows, columns=COLUMNS)

@@ -1,8 +1,8 @@
-"""What each factor does, alone and in pairs, from arms that mix them."""
+"""Estimates what each factor does, alone and in pairs, from arms that mix them."""
 
 import itertools
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,42 +10,68 @@ import pandas as pd
 from genesis_lab.stats import request_noise
 from genesis_lab.stats.regression import ALPHA, MARGIN, LogLinearFit, boot_means, verdict
 
-SHARE, INTERACTION, REMOVAL, BUNDLE = "share", "interaction", "removal", "bundle"
+SHARE = "share"
+INTERACTION = "interaction"
+REMOVAL = "removal"
+BUNDLE = "bundle"
 COLUMNS = ["kind", "factors", "ratio", "low", "high", "verdict"]
 # A screen has the boots to try the pairs of this many factors, and still measure its noise.
-SCREENED_FACTORS, MIN_DOF = 4, 4
+SCREENED_FACTORS = 4
+MIN_DOF = 4
 Pair = tuple[int, int]
 
 
-def _estimated(
+class _Contrast(NamedTuple):
+    """An effect to estimate, as weights on the terms of the regression."""
+
+    kind: str
+    factors: tuple[str, ...]
+    weights: np.ndarray
+
+
+def _contrasts(names: Sequence[str], pairs: Sequence[Pair]) -> list[_Contrast]:
+    """Returns the effects of a regression with one term per factor, then one per pair."""
+    identity = np.eye(len(names) + len(pairs))
+    factor_terms = identity[: len(names)]
+    pair_terms = dict(zip(pairs, identity[len(names) :], strict=True))
+    contrasts = [_Contrast(SHARE, (name,), factor_terms[i]) for i, name in enumerate(names)]
+    for (i, j), term in pair_terms.items():
+        contrasts.append(_Contrast(INTERACTION, (names[i], names[j]), term))
+    contrasts.append(_Contrast(BUNDLE, tuple(names), factor_terms.sum(axis=0)))
+    for i, name in enumerate(names):
+        interactions = [term for pair, term in pair_terms.items() if i in pair]
+        if interactions:
+            contrasts.append(_Contrast(REMOVAL, (name,), -factor_terms[i] - sum(interactions) / 2))
+    return contrasts
+
+
+def _fit_effects(
     boots: pd.DataFrame,
-    on: Any,
+    coded_levels: np.ndarray,
     names: Sequence[str],
     pairs: Sequence[Pair],
     alpha: float,
-    least_noise: float,
+    min_noise: float,
 ) -> tuple[pd.DataFrame, int]:
-    """With factors coded as a half either way, a factor's own term is its Shapley value."""
-    count, unit = len(names), np.eye(len(names) + len(pairs))
-    terms = np.column_stack([on, *(on[:, i] * on[:, j] for i, j in pairs)])
-    fitted = LogLinearFit.of(boots, terms, least_noise)
-    rows = [(SHARE, (name,), unit[i]) for i, name in enumerate(names)]
-    rows += [(INTERACTION, (names[i], names[j]), unit[count + n]) for n, (i, j) in enumerate(pairs)]  # type: ignore[misc]
-    rows.append((BUNDLE, tuple(names), unit[:count].sum(axis=0)))  # type: ignore[arg-type]
-    for i, name in enumerate(names):
-        if own := [unit[count + n] for n, pair in enumerate(pairs) if i in pair]:
-            rows.append((REMOVAL, (name,), -unit[i] - sum(own) / 2))
-    ratios = fitted.ratios(np.array([row[2] for row in rows]), alpha)
-    found = [
-        (*row[:2], *r, verdict(r[1], r[2], MARGIN)) for row, r in zip(rows, ratios, strict=True)
+    """Returns the table of effects with these pairs, and the fit's residual degrees of freedom.
+
+    With the levels coded as -1/2 and +1/2, a factor's own term is its Shapley value.
+    """
+    products = [coded_levels[:, i] * coded_levels[:, j] for i, j in pairs]
+    fitted = LogLinearFit.of(boots, np.column_stack([coded_levels, *products]), min_noise)
+    contrasts = _contrasts(names, pairs)
+    ratios = fitted.ratios(np.array([contrast.weights for contrast in contrasts]), alpha)
+    rows = [
+        (contrast.kind, contrast.factors, ratio, low, high, verdict(low, high, MARGIN))
+        for contrast, (ratio, low, high) in zip(contrasts, ratios, strict=True)
     ]
-    # In no pair, removing a factor just undoes its share.
+    # Removing a factor that is in no pair just undoes its share.
     paired = {i for pair in pairs for i in pair}
     for i, name in enumerate(names):
         if i not in paired:
             ratio, high, low = 1 / ratios[i]
-            found.append((REMOVAL, (name,), ratio, low, high, verdict(low, high, MARGIN)))
-    return pd.DataFrame(found, columns=COLUMNS), fitted.dof
+            rows.append((REMOVAL, (name,), ratio, low, high, verdict(low, high, MARGIN)))
+    return pd.DataFrame(rows, columns=COLUMNS), fitted.dof
 
 
 def factor_effects(
@@ -56,27 +82,33 @@ def factor_effects(
     alpha: float = ALPHA,
     borrowed_noise: float | None = None,
 ) -> pd.DataFrame:
-    """From the samples and `borrowed_noise` of `effects`, and the factors that each arm has on.
+    """Returns each factor's share and removal, the bundle's gain, and the pairs' interactions.
+
+    `samples` and `borrowed_noise` are as in `effects`. `mixes` gives the factors that are on in
+    each arm.
 
     A share is a factor's gain averaged over the orders of adding them all, so the shares multiply
     to the bundle's. An interaction is what two give beyond the product of their own gains.
     A removal is from the whole bundle. "screened" tries pairs only of factors that stand out.
     """
     boots = boot_means(samples)
-    least_noise = request_noise.standard_error_of_boot_mean(samples, borrowed_noise)
-    levels = {arm: [(name in mix) - 0.5 for name in names] for arm, mix in mixes.items()}
-    on = np.array([levels[arm] for arm in boots["arm"]])
-    every = list(itertools.combinations(range(len(names)), 2))
-    found, _ = _estimated(boots, on, names, every if pairs == "all" else [], alpha, least_noise)
+    min_noise = request_noise.standard_error_of_boot_mean(samples, borrowed_noise)
+    levels = {arm: [0.5 if name in mix else -0.5 for name in names] for arm, mix in mixes.items()}
+    coded_levels = np.array([levels[arm] for arm in boots["arm"]])
+    all_pairs = list(itertools.combinations(range(len(names)), 2))
+    first_pairs = all_pairs if pairs == "all" else []
+    table, _ = _fit_effects(boots, coded_levels, names, first_pairs, alpha, min_noise)
     if pairs != "screened":
-        return found
-    shares = found[: len(names)]
-    stand_out = shares[shares["verdict"].isin(["higher", "lower"])]
-    largest = list(np.log(stand_out["ratio"]).abs().nlargest(SCREENED_FACTORS).index)
+        return table
+    shares = table[: len(names)]
+    significant = shares[shares["verdict"].isin(["higher", "lower"])]
+    largest = list(np.log(significant["ratio"]).abs().nlargest(SCREENED_FACTORS).index)
     while len(largest) > 1:
-        tried = list(itertools.combinations(sorted(largest), 2))
-        richer, dof = _estimated(boots, on, names, tried, alpha, least_noise)
+        screened_pairs = list(itertools.combinations(sorted(largest), 2))
+        table_with_pairs, dof = _fit_effects(
+            boots, coded_levels, names, screened_pairs, alpha, min_noise
+        )
         if dof >= MIN_DOF:
-            return richer
+            return table_with_pairs
         largest.pop()
-    return found
+    return table

@@ -13,21 +13,25 @@ Blocks = Sequence[Sequence[float]]
 
 
 def perplexity(blocks: Blocks) -> float:
+    """Returns the perplexity of all the blocks together."""
     tokens, nats = np.sum(blocks, axis=0)
     return math.exp(nats / tokens)
 
 
-def increase(blocks: Blocks, other: Blocks) -> tuple[float, float, float]:
-    """How much higher the first perplexity is, as a share, and the ends of its interval.
+def increase(blocks: Blocks, baseline: Blocks) -> tuple[float, float, float]:
+    """Returns the relative increase in perplexity over `baseline`, and its interval's two ends.
 
-    Both are of the same text, so what makes a block hard cancels. One block has no interval.
+    Both score the same text, so what makes a block hard cancels. One block has no interval.
     """
     tokens, nats = np.transpose(blocks)
-    differences = nats - np.transpose(other)[1]
-    mean, count = differences.sum() / tokens.sum(), len(tokens)
-    if count < 2:
+    differences = nats - np.transpose(baseline)[1]
+    mean = differences.sum() / tokens.sum()
+    num_blocks = len(tokens)
+    if num_blocks < 2:
         return math.expm1(mean), math.nan, math.nan
     # The standard error of a ratio of sums, since a passage's last block is shorter.
-    error = np.std(differences - mean * tokens, ddof=1) * math.sqrt(count) / tokens.sum()
-    reach = stats.t.ppf(1 - ALPHA / 2, count - 1) * error
-    return math.expm1(mean), math.expm1(mean - reach), math.expm1(mean + reach)
+    standard_error = (
+        np.std(differences - mean * tokens, ddof=1) * math.sqrt(num_blocks) / tokens.sum()
+    )
+    half_width = stats.t.ppf(1 - ALPHA / 2, num_blocks - 1) * standard_error
+    return math.expm1(mean), math.expm1(mean - half_width), math.expm1(mean + half_width)

@@ -1,1 +1,1 @@
-"""Prompts, their timing, and the check on their answers."""
+"""Builds prompts, times them, and checks their outputs."""

@@ -1,4 +1,4 @@
-"""Requests of an exact length, and what each did to the server."""
+"""Probes a server with requests of an exact length, and records what each did to it."""
 
 import uuid
 from dataclasses import dataclass, replace
@@ -9,21 +9,28 @@ from genesis_lab.server import deaths, log
 from genesis_lab.server.client import RequestRejected, ResponseTimeout, ServerError
 from genesis_lab.server.local import LocalServer
 from genesis_lab.workloads.prompts import filler
-from genesis_lab.workloads.streams import in_streams
+from genesis_lab.workloads.streams import map_concurrently
 
-BOOT, PROMPT, CHAT, CONCURRENT = CEILINGS = "boot", "prompt", "chat", "concurrent"
-SERVED, REJECTED, HUNG, TIMED_OUT = "served", "rejected", "hung", "timed_out"
+BOOT = "boot"
+PROMPT = "prompt"
+CHAT = "chat"
+CONCURRENT = "concurrent"
+CEILINGS = (BOOT, PROMPT, CHAT, CONCURRENT)
+
+SERVED = "served"
+REJECTED = "rejected"
+HUNG = "hung"
+TIMED_OUT = "timed_out"
+
 # For the first request, which may compile kernels.
-BASE_SECONDS = 120
-_COUNTERS = {
-    "cached_tokens": "vllm:prefix_cache_hits_total",
-    "preemptions": "vllm:num_preemptions_total",
-}
+BASE_TIMEOUT_SECONDS = 120
+_CACHE_HITS = "vllm:prefix_cache_hits_total"
+_PREEMPTIONS = "vllm:num_preemptions_total"
 
 
 @dataclass(frozen=True)
 class Probe:
-    """One attempt at a ceiling. A boot's tokens are its `max_model_len`."""
+    """One attempt at a ceiling, as a run saves it. A boot's tokens are its `max_model_len`."""
 
     ceiling: str
     tokens: int
@@ -32,7 +39,7 @@ class Probe:
     # How far it got without harm, and a length by which it had failed.
     reached: int | None = None
     failed_by: int | None = None
-    # Of a boot: the `max_model_len` that its cache would admit.
+    # For a boot: the `max_model_len` that its cache would admit.
     estimate: int | None = None
     seconds: float | None = None
     first_token_seconds: float | None = None
@@ -51,6 +58,11 @@ class Probe:
 
 @dataclass
 class Prober:
+    """Sends probes of up to `longest` tokens to one server.
+
+    `tokens_per_second` is the slowest prefill that it waits for.
+    """
+
     server: LocalServer
     longest: int
     output_tokens: int
@@ -60,59 +72,81 @@ class Prober:
     tokens_per_second: float
 
     def __post_init__(self) -> None:
-        self._start_a_chat()
+        self._start_chat()
 
-    def _start_a_chat(self) -> None:
+    def _start_chat(self) -> None:
         self._conversation: list[int] = []
-        self._salt, self._chat_served, self._chat_asked = uuid.uuid4().hex, 0, 0
+        self._salt = uuid.uuid4().hex
+        self._chat_tokens_served = 0
+        self._chat_tokens_requested = 0
 
     @cached_property
     def _filler(self) -> list[int]:
         return filler(self.server.client, self.longest, "cliff")
 
     def _send(self, prompt: list[int], timeout: float, salt: str | None = None) -> float:
-        answer = self.server.client.generate(prompt, self.output_tokens, salt=salt, timeout=timeout)
-        if answer.prompt_tokens != len(prompt):
-            raise RequestRejected(f"it read {answer.prompt_tokens:,} of {len(prompt):,} tokens")
+        """Sends one request and returns its time to first token (TTFT)."""
+        generation = self.server.client.generate(
+            prompt, self.output_tokens, salt=salt, timeout=timeout
+        )
+        if generation.prompt_tokens != len(prompt):
+            raise RequestRejected(f"it read {generation.prompt_tokens:,} of {len(prompt):,} tokens")
         if salt:
-            self._conversation = prompt + answer.token_ids
-        return answer.first_token_seconds
+            self._conversation = prompt + generation.token_ids
+        return generation.first_token_seconds
 
-    def _chat(self, tokens: int, timeout: float) -> float:
-        """Goes on from the last probe's conversation, with the server's own answers in it."""
+    def _grow_chat(self, tokens: int, timeout: float) -> float:
+        """Adds turns until the prompt has this many tokens, and returns the last turn's TTFT.
+
+        It continues the last probe's conversation, with the server's own answers in it.
+        """
         if len(self._conversation) >= tokens:
-            self._start_a_chat()
+            self._start_chat()
         while True:
-            self._chat_asked = min(self._chat_served + self.turn_tokens, tokens)
+            self._chat_tokens_requested = min(self._chat_tokens_served + self.turn_tokens, tokens)
             prompt = self._conversation + self._filler[len(self._conversation) :]
-            waited = self._send(prompt[: self._chat_asked], timeout, self._salt)
-            self._chat_served = self._chat_asked
-            if self._chat_served == tokens:
-                return waited
+            ttft = self._send(prompt[: self._chat_tokens_requested], timeout, self._salt)
+            self._chat_tokens_served = self._chat_tokens_requested
+            if self._chat_tokens_served == tokens:
+                return ttft
 
-    def _ask(self, ceiling: str, tokens: int, timeout: float) -> float:
-        """The seconds to the last first token."""
+    def _concurrency(self, ceiling: str) -> int:
+        return self.streams if ceiling == CONCURRENT else 1
+
+    def _send_probe(self, ceiling: str, tokens: int, timeout: float) -> float:
+        """Returns the slowest stream's TTFT, or that of a chat's last turn."""
         if ceiling == CHAT:
-            return self._chat(tokens, timeout)
-        prompts = [self._filler[:tokens]] * (self.streams if ceiling == CONCURRENT else 1)
-        return max(in_streams(lambda prompt: self._send(prompt, timeout), prompts, len(prompts)))
+            return self._grow_chat(tokens, timeout)
+        streams = self._concurrency(ceiling)
+        prompts = [self._filler[:tokens]] * streams
+        return max(map_concurrently(lambda prompt: self._send(prompt, timeout), prompts, streams))
 
     def __call__(self, ceiling: str, tokens: int, timeout_multiplier: float = 1) -> Probe:
-        work = tokens * (self.streams if ceiling == CONCURRENT else 1)
-        timeout = timeout_multiplier * (BASE_SECONDS + work / self.tokens_per_second)
+        """Probes one length `repeats` times. A server that hangs or crashes is stopped."""
+        total_tokens = tokens * self._concurrency(ceiling)
+        timeout = timeout_multiplier * (
+            BASE_TIMEOUT_SECONDS + total_tokens / self.tokens_per_second
+        )
         started = monotonic()
         try:
             before = self.server.client.counters()
-            waits = [self._ask(ceiling, tokens, timeout) for _ in range(self.repeats)]
+            ttfts = [self._send_probe(ceiling, tokens, timeout) for _ in range(self.repeats)]
             after = self.server.client.counters()
-            gained = {k: int(after.get(n, 0) - before.get(n, 0)) for k, n in _COUNTERS.items()}
-            probe = Probe(ceiling, tokens, SERVED, first_token_seconds=round(waits[-1], 3))
-            probe = replace(probe, **gained)  # type: ignore[arg-type]
+            probe = Probe(
+                ceiling,
+                tokens,
+                SERVED,
+                first_token_seconds=round(ttfts[-1], 3),
+                cached_tokens=int(after.get(_CACHE_HITS, 0) - before.get(_CACHE_HITS, 0)),
+                preemptions=int(after.get(_PREEMPTIONS, 0) - before.get(_PREEMPTIONS, 0)),
+            )
         except ServerError as error:
-            probe = self._after(error, Probe(ceiling, tokens, REJECTED, cause=str(error)), timeout)
+            rejected = Probe(ceiling, tokens, REJECTED, cause=str(error))
+            probe = self._classify_failure(error, rejected, timeout)
         return replace(probe, seconds=round(monotonic() - started, 2))
 
-    def _after(self, error: ServerError, probe: Probe, timeout: float) -> Probe:
+    def _classify_failure(self, error: ServerError, probe: Probe, timeout: float) -> Probe:
+        """Returns the probe with its outcome: rejected, timed out, hung, or a crash."""
         if isinstance(error, RequestRejected):
             return probe
         if isinstance(error, ResponseTimeout):
@@ -122,18 +156,31 @@ class Prober:
                 return replace(probe, outcome=TIMED_OUT)
             except ResponseTimeout:
                 self.server.stop()
-                return self._placed(replace(probe, outcome=HUNG))
-            except ServerError as later:
-                error = later
+                return self._with_failure_range(replace(probe, outcome=HUNG))
+            except ServerError as follow_up_error:
+                error = follow_up_error
         cause = self.server.explain(error)
         self.server.stop()
         death = deaths.diagnose(log.tail(self.server.log), booted=True)
-        return self._placed(replace(probe, **vars(death), cause=cause))
+        crashed = replace(
+            probe,
+            outcome=death.outcome,
+            site=death.site,
+            reached=death.reached,
+            failed_by=death.failed_by,
+            cause=cause,
+        )
+        return self._with_failure_range(crashed)
 
-    def _placed(self, probe: Probe) -> Probe:
-        """The log's place is that of one prompt alone. A chat is placed by its turns."""
+    def _with_failure_range(self, probe: Probe) -> Probe:
+        """Sets how far the probe got.
+
+        The log's range holds only for a lone prompt. A chat's range comes from its turns.
+        """
         if probe.ceiling == CHAT:
-            return replace(probe, reached=self._chat_served, failed_by=self._chat_asked)
+            return replace(
+                probe, reached=self._chat_tokens_served, failed_by=self._chat_tokens_requested
+            )
         # A death while it decodes says nothing about shorter prompts.
         in_prefill = probe.ceiling == PROMPT and (probe.reached or 0) < probe.tokens
         return probe if in_prefill else replace(probe, reached=None, failed_by=None)

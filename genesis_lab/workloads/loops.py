@@ -1,13 +1,16 @@
-"""Tells an answer that ends in a repetition loop."""
+"""Detects an output that ends in a repetition loop."""
 
 from collections.abc import Sequence
 
-LONGEST_PERIOD, MIN_TURNS, MIN_TOKENS = 64, 4, 48
+MAX_PERIOD = 64
+MIN_REPEATS = 4
+MIN_LOOP_TOKENS = 48
 
 
 def ends_in_a_loop(tokens: Sequence[int]) -> bool:
-    for period in range(1, LONGEST_PERIOD + 1):
-        span = max(MIN_TURNS * period, MIN_TOKENS)
+    """Returns whether the tokens end in a long enough repetition of one short sequence."""
+    for period in range(1, MAX_PERIOD + 1):
+        span = max(MIN_REPEATS * period, MIN_LOOP_TOKENS)
         if span <= len(tokens) and tokens[-span:-period] == tokens[-span + period :]:
             return True
     return False

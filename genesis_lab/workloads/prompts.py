@@ -1,4 +1,4 @@
-"""The prompts of each kind of workload. The same request number gives every arm the same one."""
+"""Builds the prompts of each kind of workload. Every arm gets the same prompt per request."""
 
 import hashlib
 import random
@@ -34,10 +34,11 @@ QUESTIONS = {
         "Write a Go HTTP server for a to-do list, with create, list, update and delete.",
     ),
 }
-# A `perplexity` workload's passages, unless it names their length.
-PASSAGE_TOKENS, MIN_PASSAGE_TOKENS = 2000, 64
+# The default length of a `perplexity` workload's passages.
+PASSAGE_TOKENS = 2000
+MIN_PASSAGE_TOKENS = 64
 # One word from each line makes a sentence of filler.
-_SENTENCE = [
+_SENTENCE_PARTS = [
     choices.split()
     for choices in (
         "The A One That Every Another",
@@ -53,18 +54,20 @@ _SENTENCE = [
 
 
 def filler(client: Client, length: int, seed: str) -> list[int]:
-    """Exactly so many tokens of made-up sentences."""
-    words, tokens = random.Random(seed), list[int]()
+    """Returns exactly `length` tokens of made-up sentences."""
+    rng = random.Random(seed)
+    tokens: list[int] = []
     while (missing := length - len(tokens)) > 0:
         # A sentence has under 80 characters, so no piece runs far past the length.
         sentences = range(missing // 80 + 1)
-        tokens += client.tokenize(
-            "".join(f" {words.choice(p)}" for _ in sentences for p in _SENTENCE)
-        )
+        words = [rng.choice(choices) for _ in sentences for choices in _SENTENCE_PARTS]
+        tokens += client.tokenize("".join(f" {word}" for word in words))
     return tokens[:length]
 
 
 class Workload(Section):
+    """One entry of an experiment's `workloads`: the requests to send, and how to sample them."""
+
     kind: Annotated[
         Literal["prose", "code", "length", "needle", "file", "perplexity"],
         BeforeValidator(lower_case),
@@ -81,14 +84,14 @@ class Workload(Section):
     top_k: int = Field(0, ge=0)
 
     def _check_perplexity(self) -> None:
-        own = {"kind", "file", "prompt_tokens", "requests"}
-        if others := self.model_dump(exclude=own, exclude_defaults=True):
-            raise ValueError(f"`perplexity` generates nothing, so it takes no {min(others)}")
+        allowed_keys = {"kind", "file", "prompt_tokens", "requests"}
+        if other_keys := self.model_dump(exclude=allowed_keys, exclude_defaults=True):
+            raise ValueError(f"`perplexity` generates nothing, so it takes no {min(other_keys)}")
         if self.prompt_tokens and self.prompt_tokens < MIN_PASSAGE_TOKENS:
             raise ValueError(f"a passage needs {MIN_PASSAGE_TOKENS} prompt_tokens or more")
 
     @model_validator(mode="after")
-    def _has_the_lengths_of_its_kind(self) -> Self:
+    def _check_keys_of_kind(self) -> Self:
         if self.kind == "perplexity":
             self._check_perplexity()
             return self
@@ -116,26 +119,37 @@ class Workload(Section):
 
     @property
     def name(self) -> str:
-        noun = {"needle": "haystack", "perplexity": "passages"}.get(self.kind, "prompt")
-        parts = [
-            self.kind * (self.kind == "perplexity"),
-            f"{self.prompt_tokens:,}-token {noun}" if self.prompt_tokens else "",
-            Path(self.file).name if self.file else self.kind * (self.kind in QUESTIONS),
-            f"{self.shared_tokens:,} shared" * bool(self.shared_tokens),
-            f"{self.streams} streams" * (self.streams > 1),
-            "sampled" * bool(self.temperature),
-        ]
+        """Returns the label that identifies it in results, such as `code, 4 streams`."""
+        parts: list[str] = []
+        if self.kind == "perplexity":
+            parts.append(self.kind)
+        if self.prompt_tokens:
+            noun = {"needle": "haystack", "perplexity": "passages"}.get(self.kind, "prompt")
+            parts.append(f"{self.prompt_tokens:,}-token {noun}")
+        if self.file:
+            parts.append(Path(self.file).name)
+        elif self.kind in QUESTIONS:
+            parts.append(self.kind)
+        if self.shared_tokens:
+            parts.append(f"{self.shared_tokens:,} shared")
+        if self.streams > 1:
+            parts.append(f"{self.streams} streams")
+        if self.temperature:
+            parts.append("sampled")
         return ", ".join(filter(None, parts))
 
     def sampling(self, round_: int, request: int) -> dict[str, Any]:
-        """Every arm gets the same seeds."""
-        chosen = self.model_dump(include={"temperature", "top_p", "top_k"})
-        return chosen | {"seed": 1000 * round_ + request} if self.temperature else {}
+        """Returns a request's sampling parameters, if any. Every arm gets the same seeds."""
+        if not self.temperature:
+            return {}
+        parameters = self.model_dump(include={"temperature", "top_p", "top_k"})
+        return parameters | {"seed": 1000 * round_ + request}
 
     def prompt(self, client: Client, round_: int, request: int) -> list[int]:
+        """Returns the token ids of a request's prompt. Warm-up requests have negative numbers."""
         if self.file:
-            own = own_prompts.read(self.file)
-            return client.tokenize_chat(own[request % len(own)])
+            chats = own_prompts.read(self.file)
+            return client.tokenize_chat(chats[request % len(chats)])
         if self.prompt_tokens is None:
             question = QUESTIONS[self.kind][request % len(QUESTIONS[self.kind])]
             return client.tokenize_chat([{"role": "user", "content": question}])
@@ -143,9 +157,10 @@ class Workload(Section):
         tokens[: self.shared_tokens] = filler(client, self.shared_tokens, f"shared/{round_}")
         if self.kind == "needle":
             depth = (request % self.requests + 0.5) / self.requests
-            return needles.hidden(client, tokens, needles.passphrase(round_, request), depth)
+            return needles.needle_prompt(client, tokens, needles.passphrase(round_, request), depth)
         return tokens
 
 
 def digest(tokens: Sequence[int]) -> str:
+    """Returns a short hash of the tokens, which a run saves in their place."""
     return hashlib.sha256(repr(list(tokens)).encode()).hexdigest()[:16]

@@ -1,16 +1,17 @@
-"""Several requests in flight at once."""
+"""Keeps several requests in flight at once."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 Request = TypeVar("Request")
-Answer = TypeVar("Answer")
+Response = TypeVar("Response")
 
 
-def in_streams(
-    send: Callable[[Request], Answer], requests: Iterable[Request], streams: int
-) -> list[Answer]:
+def map_concurrently(
+    send: Callable[[Request], Response], requests: Iterable[Request], streams: int
+) -> list[Response]:
+    """Sends the requests, `streams` at a time, and returns the responses in the same order."""
     pool = ThreadPoolExecutor(streams)
     try:
         return list(pool.map(send, requests))

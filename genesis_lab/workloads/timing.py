@@ -9,11 +9,11 @@ from typing import Any
 from genesis_lab.overlay.receipts import engagement_counts
 from genesis_lab.server import log
 from genesis_lab.server.client import Client, Generation
-from genesis_lab.server.conditions import Conditions
+from genesis_lab.server.conditions import GpuMonitor
 from genesis_lab.server.launch import Server
 from genesis_lab.workloads import loops, needles
 from genesis_lab.workloads.prompts import Workload, digest
-from genesis_lab.workloads.streams import in_streams
+from genesis_lab.workloads.streams import map_concurrently
 
 WARM_UP_OUTPUT_TOKENS = 8
 # Long enough to span two steps, which compiles continued prefill too.
@@ -26,36 +26,41 @@ COUNTERS = {
     "cache_queries": "vllm:prefix_cache_queries_total",
     "cache_hits": "vllm:prefix_cache_hits_total",
 }
-BY_POSITION = "vllm:spec_decode_num_accepted_tokens_per_pos_total/"
+ACCEPTED_BY_POSITION = "vllm:spec_decode_num_accepted_tokens_per_pos_total/"
 
 
 @dataclass(frozen=True)
 class Timing:
+    """A task that warms a server up, then times each workload of one round on it."""
+
     workloads: Sequence[Workload]
     round: int
 
     def __call__(self, server: Server) -> dict[str, Any]:
         self._warm_up(server.client)
-        measured = []
+        results = []
         receipts = server.receipts()
-        with server.peak_memory, Conditions(server.gpus, server.own_gpu_users) as conditions:
+        with server.peak_memory, GpuMonitor(server.gpus, server.processes_per_gpu) as monitor:
             for workload in self.workloads:
-                result = self._time(workload, server, conditions)
+                result = self._time_workload(workload, server, monitor)
                 # Differences, so that the boot's dummy runs and the warm-up do not count.
-                before, receipts = engagement_counts(receipts), server.receipts()
-                gained = {
-                    id_: count - before[id_] for id_, count in engagement_counts(receipts).items()
+                before = engagement_counts(receipts)
+                receipts = server.receipts()
+                engaged = {
+                    patch_id: count - before[patch_id]
+                    for patch_id, count in engagement_counts(receipts).items()
                 }
-                measured.append(result | {"engaged": gained})
-                if any(r["output_tokens"] < workload.output_tokens for r in result["requests"]):
-                    conditions.flags.add(STOPPED_SHORT)
+                results.append(result | {"engaged": engaged})
+                output_lengths = (request["output_tokens"] for request in result["requests"])
+                if any(length < workload.output_tokens for length in output_lengths):
+                    monitor.flags.add(STOPPED_SHORT)
                 if result["compiled"]:
-                    conditions.flags.add(COMPILED)
+                    monitor.flags.add(COMPILED)
         return {
-            "workloads": measured,
+            "workloads": results,
             "peak_memory_bytes": server.peak_memory.bytes,
-            "power_limit_watts": conditions.power_limit_watts(),
-            "flags": sorted(conditions.flags),
+            "power_limit_watts": monitor.power_limit_watts(),
+            "flags": sorted(monitor.flags),
             "receipts": [
                 {key: receipt[key] for key in receipt if key not in ("pid", "sync", "exited")}
                 for receipt in receipts
@@ -63,60 +68,74 @@ class Timing:
         }
 
     def _warm_up(self, client: Client) -> None:
-        done = set()
+        """Sends a short form of each workload, once per prompt length and concurrency."""
+        warmed_shapes = set()
         for workload in self.workloads:
-            short = {"output_tokens": WARM_UP_OUTPUT_TOKENS, "shared_tokens": 0}
+            changes = {"output_tokens": WARM_UP_OUTPUT_TOKENS, "shared_tokens": 0}
             if workload.prompt_tokens:
-                short["prompt_tokens"] = min(workload.prompt_tokens, WARM_UP_PROMPT_TOKENS)
-                if (alike := (short["prompt_tokens"], workload.streams)) in done:
+                changes["prompt_tokens"] = min(workload.prompt_tokens, WARM_UP_PROMPT_TOKENS)
+                shape = (changes["prompt_tokens"], workload.streams)
+                if shape in warmed_shapes:
                     continue
-                done.add(alike)
-            workload = workload.model_copy(update=short)
-            self._send(
-                workload, client, [workload.prompt(client, self.round, -1)] * workload.streams
-            )
+                warmed_shapes.add(shape)
+            shortened = workload.model_copy(update=changes)
+            prompt = shortened.prompt(client, self.round, request=-1)
+            self._send(shortened, client, [prompt] * shortened.streams)
 
     def _send(
         self, workload: Workload, client: Client, prompts: list[list[int]], salt: str | None = None
     ) -> list[Generation]:
-        def answer(number: int) -> Generation:
-            sampling = workload.sampling(self.round, number)
-            return client.generate(prompts[number], workload.output_tokens, salt=salt, **sampling)
+        def generate(request: int) -> Generation:
+            sampling = workload.sampling(self.round, request)
+            return client.generate(prompts[request], workload.output_tokens, salt=salt, **sampling)
 
-        return in_streams(answer, range(len(prompts)), workload.streams)
+        return map_concurrently(generate, range(len(prompts)), workload.streams)
 
-    def _time(self, workload: Workload, server: Server, conditions: Conditions) -> dict[str, Any]:
+    def _time_workload(
+        self, workload: Workload, server: Server, monitor: GpuMonitor
+    ) -> dict[str, Any]:
+        """Returns what a run saves of one workload: its time, energy, counters and requests."""
         client = server.client
         salt = uuid.uuid4().hex if workload.shared_tokens else None
         numbers = range(-workload.warm_ups, workload.requests)
-        prompts = [workload.prompt(client, self.round, number) for number in numbers]
-        self._send(workload, client, prompts[: workload.warm_ups], salt)
-        del prompts[: workload.warm_ups]
+        all_prompts = [workload.prompt(client, self.round, number) for number in numbers]
+        self._send(workload, client, all_prompts[: workload.warm_ups], salt)
+        prompts = all_prompts[workload.warm_ups :]
 
-        logged_bytes = log.size(server.log)
-        before, energy, started = client.counters(), conditions.joules(), time.perf_counter()
-        answers = self._send(workload, client, prompts, salt)
-        seconds, energy_now = time.perf_counter() - started, conditions.joules()
-        gained = {
-            name: int(n - before.get(name, 0))
-            for name, n in client.counters().items()
+        log_offset = log.size(server.log)
+        counters_before = client.counters()
+        joules_before = monitor.energy_joules()
+        started = time.perf_counter()
+        generations = self._send(workload, client, prompts, salt)
+        seconds = time.perf_counter() - started
+        joules_after = monitor.energy_joules()
+        increments = {
+            name: int(value - counters_before.get(name, 0))
+            for name, value in client.counters().items()
             if "total" in name
         }
 
         requests = []
-        for number, (prompt, answer) in enumerate(zip(prompts, answers, strict=True)):
-            is_loop = loops.ends_in_a_loop(answer.token_ids)
-            requests.append({"prompt_digest": digest(prompt), **asdict(answer), "loops": is_loop})
+        for number, (prompt, generation) in enumerate(zip(prompts, generations, strict=True)):
+            request = {
+                "prompt_digest": digest(prompt),
+                **asdict(generation),
+                "loops": loops.ends_in_a_loop(generation.token_ids),
+            }
             if workload.kind == "needle":
-                text = client.detokenize(answer.token_ids).lower()
-                requests[-1]["recalled"] = needles.passphrase(self.round, number) in text
-        positions = sum(name.startswith(BY_POSITION) for name in gained)
+                text = client.detokenize(generation.token_ids).lower()
+                request["recalled"] = needles.passphrase(self.round, number) in text
+            requests.append(request)
+        draft_positions = sum(name.startswith(ACCEPTED_BY_POSITION) for name in increments)
         return {
             "name": workload.name,
             "seconds": seconds,
-            "joules": energy and energy_now and energy_now - energy,
-            **{key: gained.get(name, 0) for key, name in COUNTERS.items()},
-            "accepted_by_position": [gained.get(f"{BY_POSITION}{i}", 0) for i in range(positions)],
-            "compiled": log.kernels_compiled(server.log, since_bytes=logged_bytes),
+            "joules": joules_after - joules_before if joules_before and joules_after else None,
+            **{key: increments.get(name, 0) for key, name in COUNTERS.items()},
+            "accepted_by_position": [
+                increments.get(f"{ACCEPTED_BY_POSITION}{position}", 0)
+                for position in range(draft_positions)
+            ],
+            "compiled": log.kernels_compiled(server.log, since_bytes=log_offset),
             "requests": requests,
         }

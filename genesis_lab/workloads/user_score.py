@@ -1,4 +1,4 @@
-"""A score from the user's own command, which is told where the server is."""
+"""Runs the user's own scoring command, which is told where the server is."""
 
 import math
 import os
@@ -13,12 +13,20 @@ from genesis_lab.server.process import Process
 
 
 def score(command: str, url: str, model: str, timeout: float) -> float:
-    """The last word that it prints. There is no shell, and nothing that it starts outlives it."""
-    where = {"OPENAI_BASE_URL": f"{url}/v1", "GENESIS_LAB_URL": url, "GENESIS_LAB_MODEL": model}
+    """Runs the command, and returns the last word that it prints as a number.
+
+    No shell reads the command, and nothing that it starts outlives it.
+    """
+    server_variables = {
+        "OPENAI_BASE_URL": f"{url}/v1",
+        "GENESIS_LAB_URL": url,
+        "GENESIS_LAB_MODEL": model,
+    }
     with tempfile.TemporaryDirectory() as folder:
-        output, deadline = Path(folder, "output"), time.monotonic() + timeout
+        output = Path(folder, "output")
+        deadline = time.monotonic() + timeout
         try:
-            process = Process(shlex.split(command), os.environ | where, output)
+            process = Process(shlex.split(command), os.environ | server_variables, output)
         except OSError as error:
             raise ServerError(f"score_command: {error}") from None
         try:
@@ -28,10 +36,13 @@ def score(command: str, url: str, model: str, timeout: float) -> float:
                 time.sleep(0.1)
         finally:
             process.stop()
-        last = (log.tail(output).strip().splitlines() or [""])[-1]
+        lines = log.tail(output).strip().splitlines()
+    last_line = lines[-1] if lines else ""
     try:
-        if status == 0 and math.isfinite(value := float(last.split()[-1])):
+        if status == 0 and math.isfinite(value := float(last_line.split()[-1])):
             return value
     except (ValueError, IndexError):
         pass
-    raise ServerError(f"score_command ended with status {status} and no number: {last[:200]!r}")
+    raise ServerError(
+        f"score_command ended with status {status} and no number: {last_line[:200]!r}"
+    )

@@ -40,7 +40,7 @@ def parsed(monkeypatch, tmp_path):
 
     def service(spec, gpus=()):
         server = ComposeServer(spec, "cpu", tmp_path / "log")
-        server._folder, server.gpus = tmp_path, list(gpus)
+        server._temp_folder, server.gpus = tmp_path, list(gpus)
         config = subprocess.check_output([*server.compose_command(), "config", "--format=json"])
         assert "hunter2" not in (tmp_path / "compose.yaml").read_text()
         (found,) = json.loads(config)["services"].values()
@@ -65,7 +65,7 @@ def test_an_image_gets_the_arm_its_gpus_the_model_and_this_package(parsed, tmp_p
     assert service["deploy"]["resources"]["reservations"]["devices"][0]["device_ids"] == ["1"]
     sources = {mount["target"]: Path(mount["source"]) for mount in service["volumes"]}
     assert (sources[service["command"][0]] / "config.json").exists()
-    assert (sources[f"{compose.MOUNTED}/genesis_lab"] / "overlay" / "plugin.py").exists()
+    assert (sources[f"{compose.PACKAGES_MOUNT}/genesis_lab"] / "overlay" / "plugin.py").exists()
     (installed,) = metadata.distributions(path=[str(tmp_path)])
     assert [entry.load().__name__ for entry in installed.entry_points] == ["register"]
 
@@ -88,11 +88,11 @@ def test_a_drafter_is_mounted_unless_it_is_downloaded(parsed, tmp_path, drafter)
     speculation = {"model": str(tmp_path) if drafter == "a folder" else drafter}
     engine = {"speculative_config": speculation}
     service = parsed(ServerSpec("someone/model", engine, container=Container("an/image")))
-    inside = json.dumps({"model": compose.DRAFTER if is_here else drafter})
+    inside = json.dumps({"model": compose.DRAFTER_MOUNT if is_here else drafter})
     assert f"--speculative-config={inside}" in service["command"]
     sources = {mount["target"]: Path(mount["source"]) for mount in service["volumes"]}
-    assert (compose.DRAFTER in sources) == is_here
-    assert not is_here or (sources[compose.DRAFTER] / "config.json").exists()
+    assert (compose.DRAFTER_MOUNT in sources) == is_here
+    assert not is_here or (sources[compose.DRAFTER_MOUNT] / "config.json").exists()
 
 
 def test_what_is_missing_is_named(monkeypatch):

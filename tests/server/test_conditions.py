@@ -27,6 +27,6 @@ def test_flags_energy_and_the_power_limit(monkeypatch, reasons, users, flags):
     }.items():
         monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", lambda _, value=value: value)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetEnforcedPowerLimit", unsupported)
-    with conditions.Conditions([Gpu(i, "card", 1, "driver") for i in range(2)], 1) as seen:
-        assert (seen.joules(), seen.power_limit_watts()) == (10, None)
+    with conditions.GpuMonitor([Gpu(i, "card", 1, "driver") for i in range(2)], 1) as seen:
+        assert (seen.energy_joules(), seen.power_limit_watts()) == (10, None)
     assert seen.flags == flags

@@ -6,7 +6,7 @@ from safetensors import safe_open
 from genesis_lab.errors import InputError
 from genesis_lab.server import synthetic
 from genesis_lab.sizing import weights
-from genesis_lab.sizing.quantisation import bits_of
+from genesis_lab.sizing.quantisation import bits_by_layer
 from tests.sizing.configs import DENSE, EXPERTS, HYBRID, MTP, TOWER, deployed
 
 UP, QUERY = "layers.3.mlp.up_proj", "layers.3.self_attn.q_proj"
@@ -68,7 +68,7 @@ def group(bits, targets, **more):
     ],
 )
 def test_each_way_of_naming_quantised_layers(scheme, up, query, head):
-    assert list(map(bits_of(scheme), (UP, QUERY, "lm_head"))) == [up, query, head]
+    assert list(map(bits_by_layer(scheme), (UP, QUERY, "lm_head"))) == [up, query, head]
 
 
 @pytest.mark.parametrize(
@@ -81,4 +81,4 @@ def test_each_way_of_naming_quantised_layers(scheme, up, query, head):
 )
 def test_a_scheme_that_cannot_be_read_says_why(scheme, cause):
     with pytest.raises(InputError, match=cause):
-        bits_of(scheme)
+        bits_by_layer(scheme)

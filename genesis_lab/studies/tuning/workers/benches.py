@@ -1,4 +1,4 @@
-"""The two ways to try a candidate: on a GPU, or by the compiler and the interpreter alone."""
+"""Tries a candidate in one of two ways: on a GPU, or with the compiler and the interpreter."""
 
 import os
 from collections.abc import Mapping
@@ -12,82 +12,106 @@ from genesis_lab.studies.tuning.workers.compilers import Compilers
 from genesis_lab.studies.tuning.workers.messages import Build, Problem
 from genesis_lab.studies.tuning.workers.process import Failure, Worker
 
-SET_UP_SECONDS = 600
+SETUP_TIMEOUT_SECONDS = 600
 # Over two tiles of any size that the interpreter is worth running, and a multiple of none.
 INTERPRETED_CONTEXT = 300
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "VLLM_TARGET_DEVICE": "cpu", "OMP_NUM_THREADS": "1"}
 
 
 def worker_environment(extra: Mapping[str, str]) -> dict[str, str]:
+    """Returns our environment plus `extra`, without patch flags or Triton's interpreter."""
     dropped = (*PREFIXES, "TRITON_INTERPRET", "PYTHONDONTWRITEBYTECODE")
-    return {k: v for k, v in os.environ.items() if not k.startswith(dropped)} | dict(extra)
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    return inherited | dict(extra)
 
 
 class KernelWorker:
     """A worker that holds one problem's inputs, and sets them up again after it is restarted."""
 
-    def __init__(self, env: Mapping[str, str], timeout: float, absent: int | None = None) -> None:
-        self._worker, self._timeout, self._absent = Worker(worker_environment(env)), timeout, absent
-        self._held: Problem | None = None
-        self._facts: dict[str, Any] = {}
+    def __init__(
+        self, env: Mapping[str, str], timeout: float, target_architecture: int | None = None
+    ) -> None:
+        self._worker = Worker(worker_environment(env))
+        self._timeout = timeout
+        self._target_architecture = target_architecture
+        self._prepared_problem: Problem | None = None
+        self._problem_info: dict[str, Any] = {}
 
-    def set_up(self, task: str, *args: Any) -> Any:
-        """No candidate is to blame if this fails, so the run ends."""
+    def set_up(self, task: str, *args: object) -> Any:
+        """Runs a set-up task. No candidate is to blame if it fails, so the run ends."""
         try:
-            return self._worker.call(f"{__package__}.tasks:{task}", *args, timeout=SET_UP_SECONDS)
+            return self._worker.call(
+                f"{__package__}.tasks:{task}", *args, timeout=SETUP_TIMEOUT_SECONDS
+            )
         except Failure as failure:
             raise InputError(f"the bench could not be set up: {failure}") from None
 
     def facts(self, problem: Problem) -> dict[str, Any]:
-        if self._held != problem or not self._worker.running:
-            self._held = None
-            self._facts, self._held = self.set_up("prepare", problem, self._absent), problem
-        return self._facts
+        """Prepares the problem if needed. Returns its default settings, bytes read and rivals."""
+        if self._prepared_problem != problem or not self._worker.running:
+            self._prepared_problem = None
+            self._problem_info = self.set_up("prepare", problem, self._target_architecture)
+            self._prepared_problem = problem
+        return self._problem_info
 
-    def call(self, problem: Problem, task: str, *args: Any, slow: bool = False) -> Any:
+    def call(self, problem: Problem, task: str, *args: object, slow: bool = False) -> Any:
+        """Calls a function of the module `tasks` on this problem, and returns its result."""
         self.facts(problem)
-        timeout = SET_UP_SECONDS if slow else self._timeout
+        timeout = SETUP_TIMEOUT_SECONDS if slow else self._timeout
         return self._worker.call(f"{__package__}.tasks:{task}", *args, timeout=timeout)
 
-    def forget(self) -> None:
-        """A wrong candidate may also have written over the inputs."""
-        self._held = None
+    def discard_inputs(self) -> None:
+        """Makes the next call draw new inputs. A wrong candidate may have overwritten these."""
+        self._prepared_problem = None
 
     def close(self) -> None:
         self._worker.close()
 
 
 class Bench:
-    """With an `absent` architecture there is no GPU: it compiles for that one, and interprets."""
+    """The workers that compile, check and time candidates.
 
-    def __init__(self, timeout: float, absent: int | None) -> None:
-        self.device = "meta" if absent else "cuda"
+    With a `target_architecture` no GPU is used: it compiles for that architecture, and checks in
+    Triton's interpreter.
+    """
+
+    def __init__(self, timeout: float, target_architecture: int | None) -> None:
+        self.device = "meta" if target_architecture else "cuda"
         self.compilers = Compilers(worker_environment(NO_GPU), timeout)
-        self.station = KernelWorker(NO_GPU if absent else {}, timeout, absent)
+        self.station = KernelWorker(
+            NO_GPU if target_architecture else {}, timeout, target_architecture
+        )
         self._interpreter = KernelWorker(NO_GPU | {"TRITON_INTERPRET": "1"}, timeout)
-        self._interpreted: dict[str, float] = {}
+        self._interpreted_errors: dict[str, float] = {}
 
     def list_builds(self, problem: Problem, settings: Settings) -> list[Build]:
+        """Returns the Triton builds that a candidate needs."""
         return list(self.station.call(problem, "list_builds", settings))
 
     def error(self, problem: Problem, settings: Settings) -> float:
+        """Returns a candidate's worst relative error against the kernel's reference."""
         if self.device == "cuda":
-            error = self._checked(self.station, problem, settings)
+            error = self._check_on(self.station, problem, settings)
+            if error <= problem.kernel.tolerance:
+                return error
             # Again on fresh inputs, since another candidate may have spoilt these.
-            passed = error <= problem.kernel.tolerance
-            return error if passed else self._checked(self.station, problem, settings)
+            return self._check_on(self.station, problem, settings)
         shape = problem.kernel.miniature(problem.shape)
-        context = problem.context and INTERPRETED_CONTEXT
-        same = str([shape, *(v for k, v in settings.items() if k not in ("warps", "stages"))])
-        if same not in self._interpreted:
-            small = replace(problem, shape=shape, context=context, device="cpu")
-            self._interpreted[same] = self._checked(self._interpreter, small, settings)
-        return self._interpreted[same]
+        context = INTERPRETED_CONTEXT if problem.context else problem.context
+        # The interpreter ignores warps and stages, so one result serves all their values.
+        values = [value for knob, value in settings.items() if knob not in ("warps", "stages")]
+        cache_key = str([shape, *values])
+        if cache_key not in self._interpreted_errors:
+            miniature = replace(problem, shape=shape, context=context, device="cpu")
+            self._interpreted_errors[cache_key] = self._check_on(
+                self._interpreter, miniature, settings
+            )
+        return self._interpreted_errors[cache_key]
 
-    def _checked(self, station: KernelWorker, problem: Problem, settings: Settings) -> float:
-        error: float = station.call(problem, "check", settings)
+    def _check_on(self, worker: KernelWorker, problem: Problem, settings: Settings) -> float:
+        error: float = worker.call(problem, "check", settings)
         if error > problem.kernel.tolerance:
-            station.forget()
+            worker.discard_inputs()
         return error
 
     def close(self) -> None:

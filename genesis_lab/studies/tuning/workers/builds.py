@@ -17,20 +17,20 @@ from unittest import mock
 
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
+from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime.jit import JITFunction
 
 from genesis_lab.studies.tuning.workers.messages import Build, Resources
 
 
-class _AbsentCard:
+class _CompileOnlyDriver:
     """As much of a driver as Triton needs to compile."""
 
     def __init__(self, architecture: int) -> None:
         self._architecture = architecture
 
     def get_current_target(self) -> GPUTarget:
-        return GPUTarget("cuda", self._architecture, 32)
+        return GPUTarget("cuda", self._architecture, warp_size=32)
 
     def get_current_device(self) -> int:
         # Triton keeps a target for each device number, so each architecture gets its own.
@@ -41,35 +41,42 @@ class _AbsentCard:
 
 
 def pretend(architecture: int) -> None:
-    triton.runtime.driver.set_active(_AbsentCard(architecture))
+    """Makes Triton compile for this architecture, such as 86, without a GPU."""
+    triton.runtime.driver.set_active(_CompileOnlyDriver(architecture))
 
 
-def _tupled(value: Any) -> Any:
-    return tuple(map(_tupled, value)) if isinstance(value, list) else value
+def _lists_to_tuples(value: Any) -> Any:
+    return tuple(map(_lists_to_tuples, value)) if isinstance(value, list) else value
 
 
 @contextlib.contextmanager
 def listed() -> Iterator[list[Build]]:
-    """Inside, a Triton launch is noted instead of compiled and run."""
+    """Yields a list in which Triton launches are recorded, instead of being compiled and run."""
     builds: list[Build] = []
     launch = JITFunction.run
 
-    def note(fn: Any, compile: dict[str, Any], **_: Any) -> bool:
+    def record_build(fn: Any, compile: dict[str, Any], **_: object) -> bool:
         architecture = triton.runtime.driver.active.get_current_target().arch
         # Triton's own JSON would turn a named tuple among the constants into a list.
         source = compile["signature"], compile["constants"], compile["configs"][0]
         options = json.loads(compile["specialization_data"])["options"]
-        recipe = pickle.dumps((source, {k: _tupled(v) for k, v in options.items()}))
-        builds.append(Build(f"{fn.module}:{fn.name}", str(compile["key"]), architecture, recipe))
+        options = {name: _lists_to_tuples(value) for name, value in options.items()}
+        build = Build(
+            function=f"{fn.module}:{fn.name}",
+            key=str(compile["key"]),
+            architecture=architecture,
+            recipe=pickle.dumps((source, options)),
+        )
+        builds.append(build)
         return True
 
-    def launch_uncached(kernel: Any, *args: Any, **kwargs: Any) -> None:
+    def launch_uncached(kernel: JITFunction, *args: object, **kwargs: object) -> None:
         # A build that this process has loaded already would bypass the hook.
         with mock.patch.object(kernel, "device_caches", defaultdict(kernel.create_binder)):
             launch(kernel, *args, **kwargs)
 
     with triton.knobs.runtime.scope(), mock.patch.object(JITFunction, "run", launch_uncached):
-        triton.knobs.runtime.jit_cache_hook = note
+        triton.knobs.runtime.jit_cache_hook = record_build
         yield builds
 
 
@@ -78,24 +85,30 @@ def load(build: Build) -> None:
     pkgutil.resolve_name(build.function)
 
 
-def compiled(build: Build) -> Any:
+def _compile(build: Build) -> CompiledKernel:
     pretend(build.architecture)
     function = pkgutil.resolve_name(build.function)
     # Decorators such as `triton.heuristics` wrap the kernel.
     while not isinstance(function, JITFunction):
         function = function.fn
-    source, options = pickle.loads(build.recipe)
-    return triton.compile(ASTSource(function, *source), options=options)
+    (signature, constants, attributes), options = pickle.loads(build.recipe)
+    return triton.compile(ASTSource(function, signature, constants, attributes), options=options)
 
 
 def compile_build(build: Build) -> Resources:
-    hits = []
+    """Compiles the build into Triton's cache, and returns the resources that it uses."""
+    cache_hits = []
     with triton.knobs.compilation.scope():
-        triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
-        kernel = compiled(build)
+        triton.knobs.compilation.listener = lambda cache_hit, **_: cache_hits.append(cache_hit)
+        kernel = _compile(build)
     with tempfile.NamedTemporaryFile(suffix=".cubin") as binary:
         binary.write(kernel.asm["cubin"])
         binary.flush()
-        words = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", binary.name]
-        usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(words, text=True)))
-    return Resources(int(usage["REG"]), int(usage["STACK"]), kernel.metadata.shared, all(hits))
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", binary.name]
+        usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
+    return Resources(
+        registers=int(usage["REG"]),
+        spill_bytes=int(usage["STACK"]),
+        shared_bytes=kernel.metadata.shared,
+        was_cached=all(cache_hits),
+    )

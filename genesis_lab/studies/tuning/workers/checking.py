@@ -1,14 +1,16 @@
-"""In a worker: whether a candidate computed the right thing."""
+"""In a worker: checks a candidate's output against the reference."""
 
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
+KernelOutput = torch.Tensor | tuple[torch.Tensor, ...]
 
-def tensors(result: Any) -> tuple[torch.Tensor, ...]:
+
+def tensors(result: KernelOutput) -> tuple[torch.Tensor, ...]:
+    """Returns a kernel's output as a tuple of tensors."""
     return result if isinstance(result, tuple) else (result,)
 
 
@@ -25,13 +27,16 @@ def poisoned_allocations() -> Iterator[None]:
         torch.set_deterministic_debug_mode("default")
 
 
-def worst_row_error(result: Any, expected: Any) -> float:
-    """Relative, so that one wrong row cannot hide among right ones. NaN counts as infinite."""
+def worst_row_error(result: KernelOutput, expected: KernelOutput) -> float:
+    """Returns the largest relative error of any row. NaN counts as infinite.
+
+    It is taken per row, so that one wrong row cannot hide among correct ones.
+    """
     worst = 0.0
-    for got, want in zip(tensors(result), tensors(expected), strict=True):
-        if got.shape != want.shape:
+    for actual, reference in zip(tensors(result), tensors(expected), strict=True):
+        if actual.shape != reference.shape:
             return math.inf
-        distance = (got.double() - want.double()).norm(dim=-1)
-        error = float((distance / want.double().norm(dim=-1).clamp(min=1e-30)).max())
+        distance = (actual.double() - reference.double()).norm(dim=-1)
+        error = float((distance / reference.double().norm(dim=-1).clamp(min=1e-30)).max())
         worst = max(worst, math.inf if math.isnan(error) else error)
     return worst

@@ -7,6 +7,8 @@ from genesis_lab.catalogue.kernel import Kernel, Shape
 
 @dataclass(frozen=True)
 class Problem:
+    """A kernel with the shape, context length and device to run it on."""
+
     kernel: type[Kernel]
     shape: Shape
     context: int | None
@@ -26,6 +28,8 @@ class Build:
 
 @dataclass(frozen=True)
 class Resources:
+    """What a compiled build uses, and whether it came from Triton's cache."""
+
     registers: int
     # A thread's stack frame, which Triton code has only when it spills.
     spill_bytes: int

@@ -12,7 +12,7 @@ from typing import Any
 
 from genesis_lab.privacy import scrubber
 
-MAX_CAUSE = 300
+MAX_CAUSE_CHARACTERS = 300
 
 
 class Failure(Exception):
@@ -28,7 +28,7 @@ class Hang(Failure):
 
 
 class Worker:
-    """Starts at its first call, and again at the call after a fault or a hang."""
+    """A process that starts at its first call, and restarts after a fault or a hang."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = {**env, "PYTHONPATH": os.pathsep.join(sys.path)}
@@ -40,22 +40,22 @@ class Worker:
         return self._process is not None
 
     def _start(self) -> None:
-        self._pipe, theirs = multiprocessing.Pipe()
+        self._pipe, worker_end = multiprocessing.Pipe()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        with theirs:
+        with worker_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", f"{__package__}.worker", str(worker_end.fileno())],
                 env=self._env,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[worker_end.fileno()],
                 # Ctrl-C reaches the owner alone, so it is never recorded as a candidate's fault.
                 start_new_session=True,
             )
 
-    def call(self, function: str, *args: Any, timeout: float) -> Any:
-        """`function` is "module:name". Arguments and result are pickled."""
+    def call(self, function: str, *args: object, timeout: float) -> Any:
+        """Calls `function`, given as "module:name". Its arguments and result are pickled."""
         if self._closed:
             raise Fault("the worker was closed")
         if self._process is None:
@@ -67,37 +67,41 @@ class Worker:
                 raise Hang(f"no answer in {timeout:g} s")
             state, result = self._pipe.recv()
         except (EOFError, OSError):
-            raise Fault(self._tidy(self._stop())) from None
+            raise Fault(self._scrub_cause(self._stop())) from None
         if state == "ok":
             return result
         if state == "lost":
             self._stop()
-        raise (Fault if state == "lost" else Failure)(self._tidy(result))
+            raise Fault(self._scrub_cause(result))
+        raise Failure(self._scrub_cause(result))
 
-    def _tidy(self, cause: str) -> str:
-        return scrubber(self._env)(cause)[:MAX_CAUSE]
+    def _scrub_cause(self, cause: str) -> str:
+        return scrubber(self._env)(cause)[:MAX_CAUSE_CHARACTERS]
 
     def _kill(self) -> None:
-        if (process := self._process) and process.returncode is None:
+        process = self._process
+        if process and process.returncode is None:
             # The whole group, since a compiler has children.
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 
     def _stop(self) -> str:
-        """Returns how it ended, with its last words."""
+        """Ends the process, and returns how it ended, with the last line of its output."""
         self._kill()
-        process, self._process = self._process, None
+        process = self._process
+        self._process = None
         if process is None:
             return "the worker was closed"
         status = process.wait()
         with self._log, self._pipe:
-            self._log.seek(max(self._log.seek(0, os.SEEK_END) - 2000, 0))
+            log_bytes = self._log.seek(0, os.SEEK_END)
+            self._log.seek(max(log_bytes - 2000, 0))
             lines = self._log.read().decode(errors="replace").strip().splitlines()
-        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        return ": ".join([f"the worker died ({how})", *lines[-1:]])
+        ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return ": ".join([f"the worker died ({ending})", *lines[-1:]])
 
     def interrupt(self) -> None:
-        """From any thread: ends the call in progress, and refuses more."""
+        """Ends the call in progress and refuses further ones. Any thread may call it."""
         self._closed = True
         self._kill()
 

@@ -1,4 +1,4 @@
-"""In a worker: what the tuner asks of a kernel. `prepare` chooses the problem for the others."""
+"""In a worker: the tasks that the tuner calls. `prepare` sets the problem for the others."""
 
 import functools
 import statistics
@@ -11,43 +11,51 @@ from genesis_lab.catalogue.kernel import Settings
 from genesis_lab.studies.tuning.workers import builds, checking, timing
 from genesis_lab.studies.tuning.workers.messages import Build, Problem
 
-SCREENING_ROUNDS, FINAL_ROUNDS = 5, 15
+SCREENING_ROUNDS = 5
+FINAL_ROUNDS = 15
 
 
-class _Prepared:
+class _PreparedProblem:
+    """A kernel with its seeded inputs and the reference output for the first of them."""
+
     def __init__(self, problem: Problem) -> None:
         torch.manual_seed(0)
-        self.kernel = kernel = problem.kernel(problem.shape, problem.context, problem.device)
-        on_gpu = problem.device == "cuda"
-        self.inputs = (
-            timing.rotation(kernel.draw, kernel.bytes_read()) if on_gpu else [kernel.draw()]
-        )
-        self.expected = None if problem.device == "meta" else kernel.reference(self.inputs[0])
+        self.kernel = problem.kernel(problem.shape, problem.context, problem.device)
+        if problem.device == "cuda":
+            self.inputs = timing.rotation(self.kernel.draw, self.kernel.bytes_read())
+        else:
+            self.inputs = [self.kernel.draw()]
+        # A problem on the meta device is only compiled, and never checked.
+        self.expected: Any = None
+        if problem.device != "meta":
+            self.expected = self.kernel.reference(self.inputs[0])
         self.rivals: dict[str, tuple[timing.Replay, list[Any]]] = {}
 
     def replay(self, settings: Settings) -> timing.Replay:
         return timing.Replay(functools.partial(self.kernel.run, settings=settings), self.inputs)
 
 
-_prepared: list[_Prepared] = []
+_prepared: list[_PreparedProblem] = []
 
 
 def describe_gpu() -> dict[str, Any]:
-    card = torch.cuda.get_device_properties()
+    """Returns the GPU's name, architecture, on-chip memory sizes and measured bandwidth."""
+    properties = torch.cuda.get_device_properties()
     return {
-        "name": card.name,
-        "architecture": 10 * card.major + card.minor,
-        "shared_bytes": card.shared_memory_per_block_optin,
-        "l2_bytes": card.L2_cache_size,
+        "name": properties.name,
+        "architecture": 10 * properties.major + properties.minor,
+        "shared_bytes": properties.shared_memory_per_block_optin,
+        "l2_bytes": properties.L2_cache_size,
         "bytes_per_second": round(timing.copy_bandwidth()),
     }
 
 
-def prepare(problem: Problem, absent_architecture: int | None) -> dict[str, Any]:
-    if absent_architecture:
-        builds.pretend(absent_architecture)
+def prepare(problem: Problem, target_architecture: int | None) -> dict[str, Any]:
+    """Draws the problem's inputs. Returns its default settings, bytes read and rivals."""
+    if target_architecture:
+        builds.pretend(target_architecture)
     _prepared.clear()
-    _prepared.append(_Prepared(problem))
+    _prepared.append(_PreparedProblem(problem))
     kernel = _prepared[0].kernel
     return {
         "default": kernel.default(),
@@ -57,45 +65,52 @@ def prepare(problem: Problem, absent_architecture: int | None) -> dict[str, Any]
 
 
 def list_builds(settings: Settings) -> list[Build]:
-    (work,) = _prepared
-    with builds.listed() as found:
-        work.kernel.run(work.inputs[0], settings)
-    if work.kernel.device == "cuda":
+    """Returns the Triton builds that these settings need, without compiling them."""
+    (prepared,) = _prepared
+    with builds.listed() as recorded:
+        prepared.kernel.run(prepared.inputs[0], settings)
+    if prepared.kernel.device == "cuda":
         torch.cuda.synchronize()
-    return found
+    return recorded
 
 
 def check(settings: Settings) -> float:
-    (work,) = _prepared
+    """Runs the kernel once, and returns its worst relative error."""
+    (prepared,) = _prepared
     with checking.poisoned_allocations():
-        result = work.kernel.run(work.inputs[0], settings)
-    return checking.worst_row_error(result, work.expected)
+        result = prepared.kernel.run(prepared.inputs[0], settings)
+    return checking.worst_row_error(result, prepared.expected)
 
 
-def screen(settings: Settings, hopeless_us: float) -> tuple[float, float]:
-    """Microseconds a call, and the error of a replay. A hopeless candidate gets one replay."""
-    (work,) = _prepared
+def screen(settings: Settings, cutoff_us: float) -> tuple[float, float]:
+    """Returns the median microseconds per call, and the error of a graph replay's output.
+
+    A candidate that is slower than `cutoff_us` is timed only once.
+    """
+    (prepared,) = _prepared
     torch.cuda.empty_cache()
-    replay = work.replay(settings)
-    (times,) = timing.interleaved([replay], 1)
-    if times[0] <= hopeless_us:
+    replay = prepared.replay(settings)
+    (times,) = timing.interleaved([replay], rounds=1)
+    if times[0] <= cutoff_us:
         (times,) = timing.interleaved([replay], SCREENING_ROUNDS)
-    return statistics.median(times), checking.worst_row_error(replay.output, work.expected)
+    return statistics.median(times), checking.worst_row_error(replay.output, prepared.expected)
 
 
 def add_rival(name: str) -> int:
-    """Enters it in the next race, and returns the bytes that it reads."""
-    (work,) = _prepared
-    rival = work.kernel.rivals()[name]()
+    """Adds a rival to the final comparison, and returns the bytes that it reads."""
+    (prepared,) = _prepared
+    rival = prepared.kernel.rivals()[name]()
     inputs = timing.rotation(rival.draw, rival.bytes_read)
     # The graph only knows the inputs' addresses, so they are kept with it.
-    work.rivals[name] = timing.Replay(rival.run, inputs), inputs
+    prepared.rivals[name] = timing.Replay(rival.run, inputs), inputs
     return rival.bytes_read
 
 
 def race(finalists: Sequence[Settings]) -> tuple[list[list[float]], dict[str, list[float]]]:
-    """The times of each finalist, and of each rival that was added."""
-    (work,) = _prepared
-    replays = [*map(work.replay, finalists), *(replay for replay, _ in work.rivals.values())]
+    """Returns the microseconds per call in each round, for the finalists and for the rivals."""
+    (prepared,) = _prepared
+    replays = [prepared.replay(settings) for settings in finalists]
+    replays += [replay for replay, _ in prepared.rivals.values()]
     times = timing.interleaved(replays, FINAL_ROUNDS)
-    return times[: len(finalists)], dict(zip(work.rivals, times[len(finalists) :], strict=True))
+    rival_times = dict(zip(prepared.rivals, times[len(finalists) :], strict=True))
+    return times[: len(finalists)], rival_times

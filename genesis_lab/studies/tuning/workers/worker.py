@@ -10,7 +10,8 @@ from multiprocessing.connection import Connection
 PR_SET_PDEATHSIG = 1
 
 
-def _cause(error: BaseException) -> str:
+def _describe_error(error: BaseException) -> str:
+    """Returns the type and the first line of the root cause."""
     # Triton wraps an error in one more for each inlined function.
     while error.__cause__ is not None:
         error = error.__cause__
@@ -29,6 +30,7 @@ def _gpu_is_lost() -> bool:
 
 
 def main(pipe: "Connection[object, tuple[str, tuple[object, ...]]]") -> None:
+    """Answers each call with `ok`, `error`, or `lost` if the CUDA context is gone."""
     # Even when its owner is killed, a hung worker must not keep the GPU.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -40,7 +42,7 @@ def main(pipe: "Connection[object, tuple[str, tuple[object, ...]]]") -> None:
         try:
             pipe.send(("ok", pkgutil.resolve_name(function)(*args)))
         except Exception as error:
-            pipe.send(("lost" if _gpu_is_lost() else "error", _cause(error)))
+            pipe.send(("lost" if _gpu_is_lost() else "error", _describe_error(error)))
 
 
 if __name__ == "__main__":
