@@ -1,3 +1,5 @@
+"""Helpers that wait for processes to start and to end."""
+
 import contextlib
 import time
 
@@ -5,6 +7,7 @@ import psutil
 
 
 def wait_for(condition, seconds=180):
+    """Polls `condition` until it returns a true value, and returns that value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
@@ -20,12 +23,13 @@ def is_running(process):
 
 
 def assert_all_end(processes):
+    """Asserts that every one of these processes ends soon."""
     assert processes
     wait_for(lambda: not any(map(is_running, processes)), seconds=45)
 
 
 def engine_started(pid):
-    """vLLM's engine process under `pid`, once there is one."""
+    """Returns vLLM's engine process under `pid`, or None while there is none."""
     for child in psutil.Process(pid).children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
             if child.name().startswith("VLLM::Engine"):

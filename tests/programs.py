@@ -15,26 +15,31 @@ from tests.processes import wait_for
 PASSWORD = "made-up-password"
 
 
-def find(name):
+def find_program(name):
+    """Returns the program's path, or skips the test if it is not installed."""
     path = os.pathsep.join([f"{sys.prefix}/compose/bin", os.environ["PATH"]])
     return shutil.which(name, path=path) or pytest.skip(f"needs {name}")
 
 
 @contextlib.contextmanager
 def redis_server(port=None):
-    """Gives the process and its address. It writes no file."""
+    """Starts Redis on loopback, and yields its process and its URL. It writes no file."""
     port = port or free_port()
     options = {"bind": "127.0.0.1", "port": port, "save": "", "requirepass": PASSWORD}
-    words = [word for key, value in options.items() for word in (f"--{key}", str(value))]
+    arguments = [
+        argument for key, value in options.items() for argument in (f"--{key}", str(value))
+    ]
     url = f"redis://:{PASSWORD}@127.0.0.1:{port}/0"
 
-    def answers():
+    def is_ready():
         with contextlib.suppress(redis.ConnectionError), redis.from_url(url) as client:
             return client.ping()
 
-    with subprocess.Popen([find("redis-server"), *words], stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [find_program("redis-server"), *arguments], stdout=subprocess.DEVNULL
+    ) as process:
         try:
-            wait_for(answers)
+            wait_for(is_ready)
             yield process, url
         finally:
             process.kill()

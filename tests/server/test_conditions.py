@@ -1,4 +1,4 @@
-"""A driver that is made to say each thing. No GPU is involved."""
+"""Tests the GPU monitor against a mocked driver. No GPU is involved."""
 
 import pynvml
 import pytest
@@ -8,25 +8,25 @@ from genesis_lab.server.gpus import Gpu
 
 
 @pytest.mark.parametrize(
-    ("reasons", "users", "flags"),
+    ("reasons", "process_count", "flags"),
     [
         (pynvml.nvmlClocksThrottleReasonSwPowerCap, 1, set()),
         (pynvml.nvmlClocksThrottleReasonSwThermalSlowdown, 1, {conditions.THROTTLED}),
         (0, 2, {conditions.SHARED}),
     ],
 )
-def test_flags_energy_and_the_power_limit(monkeypatch, reasons, users, flags):
+def test_flags_energy_and_the_power_limit(monkeypatch, reasons, process_count, flags):
     def unsupported(_):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
 
     for name, value in {
         "HandleByIndex": "handle",
         "CurrentClocksThrottleReasons": reasons,
-        "ComputeRunningProcesses": ["process"] * users,
+        "ComputeRunningProcesses": ["process"] * process_count,
         "TotalEnergyConsumption": 5000,
     }.items():
         monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", lambda _, value=value: value)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetEnforcedPowerLimit", unsupported)
-    with conditions.GpuMonitor([Gpu(i, "card", 1, "driver") for i in range(2)], 1) as seen:
-        assert (seen.energy_joules(), seen.power_limit_watts()) == (10, None)
-    assert seen.flags == flags
+    with conditions.GpuMonitor([Gpu(i, "card", 1, "driver") for i in range(2)], 1) as monitor:
+        assert (monitor.energy_joules(), monitor.power_limit_watts()) == (10, None)
+    assert monitor.flags == flags

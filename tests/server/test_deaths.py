@@ -7,6 +7,7 @@ from genesis_lab.server.deaths import Death
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 194.00 MiB."
 MODEL = ("models/qwen3_5/nvidia/model.py", "forward", "x = self.self_attn(")
+MODEL_MLP = ("models/qwen3_5/nvidia/model.py", "forward", "x = self.mlp(x)")
 LINEAR = ("model_executor/layers/linear.py", "forward", "y = multiply(x)")
 DUMP = (
     "Dumping scheduler output for model execution: SchedulerOutput(scheduled_new_reqs=[], "
@@ -14,8 +15,8 @@ DUMP = (
 )
 
 
-def logged(*lines, level="ERROR"):
-    return "".join(f"(EngineCore pid=7) {level} 01-02 03:04:05 [a.py:1] {n}\n" for n in lines)
+def log_lines(*lines, level="ERROR"):
+    return "".join(f"(EngineCore pid=7) {level} 01-02 03:04:05 [a.py:1] {line}\n" for line in lines)
 
 
 def traceback(*frames, error=OOM, level="ERROR"):
@@ -24,7 +25,7 @@ def traceback(*frames, error=OOM, level="ERROR"):
         for file, function, source in frames
         for line in (f'  File "/venv/vllm/{file}", line 1, in {function}', f"    {source}")
     ]
-    return logged("Traceback (most recent call last):", *lines, error, level=level)
+    return log_lines("Traceback (most recent call last):", *lines, error, level=level)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def traceback(*frames, error=OOM, level="ERROR"):
     [
         ([MODEL, ("v1/attention/backends/turboquant_attn.py", "_continue", "")], "attention"),
         ([MODEL, LINEAR], "attention"),
-        ([(*MODEL[:2], "x = self.mlp(x)"), LINEAR], "ffn"),
+        ([MODEL_MLP, LINEAR], "ffn"),
         ([("third_party/flash_linear_attention/ops/chunk.py", "forward", "")], "gdn"),
         ([("models/qwen3_5/nvidia/mtp.py", "forward", ""), MODEL], "draft"),
         ([("model_loader/base_loader.py", "load_model", ""), LINEAR], "weights"),
@@ -40,7 +41,7 @@ def traceback(*frames, error=OOM, level="ERROR"):
         ([LINEAR], None),
     ],
 )
-def test_the_site_of_a_death(frames, site):
+def test_an_oom_is_attributed_to_its_part_of_the_model(frames, site):
     assert deaths.diagnose(traceback(*frames), booted=True) == Death(deaths.OOM_AT_RUNTIME, site)
     assert deaths.diagnose(traceback(*frames), booted=False) == Death(deaths.OOM_AT_BOOT, site)
 
@@ -51,11 +52,11 @@ def test_a_workers_site_is_found_behind_the_engines_echo():
 
 
 @pytest.mark.parametrize(
-    ("counts", "place"), [("[99072]", (99072, 103200)), ("[9, 8]", (None,) * 2)]
+    ("computed_tokens", "expected"), [("[99072]", (99072, 103200)), ("[9, 8]", (None, None))]
 )
-def test_how_far_a_lone_prompt_got(counts, place):
-    death = deaths.diagnose(logged(DUMP.format(counts)) + traceback(MODEL), booted=True)
-    assert (death.reached, death.failed_by) == place
+def test_the_fatal_step_is_located_only_for_a_lone_prompt(computed_tokens, expected):
+    death = deaths.diagnose(log_lines(DUMP.format(computed_tokens)) + traceback(MODEL), booted=True)
+    assert (death.reached, death.failed_by) == expected
 
 
 def test_an_allocation_that_the_server_recovered_from_is_not_its_death():
@@ -70,6 +71,6 @@ def test_the_final_cache_size_replaces_the_provisional_one_and_an_earlier_boots(
     earlier = (
         "non-default args: {'seed': 1}\nKV cache size: 5 tokens\nnon-default args: {'seed': 2}\n"
     )
-    sizes = logged("Available KV cache memory: 61.3 GiB", "Extended KV cache to 42\x1b[0m")
-    found = log_figures.memory_stats(f"{earlier}{sizes} blocks (2.19 GiB).")
-    assert (found.cache_gib, found.blocks, found.cache_tokens) == (2.19, 42, None)
+    sizes = log_lines("Available KV cache memory: 61.3 GiB", "Extended KV cache to 42\x1b[0m")
+    stats = log_figures.memory_stats(f"{earlier}{sizes} blocks (2.19 GiB).")
+    assert (stats.cache_gib, stats.blocks, stats.cache_tokens) == (2.19, 42, None)

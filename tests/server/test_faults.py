@@ -15,7 +15,7 @@ from genesis_lab.server.spec import ServerSpec
 
 
 @pytest.fixture
-def answering():
+def start_stub_server():
     """Starts a server on loopback that gives one answer to everything."""
     servers = []
 
@@ -46,25 +46,27 @@ def silent_server(monkeypatch, tmp_path):
         yield server
 
 
-def chunk(token_ids, total, finish=None):
-    usage = {"prompt_tokens": 2, "completion_tokens": total}
-    choice = {"token_ids": token_ids, "finish_reason": finish}
+def chunk(token_ids, completion_tokens, finish_reason=None):
+    usage = {"prompt_tokens": 2, "completion_tokens": completion_tokens}
+    choice = {"token_ids": token_ids, "finish_reason": finish_reason}
     return f"data: {json.dumps({'choices': [choice], 'usage': usage})}\n\n"
 
 
-def test_tokens_are_counted_from_usage_not_from_chunks(answering):
-    url = answering(chunk([1, 2], 2) + chunk([3, 4, 5, 6], 6, "length") + "data: [DONE]\n\n")
+def test_tokens_are_counted_from_usage_not_from_chunks(start_stub_server):
+    url = start_stub_server(
+        chunk([1, 2], 2) + chunk([3, 4, 5, 6], 6, "length") + "data: [DONE]\n\n"
+    )
     generation = Client(url).generate([0, 0], 6)
     assert (generation.output_tokens, generation.decode_tokens) == (6, 4)
 
 
-def test_a_cut_stream_is_an_error_not_a_fast_answer(answering):
+def test_a_cut_stream_is_an_error_not_a_fast_answer(start_stub_server):
     with pytest.raises(ServerError, match="stopped after 2 of 6 tokens"):
-        Client(answering(chunk([1, 2], 2))).generate([0, 0], 6)
+        Client(start_stub_server(chunk([1, 2], 2))).generate([0, 0], 6)
 
 
-def test_a_stranger_on_our_port_is_not_measured(answering, silent_server):
-    answering('{"data": [{"id": "m"}]}', port=int(silent_server.url.rpartition(":")[2]))
+def test_another_server_on_our_port_is_not_measured(start_stub_server, silent_server):
+    start_stub_server('{"data": [{"id": "m"}]}', port=int(silent_server.url.rpartition(":")[2]))
     with pytest.raises(ServerError, match="another server answers"):
         silent_server.wait_until_ready()
 
@@ -90,7 +92,9 @@ def test_receipts_must_show_our_plan_in_the_engine(process, cause):
 
 def test_every_rank_must_leave_a_receipt():
     spec = ServerSpec("m", {"tensor_parallel_size": 2})
-    found = [{"process": n, "plan": spec.plan.digest} for n in ("Main", "EngineCore", "0", "1")]
-    local.check_receipts(found, spec)
+    receipts = [
+        {"process": name, "plan": spec.plan.digest} for name in ("Main", "EngineCore", "0", "1")
+    ]
+    local.check_receipts(receipts, spec)
     with pytest.raises(ServerError, match="only 1 of 2 ranks"):
-        local.check_receipts(found[:-1], spec)
+        local.check_receipts(receipts[:-1], spec)

@@ -11,34 +11,34 @@ from genesis_lab.server.log import cause_of_death
 from genesis_lab.server.process import Process
 from tests.processes import assert_all_end, wait_for
 
-FAMILY = ["sh", "-c", "sleep 600 & sleep 600 & echo up; wait"]
+PROCESS_TREE = ["sh", "-c", "sleep 600 & sleep 600 & echo up; wait"]
 
 
-def started(log):
+def wait_until_started(log):
     return wait_for(lambda: log.exists() and "up" in log.read_text())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_nothing_outlives_the_owner(tmp_path, number):
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_nothing_outlives_the_owner(tmp_path, signal_number):
     script = (
         "import os, time; from genesis_lab.server.process import Process;"
-        f"held = Process({FAMILY}, os.environ, {str(tmp_path / 'log')!r}); time.sleep(600)"
+        f"process = Process({PROCESS_TREE}, os.environ, {str(tmp_path / 'log')!r}); time.sleep(600)"
     )
     owner = subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.DEVNULL)
-    started(tmp_path / "log")
-    family = psutil.Process(owner.pid).children(recursive=True)
-    assert len(family) == 5
-    owner.send_signal(number)
+    wait_until_started(tmp_path / "log")
+    processes = psutil.Process(owner.pid).children(recursive=True)
+    assert len(processes) == 5
+    owner.send_signal(signal_number)
     owner.wait()
-    assert_all_end(family)
+    assert_all_end(processes)
 
 
 def test_a_crash_takes_its_orphans_with_it(tmp_path):
-    process = Process(FAMILY, os.environ, tmp_path / "log")
-    started(tmp_path / "log")
-    family = process.tree()
-    family[0].kill()
-    assert_all_end(family)
+    process = Process(PROCESS_TREE, os.environ, tmp_path / "log")
+    wait_until_started(tmp_path / "log")
+    processes = process.tree()
+    processes[0].kill()
+    assert_all_end(processes)
     status = wait_for(lambda: process.exit_status)
     assert cause_of_death(tmp_path / "log", status) == "killed by signal 9 (Killed)"
 
@@ -47,20 +47,20 @@ def test_a_process_that_ignores_the_request_to_stop_is_killed(tmp_path):
     process = Process(
         ["sh", "-c", "trap '' TERM; echo up; sleep 600"], os.environ, tmp_path / "log"
     )
-    started(tmp_path / "log")
-    family = process.tree()
+    wait_until_started(tmp_path / "log")
+    processes = process.tree()
     process.stop()
-    assert_all_end(family)
+    assert_all_end(processes)
 
 
 def test_stop_cleans_up_after_a_killed_supervisor(tmp_path):
-    process = Process(FAMILY, os.environ, tmp_path / "log")
-    started(tmp_path / "log")
-    family = process.tree()
-    family[0].parent().kill()
+    process = Process(PROCESS_TREE, os.environ, tmp_path / "log")
+    wait_until_started(tmp_path / "log")
+    processes = process.tree()
+    processes[0].parent().kill()
     wait_for(lambda: process.exit_status)
     process.stop()
-    assert_all_end(family)
+    assert_all_end(processes)
 
 
 def test_secrets_and_home_paths_never_reach_the_log(tmp_path):

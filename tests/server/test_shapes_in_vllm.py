@@ -21,7 +21,7 @@ SHARED_TABLES = ("embed_tokens", "lm_head")
 
 
 @pytest.fixture
-def build(monkeypatch):
+def build_models(monkeypatch):
     from vllm import distributed
     from vllm.config import set_current_vllm_config
     from vllm.engine.arg_utils import EngineArgs
@@ -45,14 +45,23 @@ def build(monkeypatch):
             load_format="dummy",
             speculative_config=dict(speculation) or None,
         ).create_engine_config()
-        own_configs = [config.model_config]
+        model_configs = [config.model_config]
         if speculation:
-            own_configs.append(config.speculative_config.draft_model_config)
+            model_configs.append(config.speculative_config.draft_model_config)
         with set_current_vllm_config(config), set_default_torch_dtype(torch.bfloat16):
-            distributed.init_distributed_environment(1, 0, f"file://{folder}/group", 0, "gloo")
+            distributed.init_distributed_environment(
+                world_size=1,
+                rank=0,
+                distributed_init_method=f"file://{folder}/group",
+                local_rank=0,
+                backend="gloo",
+            )
             distributed.ensure_model_parallel_initialized(1, 1)
             with torch.device("meta"):
-                built = [initialize_model(config, model_config=own) for own in own_configs]
+                built = [
+                    initialize_model(config, model_config=model_config)
+                    for model_config in model_configs
+                ]
         return built[0], built[1] if speculation else torch.nn.Module()
 
     with tempfile.TemporaryDirectory() as folder:
@@ -62,17 +71,22 @@ def build(monkeypatch):
 
 
 def layers_in_int4(model):
-    """By the last part of their names. Layers of one name must agree."""
+    """Returns the last part of each INT4 layer's name. Layers of one name must agree."""
     is_quantised = {}
     for name, layer in model.named_modules():
         if method := getattr(layer, "quant_method", None):
-            kind, found = name.rpartition(".")[2], "GPTQ" in type(method).__name__
-            assert is_quantised.setdefault(kind, found) == found, name
-    return {kind for kind, found in is_quantised.items() if found}
+            kind = name.rpartition(".")[2]
+            is_gptq = "GPTQ" in type(method).__name__
+            assert is_quantised.setdefault(kind, is_gptq) == is_gptq, name
+    return {kind for kind, is_gptq in is_quantised.items() if is_gptq}
 
 
-def gib(model, but=()):
-    kept = (p for name, p in model.named_parameters() if not any(part in name for part in but))
+def weights_gib(model, exclude=()):
+    kept = (
+        parameter
+        for name, parameter in model.named_parameters()
+        if not any(part in name for part in exclude)
+    )
     return sum(parameter.nbytes for parameter in kept) / 2**30
 
 
@@ -87,11 +101,11 @@ def gib(model, but=()):
     ],
 )
 def test_the_intended_layers_are_quantised_and_fit_counts_their_bytes(
-    build, model, speculation, in_target, in_drafter
+    build_models, model, speculation, in_target, in_drafter
 ):
-    target, drafter = build(model, speculation)
+    target, drafter = build_models(model, speculation)
     counted = weights.by_part(Deployment.of(ServerSpec(model, {"speculative_config": speculation})))
     counted_drafter = counted.pop(weights.DRAFTER, 0) / 2**30
     assert (layers_in_int4(target), layers_in_int4(drafter)) == (in_target, in_drafter)
-    assert sum(counted.values()) / 2**30 == pytest.approx(gib(target), rel=0.01)
-    assert counted_drafter == pytest.approx(gib(drafter, but=SHARED_TABLES), rel=0.01)
+    assert sum(counted.values()) / 2**30 == pytest.approx(weights_gib(target), rel=0.01)
+    assert counted_drafter == pytest.approx(weights_gib(drafter, exclude=SHARED_TABLES), rel=0.01)

@@ -4,7 +4,8 @@ from genesis_lab.server import synthetic
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.sizing.deployment import Deployment
 
-HYBRID, EXPERTS = synthetic.MODELS[synthetic.SHAPE_27B], synthetic.MODELS[synthetic.SHAPE_35B]
+HYBRID = synthetic.MODELS[synthetic.SHAPE_27B]
+EXPERTS = synthetic.MODELS[synthetic.SHAPE_35B]
 DENSE = {
     "num_hidden_layers": 12,
     "hidden_size": 1024,
@@ -27,5 +28,5 @@ TOWER = {"depth": 4, "hidden_size": 256, "intermediate_size": 1024, "spatial_mer
 MTP = {"method": "mtp", "num_speculative_tokens": 3}
 
 
-def deployed(config, patches=(), draft_config=None, **engine):
+def make_deployment(config, patches=(), draft_config=None, **engine):
     return Deployment(ServerSpec("model", engine, patches=patches), config, draft_config)

@@ -7,26 +7,27 @@ from genesis_lab.errors import InputError
 from genesis_lab.server import synthetic
 from genesis_lab.sizing import weights
 from genesis_lab.sizing.quantisation import bits_by_layer
-from tests.sizing.configs import DENSE, EXPERTS, HYBRID, MTP, TOWER, deployed
+from tests.sizing.configs import DENSE, EXPERTS, HYBRID, MTP, TOWER, make_deployment
 
-UP, QUERY = "layers.3.mlp.up_proj", "layers.3.self_attn.q_proj"
+UP = "layers.3.mlp.up_proj"
+QUERY = "layers.3.self_attn.q_proj"
 
 
 @pytest.mark.parametrize("name", [synthetic.TINY, synthetic.TINY_HYBRID])
 def test_the_count_is_that_of_a_real_checkpoint(name):
     with safe_open(synthetic.folder(name) / "model.safetensors", "numpy") as file:
-        real = sum(2 * math.prod(file.get_slice(key).get_shape()) for key in file.keys())  # noqa: SIM118
-    assert sum(weights.by_part(deployed(synthetic.MODELS[name])).values()) == pytest.approx(
-        real, 5e-3
-    )
+        keys = file.keys()
+        checkpoint_bytes = sum(2 * math.prod(file.get_slice(key).get_shape()) for key in keys)
+    parts = weights.by_part(make_deployment(synthetic.MODELS[name]))
+    assert sum(parts.values()) == pytest.approx(checkpoint_bytes, rel=5e-3)
 
 
 def test_the_35b_shape_has_35_billion_weights():
-    assert sum(weights.by_part(deployed(EXPERTS)).values()) / 2 == pytest.approx(35e9, 0.02)
+    assert sum(weights.by_part(make_deployment(EXPERTS)).values()) / 2 == pytest.approx(35e9, 0.02)
 
 
 @pytest.mark.parametrize(
-    ("config", "more", "parts"),
+    ("config", "options", "parts"),
     [
         (HYBRID, {"speculative_config": MTP}, {"embedding table", "output head", "drafter"}),
         (HYBRID, {"patches": ("GL1",)}, {"output head"}),
@@ -39,12 +40,12 @@ def test_the_35b_shape_has_35_billion_weights():
         ),
     ],
 )
-def test_which_parts_the_gpu_holds(config, more, parts):
-    assert set(weights.by_part(deployed(config, **more))) == {"layers", *parts}
+def test_which_parts_the_gpu_holds(config, options, parts):
+    assert set(weights.by_part(make_deployment(config, **options))) == {"layers", *parts}
 
 
-def group(bits, targets, **more):
-    return {"weights": {"num_bits": bits, **more}, "targets": targets}
+def config_group(bits, targets, **options):
+    return {"weights": {"num_bits": bits, **options}, "targets": targets}
 
 
 @pytest.mark.parametrize(
@@ -56,14 +57,23 @@ def group(bits, targets, **more):
         ({"bits": 4, "group_size": -1, "extra_config": {f"model.{UP}": {"bits": 8}}}, 8, 4, 16),
         (
             {
-                "config_groups": {"a": group(4, ["Linear"], type="float", group_size=16)},
+                "config_groups": {"a": config_group(4, ["Linear"], type="float", group_size=16)},
                 "ignore": ["model.language_model.layers.3.self_attn*"],
             },
-            *(4.5, 16, 16),
+            4.5,
+            16,
+            16,
         ),
         (
-            {"config_groups": {"a": group(8, ["re:.*attn.*"]), "b": group(4, ["lm_head", "mlp"])}},
-            *(4, 8, 4),
+            {
+                "config_groups": {
+                    "a": config_group(8, ["re:.*attn.*"]),
+                    "b": config_group(4, ["lm_head", "mlp"]),
+                }
+            },
+            4,
+            8,
+            4,
         ),
     ],
 )

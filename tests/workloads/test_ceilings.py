@@ -1,4 +1,4 @@
-"""What a probe makes of a real server that answers, refuses, is slow, hangs and dies."""
+"""Probes a real server that answers, refuses, is slow, hangs and dies."""
 
 import pytest
 
@@ -15,31 +15,42 @@ SPEC = ServerSpec("synthetic:tiny-dense", {"max_model_len": 1024, "kv_cache_memo
 def test_each_outcome(tmp_path, monkeypatch):
     with LocalServer(SPEC, "cpu", tmp_path / "log") as server:
         server.wait_until_ready()
-        probe = Prober(server, 2000, 2, 256, streams=2, repeats=2, tokens_per_second=1)
+        probe = Prober(
+            server,
+            longest=2000,
+            output_tokens=2,
+            turn_tokens=256,
+            streams=2,
+            repeats=2,
+            tokens_per_second=1,
+        )
         (engine,) = (
-            p for p in server.process.tree() if "EngineCore" in p.name() + str(p.cmdline())
+            process
+            for process in server.process.tree()
+            if "EngineCore" in process.name() + str(process.cmdline())
         )
 
-        alone, chat = probe("prompt", 600), probe("chat", 600)
+        alone = probe("prompt", 600)
+        chat = probe("chat", 600)
         assert (alone.outcome, alone.cached_tokens) == (ceilings.SERVED, 0)
         assert (chat.outcome, chat.cached_tokens) == (ceilings.SERVED, 2 * (256 + 512))
         assert probe("prompt", 1022).outcome == ceilings.SERVED
         assert probe("prompt", 1100).outcome == ceilings.REJECTED
 
         # Stopped for one request alone, the engine is merely slow.
-        send, client_generate = Prober._send, server.client.generate
+        send = Prober._send
 
-        def stalled(*request):
+        def stalled(prober, prompt, timeout):
             engine.suspend()
             try:
-                return send(*request[:2], timeout=0.5)
+                return send(prober, prompt, timeout=0.5)
             finally:
                 engine.resume()
 
         with monkeypatch.context() as slow:
             slow.setattr(Prober, "_send", stalled)
             assert probe("prompt", 100).outcome == ceilings.TIMED_OUT
-        assert client_generate([2], 1).output_tokens == 1
+        assert server.client.generate([2], 1).output_tokens == 1
 
         with monkeypatch.context() as hanging:
             hanging.setattr(server, "stop", engine.resume)

@@ -1,4 +1,4 @@
-"""The user's prompts, the user's command, and loops."""
+"""Tests the user's prompts file, the user's scoring command, and loop detection."""
 
 import shlex
 import sys
@@ -18,8 +18,8 @@ LINES = (
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_prompts_as_people_save_them(tmp_path, encoding):
     (tmp_path / "own.jsonl").write_bytes(LINES.encode(encoding))
-    read = own_prompts.read(str(tmp_path / "own.jsonl"))
-    assert [turns[0]["content"] for turns in read] == ["a\u2028b", "plain", "é"]
+    chats = own_prompts.read(str(tmp_path / "own.jsonl"))
+    assert [turns[0]["content"] for turns in chats] == ["a\u2028b", "plain", "é"]
 
 
 @pytest.mark.parametrize(
@@ -32,13 +32,15 @@ def test_a_bad_line_is_named(tmp_path, text, cause):
         own_prompts.read(str(tmp_path / "own.jsonl"))
 
 
-def scored(code, timeout=30):
+def run_score_command(code, timeout=30):
     command = f"{shlex.join([sys.executable, '-c', code])} $(unexpanded) ;"
     return user_score.score(command, "http://127.0.0.1:9", "model", timeout)
 
 
 def test_the_score_is_the_last_word_and_no_shell_reads_the_command():
-    assert scored("import sys; print('working'); print('length:', len(sys.argv[1]))") == 13
+    assert (
+        run_score_command("import sys; print('working'); print('length:', len(sys.argv[1]))") == 13
+    )
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,7 @@ def test_the_score_is_the_last_word_and_no_shell_reads_the_command():
 )
 def test_a_command_that_gives_no_score(code, timeout, cause):
     with pytest.raises(ServerError, match=cause):
-        scored(code, timeout)
+        run_score_command(code, timeout)
 
 
 def test_a_loop_is_a_long_periodic_ending():

@@ -3,8 +3,11 @@ import pytest
 from genesis_lab.workloads import soak
 
 
-def cycles(memory, speeds):
-    return [soak.Cycle(i, *pair) for i, pair in enumerate(zip(memory, speeds, strict=True))]
+def make_cycles(memory, speeds):
+    return [
+        soak.Cycle(seconds, memory_mib, speed)
+        for seconds, (memory_mib, speed) in enumerate(zip(memory, speeds, strict=True))
+    ]
 
 
 @pytest.mark.parametrize(
@@ -17,4 +20,4 @@ def cycles(memory, speeds):
     ],
 )
 def test_what_fails_a_soak(memory, speeds, error, faults):
-    assert soak.faults(cycles(memory, speeds), error) == faults
+    assert soak.faults(make_cycles(memory, speeds), error) == faults

@@ -3,10 +3,11 @@
 import contextlib
 import math
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import torch
 
-KernelOutput = torch.Tensor | tuple[torch.Tensor, ...]
+KernelOutput: TypeAlias = torch.Tensor | tuple[torch.Tensor, ...]
 
 
 def tensors(result: KernelOutput) -> tuple[torch.Tensor, ...]:
