@@ -5,7 +5,7 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -42,7 +42,7 @@ class Replay:
         with torch.cuda.stream(_capture_stream()):
             call(call_inputs[0])
             self.graph.capture_begin()
-            self.output = call(call_inputs[0])
+            self.output: Any = call(call_inputs[0])
             for next_inputs in call_inputs[1:]:
                 call(next_inputs)
             self.graph.capture_end()
