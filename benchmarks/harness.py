@@ -22,12 +22,13 @@ from huggingface_hub import hf_hub_download
 from record import write_record
 
 from genesis_lab.overlay.hooks import around
-from genesis_lab.runs import executor, loader
+from genesis_lab.runs import executor
 from genesis_lab.server import command
 from genesis_lab.server.client import Client
 from genesis_lab.server.local import LocalServer, choose_device
 from genesis_lab.server.process import Process
-from genesis_lab.studies.ablation import search
+from genesis_lab.studies import registry
+from genesis_lab.studies.ablation.search import SEARCH
 from genesis_lab.workloads.prompts import QUESTIONS
 
 EXPERIMENT, TURNS, PROMPTS, TOKENS = "identical-arms", 4, 3, 32
@@ -46,7 +47,7 @@ def overhead(folder: Path) -> dict[str, Any]:
     for owner, name in ((Client, "generate"), (Client, "replay"), (Process, "stop")):
         around(owner, name)(timed)
     started = time.monotonic()
-    run = executor.execute(search, loader.load(EXPERIMENT), folder)
+    run = executor.execute(SEARCH, registry.load_experiment(EXPERIMENT), folder)
     total, busy, until = time.monotonic() - started, 0.0, 0.0
     # The reference's requests overlap.
     for first, last in sorted(spans):
@@ -95,7 +96,10 @@ def ours(client: Client, questions: list[str]) -> dict[str, float]:
 
 def agreement() -> list[dict[str, Any]]:
     """The two take turns on one server. The prompts are too short for the prefix cache."""
-    spec, questions = loader.load(EXPERIMENT).servers["stock"], list(QUESTIONS["prose"][:PROMPTS])
+    spec, questions = (
+        registry.load_experiment(EXPERIMENT).servers["stock"],
+        list(QUESTIONS["prose"][:PROMPTS]),
+    )
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         lines = (json.dumps({"prompt": text}) + "\n" for text in questions)

@@ -10,11 +10,12 @@ import os
 import sys
 from pathlib import Path
 
-from genesis_lab.runs import executor, loader
+from genesis_lab.report import failed_boots
+from genesis_lab.runs import executor
 from genesis_lab.server import models
-from genesis_lab.studies.ablation import decisions, tables
-from genesis_lab.studies.ablation import search as study
+from genesis_lab.studies.ablation import decisions
 from genesis_lab.studies.ablation.experiment import AblationExperiment
+from genesis_lab.studies.ablation.search import SEARCH
 
 CACHES = ("turboquant_3bit_nc", "turboquant_k8v4")
 FAULTS = (
@@ -43,7 +44,7 @@ def experiment(cache: str) -> AblationExperiment:
         "gpu_memory_utilization": 0.02,
     }
     workloads = [{"kind": kind, "requests": 8, "streams": 8} for kind in ("prose", "code")]
-    return loader.validated(
+    return AblationExperiment.from_keys(
         {
             "model": models.DEFAULT,
             "device": "cuda",
@@ -63,8 +64,8 @@ def main(folder: Path) -> None:
     paths = [str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     for cache in CACHES:
-        run = executor.execute(study, experiment(cache), folder / cache)
-        if not (failures := tables.failures(run)).empty:
+        run = executor.execute(SEARCH, experiment(cache), folder / cache)
+        if not (failures := failed_boots.failures(run)).empty:
             sys.exit(failures.to_string())
         print(cache, decisions.outputs(run)[SHOWN].round(3), sep="\n")
 

@@ -19,9 +19,9 @@ from typing import Any
 import httpx
 from record import write_record
 
-from genesis_lab.runs import loader
 from genesis_lab.server.local import LocalServer
 from genesis_lab.server.spec import ServerSpec
+from genesis_lab.studies import registry
 from genesis_lab.workloads.prompts import Workload
 
 PROMPT_TOKENS, STEPS = 131072, 20
@@ -77,7 +77,7 @@ def summary(events: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def main(target: Path) -> None:
-    arms = loader.load("turboquant-vs-bf16").servers
+    arms = registry.load_experiment("turboquant-vs-bf16").servers
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         folders, servers = [Path(scratch, str(n)) for n in range(len(arms))], []
         for spec, folder in zip(arms.values(), folders, strict=True):

@@ -22,7 +22,7 @@ from record import write_record
 
 import genesis_kernels
 from genesis_lab.overlay import receipts
-from genesis_lab.runs.boots import wait_for_boot
+from genesis_lab.runs.servers.boots import wait_for_boot
 from genesis_lab.server import gpus, synthetic
 from genesis_lab.server.client import Client, ServerError
 from genesis_lab.server.local import LocalServer

@@ -22,7 +22,7 @@ from typing import Any
 from record import write_record
 
 from genesis_lab.privacy import scrubber
-from genesis_lab.runs.boots import wait_for_boot
+from genesis_lab.runs.servers.boots import wait_for_boot
 from genesis_lab.server import gpus, log_figures, synthetic
 from genesis_lab.server.client import ServerError
 from genesis_lab.server.command import GIB

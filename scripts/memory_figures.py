@@ -10,8 +10,8 @@ from genesis_lab.server.command import GIB
 from genesis_lab.sizing import cache
 from genesis_lab.sizing.deployment import Deployment
 from genesis_lab.studies.cliff import memory_settings
+from genesis_lab.studies.cliff.experiment import CliffRun
 from genesis_lab.studies.cliff.report import cliff_map
-from genesis_lab.studies.cliff.report.findings import CliffRun
 from scripts import recorded
 
 MECHANISMS = "cliff-27b-mechanisms"

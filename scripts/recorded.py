@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from genesis_lab.runs import folder as server_folder
+from genesis_lab.studies import registry
 from genesis_lab.studies.ablation import perplexity
 from genesis_lab.studies.ablation.decisions import outputs
-from genesis_lab.studies.cliff.experiment import CliffExperiment
-from genesis_lab.studies.cliff.report.findings import CliffRun
+from genesis_lab.studies.ablation.experiment import AblationRun
+from genesis_lab.studies.cliff.experiment import CliffRun
 from genesis_lab.studies.tuning import folder as tuning_folder
 
 ROOT = Path(__file__).parents[1]
@@ -24,16 +24,19 @@ def names(study: str) -> list[str]:
     ]
 
 
-def ablation(name: str, baseline: str | None = None) -> server_folder.Run:
-    return server_folder.open_run(DATA / name, baseline=baseline)
+def ablation(name: str, baseline: str | None = None) -> AblationRun:
+    run: AblationRun = registry.open_run(DATA / name, baseline=baseline)
+    return run
 
 
 def cliff(name: str) -> CliffRun:
-    return server_folder.open_as(CliffExperiment, DATA / name)
+    run: CliffRun = registry.open_run(DATA / name)
+    return run
 
 
 def tuning(name: str) -> tuning_folder.TuningRun:
-    return tuning_folder.open_run(DATA / name)
+    run: tuning_folder.TuningRun = registry.open_run(DATA / name)
+    return run
 
 
 def benchmark(name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -61,7 +64,7 @@ def cache_costs() -> pd.DataFrame:
 def planted_faults() -> pd.DataFrame:
     """The output check's figures, by cache and fault."""
     folders = sorted((DATA / "planted-faults").iterdir())
-    checks = {folder.name: outputs(server_folder.open_run(folder)) for folder in folders}
+    checks = {folder.name: outputs(registry.open_run(folder)) for folder in folders}
     return pd.concat(checks, names=["cache", "fault"])
 
 

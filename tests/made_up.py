@@ -1,10 +1,18 @@
 """Runs with made-up trials, for code that only reads them."""
 
-from genesis_lab.runs import loader
-from genesis_lab.runs.folder import Run, Trial
+from dataclasses import replace
+from pathlib import Path
+
+from genesis_lab.report.sections import Origin
+from genesis_lab.runs.servers.run import ServerRun
+from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import precision
-from genesis_lab.studies.ablation import choice, perplexity_jobs
-from genesis_lab.studies.ablation import search as study
+from genesis_lab.studies import registry
+from genesis_lab.studies.ablation import perplexity_jobs
+from genesis_lab.studies.ablation.experiment import AblationExperiment
+from genesis_lab.studies.ablation.search import SEARCH
+from genesis_lab.studies.ablation.trials import TIMING
+from genesis_lab.studies.frames import frames_of
 
 TURBOQUANT = {
     "kv_cache_dtype": "turboquant_k8v4",
@@ -57,7 +65,7 @@ def _perplexity(job, engaged):
 
 def finish(job, number, speed=10.0, agreed=None, engaged=5, cause=None):
     """The trial that `job` would leave. `agreed` maps an answer to its count of agreed tokens."""
-    if job.kind == study.TIMING:
+    if job.kind == TIMING.name:
         result = _timing(job, number, speed, engaged)
     elif job.kind == perplexity_jobs.KIND:
         result = _perplexity(job, engaged)
@@ -80,15 +88,22 @@ def finish(job, number, speed=10.0, agreed=None, engaged=5, cause=None):
 
 def made_up_run(keys, folder=None, *, speeds=None, wrong=(), idle=(), dead=()):
     """`wrong` holds arms, or (arm, workload) pairs; `dead` holds the starts of arms' names."""
-    run = Run(folder, loader.validated(keys), RIG, None, "2000-01-02")
+    run = ServerRun(folder, AblationExperiment.from_keys(keys), RIG, None, "2000-01-02")
 
     def agreed(answer):
         arm = answer.trial.partition("-")[2]
         return 20 if arm in wrong or (arm, answer.workload.name) in wrong else 99
 
-    while jobs := choice.of(run.experiment).next_jobs(run.experiment, run.trials):
+    while jobs := SEARCH.next_jobs(run.experiment, run.trials):
         for job in jobs:
             cause = "ValueError: no room" if job.arm.startswith(tuple(dead)) else None
             speed, engaged = (speeds or {}).get(job.arm, 10.0), 0 if job.arm in idle else 5
             run.trials.append(finish(job, len(run.trials) + 1, speed, agreed, engaged, cause))
     return run
+
+
+def sections_of(run):
+    """Returns what a notebook would get for a run that has no folder."""
+    run = replace(run, folder=run.folder or Path("made-up"))
+    study = registry.study_of(run)
+    return study.sections(study.search.for_analysis(run), Origin(""), frames_of([run]))

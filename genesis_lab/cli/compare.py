@@ -13,22 +13,27 @@ from genesis_lab.cli.arguments import AsJson
 
 def print_comparison(first: Path, second: Path, margin: float, as_json: bool) -> int:
     from genesis_lab.report import comparison
-    from genesis_lab.studies import any_run, comparing
+    from genesis_lab.runs.paths import find_run
+    from genesis_lab.studies import comparing, registry
 
-    before, after = any_run.opened(first), any_run.opened(second)
-    found = comparing.between(before, after, margin)
-    with any_run.blamed_on(first, second):
-        notes = comparison.notes(before, after, found)
-    headline, is_worse = comparison.headline(found), bool(comparison.regressions(found))
+    before = registry.open_run(find_run(first))
+    after = registry.open_run(find_run(second))
+    changes = comparing.between(before, after, margin)
+    notes = comparing.notes(before, after, changes)
+    headline = comparison.headline(changes)
+    is_worse = bool(comparison.regressions(changes))
     if as_json:
         summary = {"verdict": headline, "regression": is_worse}
-        print(json.dumps(summary | {"changes": list(map(asdict, found)), "notes": notes}, indent=1))
+        print(
+            json.dumps(summary | {"changes": list(map(asdict, changes)), "notes": notes}, indent=1)
+        )
     else:
-        table = comparison.table(found)
+        table = comparison.table(changes)
         terminal.say(f"{headline}.")
         print()
         terminal.columns([list(table.columns), *table.to_numpy()])
-        print(end="\n" * bool(notes))
+        if notes:
+            print()
         for note in notes:
             terminal.say(note, "- ")
     return int(is_worse)

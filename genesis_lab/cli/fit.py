@@ -29,9 +29,9 @@ def _server_spec(
 
     shipped_names = {file.stem for file in shipped.EXPERIMENTS.glob("*.yaml")}
     if source.lower().endswith((".yaml", ".yml")) or source.lower() in shipped_names:
-        from genesis_lab.runs import any_setup
+        from genesis_lab.studies import registry
 
-        experiment = any_setup.load(source)
+        experiment = registry.load_server_experiment(source)
         spec = experiment.servers[experiment.arm_named(arm)]
     elif arm:
         raise InputError(f"--arm is for an experiment, and {source!r} is a model.")

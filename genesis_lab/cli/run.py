@@ -1,13 +1,12 @@
 """`genesis-lab run`: measure, then turn the study's notebook into a report."""
 
 import sys
-import textwrap
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from genesis_lab.cli import terminal
 from genesis_lab.cli.arguments import ExperimentSource
 from genesis_lab.errors import InputError
 
@@ -35,7 +34,7 @@ def run(
     ] = None,
     budget_minutes: Annotated[float | None, typer.Option(help="Stop cleanly in this time.")] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only show an ablation's cost and what it can find.")
+        bool, typer.Option("--dry-run", help="Only show what the run would cost.")
     ] = False,
 ) -> None:
     """Run or resume an experiment, and write its report and figures."""
@@ -61,111 +60,37 @@ def run_experiment(
     experiment: str, out: Path | None, options: dict[str, Any], dry_run: bool
 ) -> int:
     """Returns 1 if no trial succeeded, so that a script can tell a result from none."""
-    from genesis_lab.notebook import _ablation
-    from genesis_lab.notebook._parameters import PARAMETERS
+    from genesis_lab.notebook import _study
+    from genesis_lab.report import html_report
     from genesis_lab.runs import loader
+    from genesis_lab.runs.executor import Interrupted
+    from genesis_lab.studies import registry
 
     with loader.opened(experiment) as keys:
-        study = loader.study_of(keys)
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() - PARAMETERS[study]:
-        raise InputError(f"--{name.replace('_', '-')} means nothing to the {study} {experiment}.")
+        study = registry.find_study(registry.study_name(keys))
+    overrides = {name: value for name, value in options.items() if value is not None}
+    for name in overrides.keys() - set(study.notebook_parameters):
+        flag = f"--{name.replace('_', '-')}"
+        raise InputError(f"{flag} means nothing to the {study.name} {experiment}.")
+    budget_minutes = overrides.pop("budget_minutes", None)
+    report_parameters = {name: overrides.pop(name, None) for name in study.report_parameters}
     if dry_run:
-        if study != "ablation":
-            raise InputError(f"--dry-run is for ablations, and {experiment} is a {study} study.")
-        given.pop("budget_minutes", None)
-        print(*_ablation.previewed(experiment, out, **given), sep="\n")
+        print(*_study.preview(experiment, out, **overrides), sep="\n")
         return 0
+
     # Here rather than in the notebook's kernel, so that the progress bar reaches the terminal.
     try:
-        return _STUDIES[study](experiment, out, **given)
-    except KeyboardInterrupt:
-        print(
-            "\nStopped. Finished trials are kept; run the same command to resume.", file=sys.stderr
-        )
+        measured = _study.measure(experiment, out, budget_minutes, **overrides)
+    except Interrupted as interrupt:
+        print(f"\n{interrupt}", file=sys.stderr)
         return 130
-
-
-def _say(headline: str, sentences: list[str]) -> None:
-    print(f"\n{headline}.\n")
-    for sentence in sentences:
-        print(textwrap.fill(sentence, 100, initial_indent="- ", subsequent_indent="  "))
-
-
-def _ablate(experiment: str, out: Path | None, **options: Any) -> int:
-    from genesis_lab import notebook
-    from genesis_lab.notebook import _status
-    from genesis_lab.studies.ablation import choice
-    from genesis_lab.studies.ablation.report import findings
-
-    measured = notebook.measure(experiment, out, **options)
-    _say(findings.headline(measured), findings.sentences(measured))
-    title, baseline = measured.experiment.title, measured.experiment.baseline_arm
-    print(f"\nReport: {write_report(measured.folder, 'ablation', title, baseline=baseline)}")
-    return 1 if _status.of_boots(measured, choice.of(measured.experiment)) else 0
-
-
-def _tune(experiment: str, out: Path | None, install: bool = True, **options: Any) -> int:
-    from genesis_lab import notebook
-    from genesis_lab.notebook import _status, _tuning
-    from genesis_lab.studies.tuning.report import findings as tuning_findings
-
-    measured = _tuning.measure(experiment, out, **options)
-    _say(tuning_findings.headline(measured), tuning_findings.sentences(measured))
-    print(f"\nReport: {write_report(measured.folder, 'tuning', measured.experiment['title'])}")
-    print(notebook.tuning(out=measured.folder, install=install).table())
-    return 1 if _status.of_candidates(measured) else 0
-
-
-def _find_cliff(experiment: str, out: Path | None, **options: Any) -> int:
-    from genesis_lab.notebook import _cliff, _status
-    from genesis_lab.studies.cliff import search
-    from genesis_lab.studies.cliff.report import findings as cliff_findings
-
-    measured = _cliff.measure(experiment, out, **options)
-    _say(cliff_findings.headline(measured), cliff_findings.sentences(measured))
-    print(f"\nReport: {write_report(measured.folder, 'cliff', measured.experiment.title)}")
-    return 1 if _status.of_boots(measured, search) else 0
-
-
-_STUDIES: dict[str, Callable[..., int]] = {
-    "ablation": _ablate,
-    "cliff": _find_cliff,
-    "tuning": _tune,
-}
-
-
-def write_report(folder: Path, study: str, title: str, **parameters: Any) -> Path:
-    """Replays the run in its notebook, which also saves the figures."""
-    import nbformat
-    import papermill
-
-    from genesis_lab import shipped
-
-    executed = folder / "report.ipynb"
-    # Run inside the folder, so that no path of this machine ends up in a report that is shared.
-    book = papermill.execute_notebook(
-        str((shipped.NOTEBOOKS / f"{study}.ipynb").resolve()),
-        None,
-        parameters={"out": ".", **parameters},
-        cwd=str(folder),
-        progress_bar=False,
-        extra_arguments=["--log-level=ERROR"],
-    )
-    del book.metadata["papermill"]
-    executed.write_text(nbformat.writes(book), encoding="utf-8")
-    try:
-        from nbconvert import HTMLExporter
-    except ImportError:
-        return executed
-    exporter = HTMLExporter(
-        exclude_input=True,
-        exclude_input_prompt=True,
-        exclude_output_prompt=True,
-        template_file="report.html.j2",
-        extra_template_paths=[str(Path(__file__).parent)],
-    )
-    page, _ = exporter.from_notebook_node(book, resources={"metadata": {"name": title or study}})
-    report = executed.with_suffix(".html")
-    report.write_text(page, encoding="utf-8")
-    return report
+    sections = _study.sections_of_measured(measured, **report_parameters)
+    summary = study.summarise(measured)
+    print(f"\n{summary.headline}.\n")
+    for sentence in summary.sentences:
+        terminal.say(sentence, "- ")
+    report = html_report.write(study.notebook, measured.folder, measured.experiment.title)
+    print(f"\nReport: {report}")
+    if study.after_command:
+        print(study.after_command(sections))
+    return 1 if study.search.why_nothing_measured(measured) else 0

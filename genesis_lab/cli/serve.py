@@ -31,13 +31,13 @@ def serve(
 
 def _serve_until_stopped(source: str, arm: str | None, port: int) -> int:
     """Returns the exit status: 0 after Ctrl-C, and 1 if the server fails."""
-    from genesis_lab.runs import any_setup
     from genesis_lab.server.client import ServerError
     from genesis_lab.server.launch import launcher
     from genesis_lab.server.local import choose_device
     from genesis_lab.server.log import cause_of_death
+    from genesis_lab.studies import registry
 
-    experiment = any_setup.load(source)
+    experiment = registry.load_server_experiment(source)
     arm = experiment.arm_named(arm)
     spec = experiment.servers[arm]
     if spec.url:

@@ -13,8 +13,9 @@ from genesis_lab.diagnose.verify_checks import Check, check_one_completion
 from genesis_lab.errors import InputError
 from genesis_lab.report.real_use_results import PASSED, WRONG_ANSWER, judged
 from genesis_lab.runs import loader
-from genesis_lab.runs.arms import Arm, ServerExperiment
-from genesis_lab.runs.real_use import ANSWERED, FAILED, SKIPPED
+from genesis_lab.runs.servers.arms import Arm
+from genesis_lab.runs.servers.experiment import ServerExperiment
+from genesis_lab.runs.servers.real_use import ANSWERED, FAILED, SKIPPED
 from genesis_lab.server.client import Client, RequestRejected, ServerError
 from genesis_lab.workloads.real_use import PROBES, Inapplicable
 

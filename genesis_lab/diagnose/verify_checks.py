@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from genesis_lab.report.real_use_results import PASSED
-from genesis_lab.runs.real_use import FAILED, SKIPPED
+from genesis_lab.runs.servers.real_use import FAILED, SKIPPED
 from genesis_lab.server.client import Client, RequestRejected, ServerError
 from genesis_lab.workloads.prompts import QUESTIONS
 from genesis_lab.workloads.timing import COUNTERS

@@ -1,37 +1,55 @@
-"""What papermill or a person may have put in a notebook's parameters."""
+"""Catches a misspelt parameter, which papermill and a notebook would both ignore."""
 
 import ast
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from genesis_lab.errors import InputError, unknown
+from genesis_lab.errors import nearest, unknown
+from genesis_lab.studies import registry
 
-_SHARED = ("experiment", "out", "model", "budget_minutes")
-PARAMETERS = {
-    "ablation": (*_SHARED, "patches", "rounds", "baseline"),
-    "cliff": (*_SHARED, "patches", "utilisation", "cache_gib", "target"),
+# Of the notebooks that are no study.
+_PARAMETERS = {
     "explore": ("patch", "settings"),
     "release": ("runs", "out", "previous", "title"),
-    "tuning": (*_SHARED, "kernel", "tensor_parallel", "formats", "rows", "architecture", "install"),
 }
+_INJECTED_BY_PAPERMILL = "# Parameters\n"
+# A variable that is less like every parameter than this is the reader's own.
+_MISSPELT_FROM = 0.75
+
+
+def _variables(cell: str) -> tuple[list[str], set[str]]:
+    """Returns the names that a cell assigns at its top level, and the names that it reads."""
+    try:
+        tree = ast.parse(cell)
+    except SyntaxError:
+        return [], set()
+    assignments = (statement for statement in tree.body if isinstance(statement, ast.Assign))
+    targets = (target for assignment in assignments for target in assignment.targets)
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    assigned = [target.id for target in targets if isinstance(target, ast.Name)]
+    return assigned, {node.id for node in names if isinstance(node.ctx, ast.Load)}
+
+
+def _check_parameters_cell(cells: Sequence[str], parameters: Sequence[str]) -> None:
+    """Looks at the latest cell that sets half of the parameters."""
+    for cell in reversed(cells):
+        assigned, read = _variables(cell)
+        is_parameters_cell = 2 * len(set(assigned) & set(parameters)) >= len(parameters)
+        if is_parameters_cell and not cell.startswith(_INJECTED_BY_PAPERMILL):
+            read_since = read.union(*(_variables(later)[1] for later in cells[cells.index(cell) :]))
+            for name in assigned:
+                is_known = name in parameters or name in read_since
+                if not is_known and nearest(name, parameters, cutoff=_MISSPELT_FROM):
+                    raise unknown("notebook parameter", name, parameters)
+            return
 
 
 def check_parameters(namespace: Mapping[str, Any], study: str = "ablation") -> None:
-    """papermill passes a misspelt parameter with only a warning, and the run would ignore it."""
-    for cell in namespace.get("In", []):
-        if cell.startswith("# Parameters\n"):
-            for line in ast.parse(cell).body:
-                name = ast.unparse(line).partition(" = ")[0]
-                if name not in PARAMETERS[study]:
-                    raise unknown("notebook parameter", name, PARAMETERS[study])
-
-
-def check_budget(minutes: Any) -> None:
-    if minutes is not None and not (isinstance(minutes, int | float) and minutes > 0):
-        raise InputError(f"budget_minutes is a positive number, not {minutes!r}.")
-
-
-def as_path(given: str | Path) -> Path:
-    # papermill turns a folder named 2 into a number.
-    return Path(str(given)).expanduser()
+    """Raises InputError at a parameter that the notebook does not have, naming the nearest."""
+    parameters = _PARAMETERS.get(study) or registry.find_study(study).notebook_parameters
+    cells = list(namespace.get("In", []))
+    injected = [cell for cell in cells if cell.startswith(_INJECTED_BY_PAPERMILL)]
+    for name in _variables(injected[-1])[0] if injected else ():
+        if name not in parameters:
+            raise unknown("notebook parameter", name, parameters)
+    _check_parameters_cell(cells, parameters)

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from genesis_lab import shipped
-from genesis_lab.notebook._parameters import as_path
 from genesis_lab.report import blocks, comparison
 from genesis_lab.report.blocks import Block, paragraph
 from genesis_lab.report.release import files
-from genesis_lab.report.release.chapter import Chapter, chapters
-from genesis_lab.report.style import Picture, picture
+from genesis_lab.report.release.chapter import Chapter
+from genesis_lab.report.style import Picture
+from genesis_lab.runs import paths
+from genesis_lab.runs.paths import Places, as_path
+from genesis_lab.studies.release import chapters
 
-Places = str | Path | Sequence[str | Path] | None
 RECORDED = (shipped.RECORDED_QUICKSTART, shipped.RECORDED_FULL_CONTEXT, shipped.RECORDED_TUNING)
 
 
@@ -43,7 +43,7 @@ class Release:
         for chapter in self._chapters:
             parts.append(paragraph(chapter.name, "h3"))
             nothing = paragraph("It has nothing to draw.")
-            parts.append(picture(chapter.figure, None) if chapter.figure else nothing)
+            parts.append(Picture(chapter.figure) if chapter.figure else nothing)
         return Gallery(parts)
 
     def changes(self) -> Block:
@@ -57,14 +57,6 @@ class Release:
         return blocks.hint(said) + paragraph(files.notes(self._title, self._chapters), "pre")
 
 
-def _places(given: Any) -> list[Path]:
-    if isinstance(given, list | tuple):
-        return list(map(as_path, given))
-    # A folder's own name may have a comma.
-    words = [given] if as_path(given).exists() else map(str.strip, str(given).split(","))
-    return [as_path(word) for word in words if word not in (None, "")]
-
-
 def release(
     runs: Places = None,
     out: str | Path | None = None,
@@ -73,8 +65,7 @@ def release(
     title: str | None = None,
 ) -> Release:
     """Reads `runs`, or else three recorded ones, and boots nothing. It writes only into `out`."""
-    places, earlier = ([] if given is None else _places(given) for given in (runs, previous))
-    found = chapters(places or RECORDED, earlier)
+    found = chapters(runs if paths.find_runs(runs) else RECORDED, previous)
     # papermill turns a title such as 1.0 into a number.
     heading = "Release notes" if title is None else str(title)
     if out is not None:

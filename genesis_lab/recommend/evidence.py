@@ -1,19 +1,18 @@
 """What the recorded runs say about an option and its patches."""
 
 import functools
-from dataclasses import replace
 from typing import Any
 
 from genesis_lab import shipped
 from genesis_lab.catalogue import evidence
+from genesis_lab.catalogue.features import derive_features
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.recommend.options import Option
-from genesis_lab.runs import folder
 from genesis_lab.server.command import GIB
 from genesis_lab.sizing import fit as sizing
-from genesis_lab.sizing import weights
 from genesis_lab.sizing.fit import Fit
-from genesis_lab.studies.cliff.experiment import CliffExperiment
+from genesis_lab.studies import registry
+from genesis_lab.studies.cliff.experiment import CliffRun
 
 # The recorded run has no parsers or vision tower, and drafts without weights.
 _BESIDE_THE_POINT = (
@@ -24,8 +23,9 @@ _WEIGHT_TOLERANCE = 1.01
 
 
 @functools.cache
-def recorded() -> folder.Run[CliffExperiment]:
-    return folder.open_as(CliffExperiment, shipped.RECORDED_FULL_CONTEXT)
+def recorded() -> CliffRun:
+    run: CliffRun = registry.open_run(shipped.RECORDED_FULL_CONTEXT)
+    return run
 
 
 @functools.cache
@@ -57,19 +57,11 @@ def is_measured(option: Option) -> bool:
 def patches(option: Option) -> list[dict[str, Any]]:
     """Those of `recommended` that have work to do, on the oldest card that is supported."""
     deployment = option.fit.deployment
-    shape = deployment.model
-    has_gdn = "gdn" in shape.layer_kinds()
-    facts = replace(
-        deployment.spec.features,
-        has_experts=shape.has_experts,
-        has_e4m3=False,
-        has_gdn=has_gdn,
-        has_untied_table_on_gpu=weights.HEAD in option.fit.counted_weights,
-        # vLLM compiles the others.
-        compiled=not has_gdn,
+    features = derive_features(
+        deployment.spec.engine, deployment.model, on_gpu=True, has_e4m3=False
     )
     return [
         {"id": p.id, "name": p.name, "purpose": p.purpose, "evidence": evidence.measured(p)}
         for p in deployment.spec.plan.patches
-        if p.applies(facts)
+        if p.applies(features)
     ]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from genesis_lab.errors import InputError
-from genesis_lab.runs.folder import Run
+from genesis_lab.runs.servers.run import ServerRun
 from genesis_lab.stats import request_noise
 from genesis_lab.stats.regression import ALPHA, LogLinearFit, boot_means, verdict
 
@@ -99,7 +99,7 @@ def _typical(samples: pd.DataFrame, unit: str) -> str:
     return f"{mean:,.{1 if mean >= 10 else 3}f} {unit}"
 
 
-def paired_arms(before: Run[Any], after: Run[Any]) -> list[tuple[str, str]]:
+def paired_arms(before: ServerRun[Any], after: ServerRun[Any]) -> list[tuple[str, str]]:
     """By name, unless each run has only one."""
     old, new = list(before.experiment.servers), list(after.experiment.servers)
     if len(old) == len(new) == 1:

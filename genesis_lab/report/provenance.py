@@ -3,7 +3,7 @@
 from typing import Any
 
 from genesis_lab.overlay import ampere_path
-from genesis_lab.runs.folder import Run
+from genesis_lab.runs.servers.run import ServerRun
 from genesis_lab.server import revisions, synthetic
 
 
@@ -12,7 +12,7 @@ def join_with_and(items: list[str]) -> str:
     return " and ".join(filter(None, [comma.join(items[:-1]), *items[-1:]]))
 
 
-def hardware(run: Run[Any]) -> str:
+def hardware(run: ServerRun[Any]) -> str:
     """A trial that ran on a cluster has its node's rig."""
     servers, places = run.experiment.servers, {}
     for trial in sorted(run.trials, key=lambda trial: len(trial.gpus)):
@@ -27,7 +27,7 @@ def hardware(run: Run[Any]) -> str:
     )
 
 
-def provenance(run: Run[Any]) -> str:
+def provenance(run: ServerRun[Any]) -> str:
     days = sorted({trial.started[:10] for trial in run.trials} or {run.created[:10]})
     when = days[0] if len(days) == 1 else f"{days[0]} to {days[-1]}"
     libraries, servers = run.rig["libraries"], run.experiment.servers.values()
@@ -42,13 +42,16 @@ def provenance(run: Run[Any]) -> str:
     )
 
 
-def caveat_sentence(*runs: Run[Any]) -> str:
-    """A figure's sentence of caveats, if there are any."""
-    found = list(dict.fromkeys(caveat for run in runs for caveat in caveats(run)))
-    return f"Rests on {join_with_and(found)}." if found else ""
+def caveats_as_sentence(phrases: list[str]) -> str:
+    return f"Rests on {join_with_and(list(dict.fromkeys(phrases)))}." if phrases else ""
 
 
-def caveats(run: Run[Any]) -> list[str]:
+def caveat_sentence(*runs: ServerRun[Any]) -> str:
+    """Returns a figure's sentence of caveats, or nothing if there are none."""
+    return caveats_as_sentence([caveat for run in runs for caveat in caveats(run)])
+
+
+def caveats(run: ServerRun[Any]) -> list[str]:
     """What was not real about the run. Every figure shows these."""
     experiment = run.experiment
     servers = experiment.servers.values()

@@ -5,13 +5,15 @@ from typing import Any
 
 from genesis_lab.report import real_use_results
 from genesis_lab.report.changes import NOT_MEASURED, UNDECIDED, Change, fault_verdict
-from genesis_lab.runs.folder import Run
-from genesis_lab.runs.real_use import FAILED, SKIPPED
+from genesis_lab.runs.servers.real_use import FAILED, SKIPPED
+from genesis_lab.runs.servers.run import ServerRun
 
 _FAULTS = (FAILED, real_use_results.WRONG_ANSWER)
 
 
-def changes(before: Run[Any], after: Run[Any], old_arm: str, arm: str) -> Iterator[Change]:
+def changes(
+    before: ServerRun[Any], after: ServerRun[Any], old_arm: str, arm: str
+) -> Iterator[Change]:
     now = real_use_results.results(after).set_index(["arm", "probe"])["result"].to_dict()
     earlier = real_use_results.results(before)
     for row in earlier[(earlier["arm"] == old_arm) & (earlier["result"] != SKIPPED)].itertuples():

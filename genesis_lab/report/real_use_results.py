@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from genesis_lab.runs.folder import Run
-from genesis_lab.runs.real_use import FAILED, KIND, SKIPPED
+from genesis_lab.runs.servers.real_use import FAILED, REAL_USE, SKIPPED
+from genesis_lab.runs.servers.run import ServerRun
 from genesis_lab.server import synthetic
 from genesis_lab.workloads import soak
 
@@ -39,17 +39,17 @@ def _soak(result: dict[str, Any]) -> tuple[str, str]:
     )
 
 
-def _latest(run: Run[Any]) -> dict[str, Any]:
-    return {trial.arm: trial.result for trial in run.trials if trial.kind == KIND and trial.ok}
+def _latest(run: ServerRun[Any]) -> dict[str, Any]:
+    return {trial.arm: trial.result for trial in REAL_USE.ok_in(run.trials)}
 
 
-def scores(run: Run[Any]) -> dict[str, float]:
+def scores(run: ServerRun[Any]) -> dict[str, float]:
     """From the user's command, by arm."""
     each = {arm: result.get("score", {}) for arm, result in _latest(run).items()}
     return {arm: score["value"] for arm, score in each.items() if "value" in score}
 
 
-def results(run: Run[Any]) -> pd.DataFrame:
+def results(run: ServerRun[Any]) -> pd.DataFrame:
     is_meaningless = run.experiment.model in synthetic.MODELS or any(
         server.dummy_weights or server.synthetic_acceptance
         for server in run.experiment.servers.values()

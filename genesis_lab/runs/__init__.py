@@ -1,1 +1,1 @@
-"""The experiment file, the run folder, and the executor that fills one from the other."""
+"""What every study shares when it measures: the experiment, the run folder and the executor."""

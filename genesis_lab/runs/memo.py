@@ -1,23 +1,28 @@
-"""A report asks for the same table many times, and a large run's takes a while."""
+"""Caches the tables that are derived from a run, since a report asks for each many times."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import TypeVar
 
-from genesis_lab.runs.folder import Run
+from genesis_lab.runs.search import RunT
 
 Table = TypeVar("Table")
 
 
-def cached_per_run(derive: Callable[[Run], Table]) -> Callable[[Run], Table]:
-    """Until the run gains a trial or another experiment. Callers must not change the result."""
+def cached_per_run(derive: Callable[[RunT], Table]) -> Callable[[RunT], Table]:
+    """Caches until the run gains a trial or another experiment.
+
+    Every caller gets a copy of its own, so that an edit to one cannot change a verdict.
+    """
 
     @functools.wraps(derive)
-    def remembered(run: Run) -> Table:
-        memory, state = vars(run).setdefault("_derived", {}), (len(run.trials), run.experiment)
-        if derive not in memory or memory[derive][0] != state:
-            memory[derive] = state, derive(run)
-        table: Table = memory[derive][1]
-        return table
+    def cached(run: RunT) -> Table:
+        cache = vars(run).setdefault("_derived", {})
+        state = (run.record_count, run.experiment)
+        if derive not in cache or cache[derive][0] != state:
+            cache[derive] = state, derive(run)
+        table: Table = cache[derive][1]
+        return copy.deepcopy(table)
 
-    return remembered
+    return cached

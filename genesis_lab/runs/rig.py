@@ -1,5 +1,6 @@
 """What a run was measured on. Trials from different rigs are never mixed in one run."""
 
+import ast
 import contextlib
 import hashlib
 import os
@@ -22,28 +23,45 @@ _PACKAGE = Path(genesis_lab.__file__).parent
 
 
 def commit() -> str | None:
-    """Of the checkout that this package runs from. An installed copy can be told its commit."""
+    """Returns the commit of the checkout. An installed copy can be told its commit."""
     if stated := os.environ.get("GENESIS_LAB_COMMIT"):
         return stated
     if (_PACKAGE.parent / ".git").exists():
         with contextlib.suppress(OSError, subprocess.CalledProcessError):
-            words = ["git", "-C", str(_PACKAGE), "describe", "--always", "--dirty", "--exclude=*"]
-            return subprocess.check_output(words, text=True, stderr=subprocess.DEVNULL).strip()
+            command = ["git", "-C", str(_PACKAGE), "describe", "--always", "--dirty", "--exclude=*"]
+            return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
     return None
 
 
+def _statements_digest(file: Path) -> bytes:
+    """Hashes what a module does: not its comments, docstrings, layout or imports."""
+    tree = ast.parse(file.read_bytes())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+            node.body = [statement for statement in node.body if not _is_inert(statement)]
+    return hashlib.sha256(ast.unparse(tree).encode()).digest() if tree.body else b""
+
+
+def _is_inert(statement: ast.stmt) -> bool:
+    is_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+    return is_docstring or isinstance(statement, ast.Import | ast.ImportFrom)
+
+
+def source_digest(folders: Sequence[Path]) -> str:
+    """Hashes the modules in these folders. Moving or rewording one leaves the digest as it is."""
+    files = (file for folder in folders for file in folder.rglob("*.py"))
+    digests = sorted(_statements_digest(file) for file in files if not file.stem.endswith("_demo"))
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:12]
+
+
 def code_digest() -> str:
-    """Of the code that decides what a trial measures."""
+    """Hashes the code that decides what a trial measures."""
     folders = [_PACKAGE / name for name in ("overlay", "patches", "workloads")]
-    digest = hashlib.sha256()
-    for folder in (*folders, Path(genesis_kernels.__file__).parent):
-        for file in sorted(folder.rglob("*.py")):
-            digest.update(file.read_bytes())
-    return digest.hexdigest()[:12]
+    return source_digest([*folders, Path(genesis_kernels.__file__).parent])
 
 
 def tuning_tables(environ: Mapping[str, str]) -> str:
-    """A digest of the entries that a server would read."""
+    """Returns a digest of the tuning entries that a server would read."""
     entries = [(e.key, e.settings) for t in read_tables(environ).entries.values() for e in t]
     return hashlib.sha256(repr(entries).encode()).hexdigest()[:12]
 

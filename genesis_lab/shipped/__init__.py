@@ -8,7 +8,8 @@ from pathlib import Path
 _HERE = Path(__file__).parent
 EXPERIMENTS = _HERE / "experiments"
 NOTEBOOKS = _HERE / "notebooks"
-RECORDED_QUICKSTART = _HERE / "data" / "quickstart"
-RECORDED_CLIFF = _HERE / "data" / "cliff-27b"
-RECORDED_TUNING = _HERE / "data" / "tune-attention"
-RECORDED_FULL_CONTEXT = _HERE / "data" / "cliff-27b-recommended"
+DATA = _HERE / "data"
+RECORDED_QUICKSTART = DATA / "quickstart"
+RECORDED_CLIFF = DATA / "cliff-27b"
+RECORDED_TUNING = DATA / "tune-attention"
+RECORDED_FULL_CONTEXT = DATA / "cliff-27b-recommended"

@@ -1,1 +1,1 @@
-"""Studies are pure: given the trials so far, they name the next jobs."""
+"""The studies, one folder each, and the registry that is the only list of them."""

@@ -1,21 +1,51 @@
 """What changed from one run to another of the same study."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from genesis_lab.report.changes import Change, Incomparable
+from genesis_lab.report.changes import SAME, UNDECIDED, Change, Incomparable
+from genesis_lab.report.provenance import caveats_as_sentence, join_with_and
+from genesis_lab.runs.folder import differences, reporting_damage
+from genesis_lab.runs.run import Run
 from genesis_lab.stats.regression import MARGIN
-from genesis_lab.studies import any_run
-from genesis_lab.studies.ablation import compare
-from genesis_lab.studies.any_run import AnyRun
-from genesis_lab.studies.cliff import compare as of_cliffs
-from genesis_lab.studies.tuning import compare as of_tunings
+from genesis_lab.studies import registry
 
-_STUDIES: dict[str, Any] = {"ablation": compare, "cliff": of_cliffs, "tuning": of_tunings}
+MOST_DIFFERENCES = 8
 
 
-def between(before: AnyRun, after: AnyRun, margin: float = MARGIN) -> list[Change]:
-    study, other = map(any_run.study_of, (before, after))
-    if study != other:
-        raise Incomparable(f"the first run's study is {study}, and the second's is {other}.")
-    with any_run.blamed_on(before.folder, after.folder):
-        return list(_STUDIES[study].changes(before, after, margin))
+def between(before: Run[Any], after: Run[Any], margin: float = MARGIN) -> list[Change]:
+    study = registry.study_of(before)
+    other = registry.study_of(after)
+    if study is not other:
+        raise Incomparable(
+            f"the first run's study is {study.name}, and the second's is {other.name}."
+        )
+    if study.compare is None:
+        raise Incomparable(f"runs of the study {study.name} cannot be compared.")
+    with reporting_damage(before.folder, after.folder):
+        return list(study.compare(before, after, margin))
+
+
+def _conditions(run: Run[Any]) -> dict[str, Any]:
+    hardware = registry.study_of(run).hardware(run)
+    return {"hardware": hardware, **run.rig["libraries"], **run.experiment.comparable_keys()}
+
+
+def notes(before: Run[Any], after: Run[Any], changes: Sequence[Change]) -> list[str]:
+    """Returns sentences on what else could explain a change, or hide one."""
+    study = registry.study_of(before)
+    with reporting_damage(before.folder, after.folder):
+        differing = differences(_conditions(before), _conditions(after))
+        caveats = caveats_as_sentence([*study.caveats(before), *study.caveats(after)])
+    # Another card explains more than anything else can.
+    differing.sort(key=lambda difference: not difference.startswith("hardware"))
+    lines = [f"The runs differ: {difference:.200}." for difference in differing[:MOST_DIFFERENCES]]
+    if len(differing) > MOST_DIFFERENCES:
+        lines.append(f"They differ in {len(differing) - MOST_DIFFERENCES} more settings.")
+    if wrong := [c.subject for c in changes if c.verdict == SAME and c.after.startswith("WRONG")]:
+        lines.append(f"Output is wrong in both runs with {join_with_and(wrong)}.")
+    if any(change.ratio and change.verdict == UNDECIDED for change in changes):
+        lines.append("An undecided speed may hide a regression. More rounds narrow its interval.")
+    if caveats:
+        lines.append(caveats)
+    return lines

@@ -9,7 +9,7 @@ from genesis_lab import shipped
 from genesis_lab.cli.main import app
 from genesis_lab.deployments.porting import exporting, importing, origin, winner
 from genesis_lab.errors import InputError
-from genesis_lab.runs import any_setup
+from genesis_lab.studies import registry
 from tests.user_files import COMPOSE, CRASH, SCRIPT, as_compose_reads, inspected, saved
 
 DATA = shipped.RECORDED_QUICKSTART.parent
@@ -45,7 +45,7 @@ def started_by(script, **environ):
 
 @pytest.mark.parametrize("study", ["ablation", "cliff"])
 def test_an_import_has_the_originals_defaults_host_paths_and_no_secret(tmp_path, study):
-    experiment = any_setup.load(imported(tmp_path, study=study))
+    experiment = registry.load_server_experiment(imported(tmp_path, study=study))
     assert (experiment.study, experiment.model) == (study, str(tmp_path / "models/qwen"))
     assert list(experiment.servers) == ["stock", "imported", "recommended"]
     own = experiment.servers["imported"]
@@ -56,9 +56,17 @@ def test_an_import_has_the_originals_defaults_host_paths_and_no_secret(tmp_path,
 
 
 def test_defaults_are_for_the_original_alone_and_can_be_off(tmp_path):
-    assert "P15" not in any_setup.load(imported(tmp_path, SCRIPT, "a.sh")).arms["imported"].patches
+    assert (
+        "P15"
+        not in registry.load_server_experiment(imported(tmp_path, SCRIPT, "a.sh"))
+        .arms["imported"]
+        .patches
+    )
     text = COMPOSE.replace("ENABLE_P40=0", "LEGACY_P15=0")
-    assert "P15" not in any_setup.load(imported(tmp_path, text)).arms["imported"].patches
+    assert (
+        "P15"
+        not in registry.load_server_experiment(imported(tmp_path, text)).arms["imported"].patches
+    )
 
 
 def test_of_several_servers_one_must_be_named(tmp_path):

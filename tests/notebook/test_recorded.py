@@ -10,11 +10,10 @@ import pytest
 
 from genesis_lab import notebook, shipped
 from genesis_lab.catalogue import tuning_table
-from genesis_lab.report import style
-from genesis_lab.runs import loader
+from genesis_lab.report import failed_boots, style
+from genesis_lab.studies import registry
 from genesis_lab.studies.ablation import decisions, tables
-from genesis_lab.studies.cliff import experiment as cliff_experiment
-from genesis_lab.studies.tuning import experiment, runner
+from genesis_lab.studies.tuning import search
 from scripts import evidence, export_recorded, recorded
 from scripts.doc_numbers.passages import Sentence, Table, refreshed
 from scripts.recorded import DATA
@@ -26,14 +25,16 @@ TEXTS = re.compile(r"<!-- (.*?) -->")
 @pytest.mark.parametrize("name", recorded.names("ablation"))
 def test_a_recorded_ablation_is_whole_and_is_that_of_the_shipped_experiment(name):
     run = recorded.ablation(name)
-    assert run.experiment.model_dump() == loader.load(name).model_dump()
+    assert run.experiment.model_dump() == registry.load_experiment(name).model_dump()
     assert set(decisions.outputs(run)["boots"]) == {run.experiment.rounds}
-    assert tables.failures(run).empty
+    assert failed_boots.failures(run).empty
 
 
 @pytest.mark.parametrize("name", recorded.names("cliff"))
 def test_a_recorded_cliff_is_that_of_the_shipped_experiment_and_replays(name, tmp_path):
-    assert recorded.cliff(name).experiment.model_dump() == cliff_experiment.load(name).model_dump()
+    assert (
+        recorded.cliff(name).experiment.model_dump() == registry.load_experiment(name).model_dump()
+    )
     shown = notebook.cliff(out=shutil.copytree(DATA / name, tmp_path / "run"))
     assert "emulated card" in repr(shown.setup()) and "tokens" in repr(shown.figure())
     assert "boot" in repr(shown.edges()) and "served" in repr(shown.probes())
@@ -58,8 +59,8 @@ def test_an_older_run_keeps_the_patches_that_recommended_meant_then():
 @pytest.mark.parametrize("name", recorded.names("tuning"))
 def test_a_recorded_tuning_is_whole_and_replays_on_any_machine(name, tmp_path):
     run, shipped_name = recorded.tuning(name), name.removesuffix("-again")
-    assert run.experiment == experiment.load(shipped_name).model_dump(mode="json")
-    assert runner.is_finished(run)
+    assert run.experiment == registry.load_experiment(shipped_name)
+    assert search.is_finished(run)
     folder = shutil.copytree(DATA / name, tmp_path / "run")
     shown = notebook.tuning(shipped_name, folder, install=False)
     assert "timed on NVIDIA H100" in repr(shown.setup())

@@ -12,7 +12,8 @@ from markdown_it import MarkdownIt
 from genesis_lab import notebook, shipped
 from genesis_lab.errors import InputError
 from genesis_lab.report import literal
-from genesis_lab.report.release import chapter, files
+from genesis_lab.report.release import files
+from genesis_lab.studies import release
 from scripts.recorded import DATA
 from tests.made_up import made_up_run
 
@@ -74,7 +75,7 @@ def test_any_name_is_plain_text_in_markdown(name):
 def test_runs_of_one_name_keep_their_own_figures_and_unlike_ones_are_not_compared(tmp_path):
     for place, name in (("a", "quickstart"), ("b", "tune-marlin"), ("old", "tune-marlin")):
         shutil.copytree(DATA / name, tmp_path / place / "run")
-    first, second = chapter.chapters([tmp_path / "a", tmp_path / "b"], [tmp_path / "old"])
+    first, second = release.chapters([tmp_path / "a", tmp_path / "b"], [tmp_path / "old"])
     assert first.stem != second.stem
     assert first.since[0].startswith("Not compared") and second.since[0].startswith("No regression")
     assert "3.02" in files.numbers([first])

@@ -9,7 +9,7 @@ from genesis_lab.recommend import advice
 from genesis_lab.recommend.request import PURPOSES, Cards, Request, purpose_named
 from genesis_lab.server import options, synthetic
 from genesis_lab.sizing.fit import LIKELY
-from genesis_lab.studies.cliff import experiment as cliff_experiment
+from genesis_lab.studies import registry
 from scripts import recorded, starting_points
 from tests.cli.test_commands import cli
 from tests.sizing.configs import DENSE, EXPERTS, HYBRID, SLIDING, TOWER
@@ -87,7 +87,7 @@ def test_a_name_stays_text_and_no_file_is_replaced(tmp_path, capsys):
     recommend.recommend(*arguments)
     (line,) = (line for line in capsys.readouterr().out.splitlines() if "vllm serve" in line)
     assert shlex.split(line)[:4] == ["GENESIS_PATCHES=recommended", "vllm", "serve", str(model)]
-    server = cliff_experiment.load(out).servers["recommended"]
+    server = registry.load_experiment(out).servers["recommended"]
     assert (server.model, server.gpu_count) == (str(model), 2)
     out.write_text("mine")
     with pytest.raises(InputError, match="File exists"):
@@ -113,7 +113,7 @@ def test_bad_input(config, card, purpose, cause):
 
 def test_the_shipped_experiments_load_by_name_and_say_what_they_rest_on():
     for name, found in starting_points.points():
-        experiment = cliff_experiment.load(name)
+        experiment = registry.load_experiment(name)
         assert experiment.engine == found["engine"] and found["basis"] in experiment.title
     measured = [name for name, found in starting_points.points() if found["basis"] == "measured"]
     assert measured == ["qwen3.6-27b-1x24"]

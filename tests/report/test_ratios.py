@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from genesis_lab.report import ratios
-from genesis_lab.runs import folder
+from genesis_lab.studies import registry
 from genesis_lab.studies.ablation import compare, decisions
 
 TWO_ROUNDS = Path(__file__).parents[2] / "data" / "turboquant-vs-bf16"
@@ -33,14 +33,14 @@ def test_the_ends_differ_and_hold_the_ratio(centre, reach):
 
 
 def test_a_recorded_workload_with_one_request_borrows_its_noise():
-    run = folder.open_run(TWO_ROUNDS)
+    run = registry.open_run(TWO_ROUNDS)
     longest = decisions.verdicts(run).dropna(subset="ratio").iloc[-1]
     assert longest["verdict"] == "faster"
     assert longest["low"] < 1.13 and longest["high"] > 1.15
 
 
 def test_a_comparison_of_two_runs_has_the_floor_too():
-    before, after = folder.open_run(TWO_ROUNDS), folder.open_run(TWO_ROUNDS)
+    before, after = registry.open_run(TWO_ROUNDS), registry.open_run(TWO_ROUNDS)
     for run in before, after:
         for trial in run.trials:
             (request,) = trial.result["workloads"][-1]["requests"]

@@ -7,9 +7,9 @@ import papermill
 import pytest
 
 from genesis_lab import notebook, shipped
-from genesis_lab.notebook._status import NothingMeasured
-from genesis_lab.runs import folder
+from genesis_lab.report.sections import NothingMeasured
 from genesis_lab.server import local
+from genesis_lab.studies import registry
 
 KEYS = {"model": "synthetic:tiny-dense", "device": "cpu", "patches": "P77"}
 CLIFF = {"study": "cliff", "cache_gib": [0.1, 0.2, 0.3]}
@@ -55,7 +55,7 @@ def test_a_stopped_run_tries_again_when_it_is_resumed(tmp_path, monkeypatch):
     dying(monkeypatch, "raise ValueError('broken')")
     for _ in range(2):
         notebook.measure(experiment(tmp_path), tmp_path / "run")
-    assert [trial.arm for trial in folder.open_run(tmp_path / "run").trials] == ["stock"] * 4
+    assert [trial.arm for trial in registry.open_run(tmp_path / "run").trials] == ["stock"] * 4
 
 
 def test_under_papermill_the_report_is_written_and_then_the_batch_fails(tmp_path):

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from genesis_lab.runs import executor, loader
-from genesis_lab.studies.ablation import search
+from genesis_lab.runs import executor
+from genesis_lab.studies.ablation.experiment import AblationExperiment
+from genesis_lab.studies.ablation.search import SEARCH
 from tests.processes import assert_all_end, engine_started, wait_for
 
 pytestmark = pytest.mark.boot
@@ -51,7 +52,7 @@ def test_a_sweep_finishes_after_a_node_is_killed_in_the_middle_of_its_round(node
 
     with ThreadPoolExecutor(1) as pool:
         killed = pool.submit(kill_it)
-        run = executor.execute(search, loader.validated(KEYS), tmp_path)
+        run = executor.execute(SEARCH, AblationExperiment.from_keys(KEYS), tmp_path)
     assert_all_end(killed.result())
     assert sorted((t.round, t.arm, t.ok) for t in run.trials) == [
         (round_, arm, True) for round_ in (1, 2) for arm in ("PN26", "stock")

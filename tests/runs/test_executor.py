@@ -8,9 +8,13 @@ import pytest
 
 from genesis_lab.catalogue import tuning_table
 from genesis_lab.errors import InputError
-from genesis_lab.runs import executor, folder, loader, rig
+from genesis_lab.runs import executor, folder, rig
+from genesis_lab.runs.servers.run import ServerRun
 from genesis_lab.server import local
-from genesis_lab.studies.ablation import search as study
+from genesis_lab.studies import registry
+from genesis_lab.studies.ablation import rounds as study
+from genesis_lab.studies.ablation.experiment import AblationExperiment
+from genesis_lab.studies.ablation.search import SEARCH
 from tests.made_up import finish
 
 KEYS = {"model": "synthetic:tiny-dense", "device": "cpu", "patches": "P77", "rounds": 1}
@@ -22,15 +26,17 @@ def every_boot_dies(monkeypatch):
 
 
 def execute(path, budget_minutes=None, **changes):
-    return executor.execute(study, loader.validated(KEYS | changes), path, budget_minutes)
+    return executor.execute(
+        SEARCH, AblationExperiment.from_keys(KEYS | changes), path, budget_minutes
+    )
 
 
 @pytest.fixture
 def half_done(tmp_path):
     """A run in which stock has booted and P77 has not."""
-    experiment = loader.validated(KEYS | {"dummy_weights": True})
+    experiment = AblationExperiment.from_keys(KEYS | {"dummy_weights": True})
     here = rig.describe("cpu", []) | {"tuning_tables": {"P77": rig.tuning_tables(os.environ)}}
-    run = folder.Run(tmp_path, experiment, here, None, folder.now())
+    run = ServerRun(tmp_path, experiment, here, None, folder.now())
     run.save()
     run.add(finish(study.next_jobs(experiment, [])[0], 1))
     return run
@@ -39,7 +45,7 @@ def half_done(tmp_path):
 def test_dead_boots_are_kept_and_tried_again_on_resuming(tmp_path):
     execute(tmp_path)
     execute(tmp_path)
-    trials = folder.open_run(tmp_path).trials
+    trials = registry.open_run(tmp_path).trials
     assert [trial.arm for trial in trials] == ["stock", "P77"] * 2
     assert {(t.outcome, t.cause) for t in trials} == {("boot_failed", "ValueError: no room")}
     assert all((tmp_path / "trials" / f"{trial.id}.log").stat().st_size for trial in trials)
@@ -55,7 +61,7 @@ def test_a_tuning_table_that_changed_between_rounds_is_refused(half_done, monkey
 def test_resuming_runs_only_what_is_missing(half_done):
     run = execute(half_done.folder, dummy_weights=True, title="free to change")
     assert [trial.arm for trial in run.trials] == ["stock", "P77"]
-    assert folder.open_run(half_done.folder).experiment.title == "free to change"
+    assert registry.open_run(half_done.folder).experiment.title == "free to change"
 
 
 def test_a_time_budget_stops_between_boots(tmp_path):
@@ -106,7 +112,7 @@ def test_a_later_format_and_a_damaged_trial_are_named(half_done):
     header = half_done.folder / "run.json"
     (half_done.folder / "trials" / "002-x.json").write_text('{"id": ')
     with pytest.raises(InputError, match=r"002-x\.json is damaged"):
-        folder.open_run(half_done.folder)
+        registry.open_run(half_done.folder)
     header.write_text(json.dumps({"format": folder.FORMAT + 1}))
     with pytest.raises(InputError, match="Upgrade genesis-lab"):
-        folder.open_run(half_done.folder)
+        registry.open_run(half_done.folder)

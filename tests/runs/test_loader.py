@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from genesis_lab import shipped
 from genesis_lab.errors import InputError
-from genesis_lab.runs import loader
+from genesis_lab.studies import registry
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 
 CLEAN = """\
 title: Über
@@ -25,7 +26,7 @@ def load(tmp_path):
     def write_and_load(text, encoding="utf-8", **overrides):
         path = tmp_path / "my experiment.yaml"
         path.write_bytes(text if isinstance(text, bytes) else text.encode(encoding))
-        return loader.load(path, **overrides)
+        return registry.load_experiment(path, **overrides)
 
     return write_and_load
 
@@ -141,13 +142,16 @@ ABLATIONS = [p for p in sorted(shipped.EXPERIMENTS.iterdir()) if "study: ablatio
 
 @pytest.mark.parametrize("path", ABLATIONS, ids=lambda p: p.stem)
 def test_shipped_ablations_load_by_name_and_survive_saving(path):
-    experiment = loader.load(path.stem)
-    assert loader.validated(experiment.model_dump(mode="json")).servers == experiment.servers
+    experiment = registry.load_experiment(path.stem)
+    assert (
+        AblationExperiment.from_keys(experiment.model_dump(mode="json")).servers
+        == experiment.servers
+    )
 
 
 def test_a_misspelt_name():
     with pytest.raises(InputError, match="nearest match is 'quickstart'"):
-        loader.load("quikstart")
+        registry.load_experiment("quikstart")
 
 
 KEYS = st.sampled_from(
@@ -165,4 +169,4 @@ VALUES = st.recursive(
 @given(st.dictionaries(KEYS, VALUES, max_size=2))
 def test_any_document_is_an_experiment_or_an_input_error(keys):
     with contextlib.suppress(InputError):
-        assert loader.validated(keys).servers
+        assert AblationExperiment.from_keys(keys).servers

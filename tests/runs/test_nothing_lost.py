@@ -12,7 +12,7 @@ import pytest
 
 from genesis_lab import notebook
 from genesis_lab.errors import InputError
-from genesis_lab.runs import folder
+from genesis_lab.studies import registry
 from genesis_lab.studies.ablation import tables
 from genesis_lab.studies.ablation.report import findings
 from tests.processes import assert_all_end, wait_for
@@ -74,7 +74,7 @@ def test_a_full_disk(experiment, monkeypatch):
     ):
         full.setattr(os, "fsync", until_a_trial_is_saved)
         notebook.measure(source, place)
-    assert outcomes(folder.open_run(place)) == [("first", "ok")]
+    assert outcomes(registry.open_run(place)) == [("first", "ok")]
     assert not list(place.rglob("*.tmp"))
     assert outcomes(notebook.measure(source, place)) == [("first", "ok"), ("second", "ok")]
 

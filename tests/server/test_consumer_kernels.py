@@ -6,16 +6,17 @@ import pytest
 
 from genesis_lab.errors import InputError
 from genesis_lab.report import provenance
-from genesis_lab.runs import folder, loader
 from genesis_lab.server import command, local, options, synthetic
+from genesis_lab.studies import registry
 from genesis_lab.studies.ablation import references
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 from tests.made_up import made_up_run
 
 KEYS = {"model": synthetic.SHAPE_27B, "dummy_weights": True, "consumer_kernels": True}
 
 
 def stock(**keys):
-    return loader.validated(KEYS | keys).servers["stock"]
+    return AblationExperiment.from_keys(KEYS | keys).servers["stock"]
 
 
 def on_a_gpu(**keys):
@@ -53,7 +54,7 @@ def test_the_users_own_options_win():
 
 
 def test_the_reference_runs_the_same_kernels():
-    assert references.uncompressed(loader.validated(KEYS)).consumer_kernels
+    assert references.uncompressed(AblationExperiment.from_keys(KEYS)).consumer_kernels
 
 
 def test_a_cpu_refuses_it():
@@ -64,5 +65,5 @@ def test_a_cpu_refuses_it():
 def test_it_is_recorded_and_shown_on_figures(tmp_path):
     made_up_run(KEYS | {"rounds": 1}, tmp_path).save()
     assert json.loads((tmp_path / "run.json").read_text())["experiment"]["consumer_kernels"]
-    caveats = provenance.caveat_sentence(folder.open_run(tmp_path))
+    caveats = provenance.caveat_sentence(registry.open_run(tmp_path))
     assert caveats == "Rests on dummy weights and the kernels that an RTX 3090 picks."

@@ -6,10 +6,13 @@ import huggingface_hub
 import pytest
 
 from genesis_lab.deployments.porting import exporting
-from genesis_lab.runs import executor, folder, loader
+from genesis_lab.runs import executor
 from genesis_lab.server import command, local, models, revisions
 from genesis_lab.server.spec import Container, ServerSpec
-from genesis_lab.studies.ablation import search
+from genesis_lab.studies import registry
+from genesis_lab.studies.ablation import rounds
+from genesis_lab.studies.ablation.experiment import AblationExperiment
+from genesis_lab.studies.ablation.search import SEARCH
 from tests.made_up import finish, made_up_run
 
 MODEL, DRAFTER = "someone/model", "someone/drafter"
@@ -97,15 +100,17 @@ def test_a_run_resumes_on_its_commit_unless_it_measured_nothing(
     hub, tmp_path, monkeypatch, was_measured, commit
 ):
     monkeypatch.setattr(local, "VLLM_SERVE", [sys.executable, "-c", "raise ValueError('no')"])
-    experiment = loader.validated({"model": MODEL, "device": "cpu", "patches": "P77", "rounds": 1})
-    run = executor.execute(search, experiment, tmp_path, budget_minutes=1e-6)
-    assert folder.open_run(tmp_path).revisions == {MODEL: FIRST}
+    experiment = AblationExperiment.from_keys(
+        {"model": MODEL, "device": "cpu", "patches": "P77", "rounds": 1}
+    )
+    run = executor.execute(SEARCH, experiment, tmp_path, budget_minutes=1e-6)
+    assert registry.open_run(tmp_path).revisions == {MODEL: FIRST}
     if was_measured:
-        run.add(finish(search.next_jobs(experiment, [])[0], 2))
+        run.add(finish(rounds.next_jobs(experiment, [])[0], 2))
     hub[MODEL, "main"] = MOVED
-    run = executor.execute(search, experiment, tmp_path, budget_minutes=1e-6)
+    run = executor.execute(SEARCH, experiment, tmp_path, budget_minutes=1e-6)
     assert run.trials[-1].engine["revision"] == commit
-    assert folder.open_run(tmp_path).revisions == {MODEL: commit}
+    assert registry.open_run(tmp_path).revisions == {MODEL: commit}
 
 
 def test_an_export_serves_the_commit_that_was_measured(tmp_path):

@@ -7,12 +7,12 @@ import pytest
 from safetensors.numpy import load_file
 
 from genesis_lab.errors import InputError
-from genesis_lab.runs import loader
 from genesis_lab.server import synthetic
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.sizing import cache, prediction
 from genesis_lab.sizing.deployment import Deployment
 from genesis_lab.sizing.fit import fit_on_gpu
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 
 MTP = {"method": "mtp", "num_speculative_tokens": 3}
 DFLASH2 = {"method": "dflash", "model": synthetic.DFLASH2_27B, "num_speculative_tokens": 7}
@@ -51,12 +51,14 @@ def test_the_tiny_mtp_model_is_the_tiny_hybrid_with_one_more_layer():
 )
 def test_an_experiment_that_could_not_boot_is_refused(model, speculation, message):
     with pytest.raises(InputError, match=message):
-        loader.validated({"model": model, "engine": {"speculative_config": speculation}})
+        AblationExperiment.from_keys(
+            {"model": model, "engine": {"speculative_config": speculation}}
+        )
 
 
 def test_a_drafter_is_not_served_alone():
     with pytest.raises(InputError, match="is a drafter"):
-        loader.validated({"model": synthetic.DFLASH2_27B, "dummy_weights": True})
+        AblationExperiment.from_keys({"model": synthetic.DFLASH2_27B, "dummy_weights": True})
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ from genesis_lab.cli import compare
 from genesis_lab.errors import InputError
 from genesis_lab.report import changes as change
 from genesis_lab.report import comparison
-from genesis_lab.runs import real_use
-from genesis_lab.studies import any_run
+from genesis_lab.runs.servers import real_use
 from genesis_lab.studies import comparing as changes
+from genesis_lab.studies import registry
 from genesis_lab.studies.tuning.folder import WRONG
 from scripts.recorded import DATA
 from tests.cli.test_commands import cli
@@ -50,7 +50,7 @@ def test_wrong_output_gets_no_speed_and_counts_in_a_new_arm():
     found = changes.between(made_up_run(KEYS), wrong)
     assert not any(each.ratio for each in found if each.subject == "P67")
     assert worse(made_up_run(KEYS | {"patches": "P65"}), wrong) == [("P67", "output")]
-    notes = comparison.notes(wrong, wrong, changes.between(wrong, wrong))
+    notes = changes.notes(wrong, wrong, changes.between(wrong, wrong))
     assert notes == ["Output is wrong in both runs with P67."]
 
 
@@ -67,7 +67,7 @@ def test_a_probe_that_stops_passing():
         run = made_up_run(KEYS)
         probe = {"name": "agent", "outcome": "answered", "prompt_tokens": 9, "is_empty": False}
         result = {"probes": [probe | {"is_right": is_right}]}
-        run.trials.append(replace(run.trials[0], kind=real_use.KIND, result=result))
+        run.trials.append(replace(run.trials[0], kind=real_use.REAL_USE.name, result=result))
         return run
 
     assert worse(probed(True), probed(False)) == [("stock", "real use, agent")]
@@ -123,7 +123,9 @@ def test_a_cliff_must_move_by_more_than_its_resolution(no_forecast):
 
 
 def test_tunings():
-    before, again = (any_run.opened(DATA / n) for n in ("tune-attention", "tune-attention-again"))
+    before, again = (
+        registry.open_run(DATA / n) for n in ("tune-attention", "tune-attention-again")
+    )
     assert {each.verdict for each in changes.between(before, again)} == {change.SAME}
     after = copy.deepcopy(again)
     key = next(iter(after.candidates))
@@ -181,4 +183,4 @@ def test_damage_is_bad_input_and_no_regression(tmp_path):
     header = damaged / "run.json"
     header.write_text(header.read_text().replace('"rounds"', '"round"'))
     with pytest.raises(InputError, match="run: unknown key 'round'"):
-        any_run.opened(damaged)
+        registry.open_run(damaged)

@@ -1,10 +1,12 @@
 import pytest
 
 from genesis_lab.errors import InputError
-from genesis_lab.runs import executor, loader
-from genesis_lab.studies.ablation import decisions, tables
-from genesis_lab.studies.ablation import search as study
+from genesis_lab.report import failed_boots
+from genesis_lab.runs import executor
+from genesis_lab.studies.ablation import decisions
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.report import findings
+from genesis_lab.studies.ablation.search import SEARCH
 from genesis_lab.workloads import needles
 from genesis_lab.workloads.prompts import Workload
 from tests.made_up import made_up_run
@@ -30,7 +32,7 @@ def test_needles_lie_at_even_depths_in_prompts_of_the_exact_length():
 @pytest.mark.parametrize("keys", [{"prompt_tokens": 100}, {"output_tokens": 8}])
 def test_a_needle_needs_room(keys):
     with pytest.raises(InputError, match="a needle needs 256 prompt_tokens and 32 output_tokens"):
-        loader.validated({"workloads": [NEEDLE | keys]})
+        AblationExperiment.from_keys({"workloads": [NEEDLE | keys]})
 
 
 def test_a_faster_arm_that_loses_a_needle_is_not_praised():
@@ -60,6 +62,8 @@ def test_a_needle_lost_to_a_smaller_cache_is_a_cost():
 def test_a_real_model_recalls_them(tmp_path):
     keys = {"engine": {"max_model_len": 512}, "rounds": 1, "workloads": [NEEDLE]}
     # Stops before the reference boots.
-    run = executor.execute(study, loader.validated(keys), tmp_path, budget_minutes=0.01)
-    assert tables.failures(run).to_dict("records") == []
+    run = executor.execute(
+        SEARCH, AblationExperiment.from_keys(keys), tmp_path, budget_minutes=0.01
+    )
+    assert failed_boots.failures(run).to_dict("records") == []
     assert decisions.recall(run).loc["stock"].tolist() == [2, 2, 0]

@@ -3,11 +3,13 @@
 import pytest
 
 from genesis_lab.errors import InputError
-from genesis_lab.runs import executor, loader
+from genesis_lab.runs import executor
 from genesis_lab.studies.ablation import perplexity as analysis
 from genesis_lab.studies.ablation import perplexity_jobs as study
-from genesis_lab.studies.ablation import references, search
+from genesis_lab.studies.ablation import references
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.report import findings, forest, page, quality_plot
+from genesis_lab.studies.ablation.search import SEARCH
 from genesis_lab.workloads import perplexity
 from genesis_lab.workloads.prompts import Workload
 from tests.made_up import TURBOQUANT, made_up_run
@@ -42,7 +44,7 @@ def test_a_file_that_cannot_be_scored_is_refused_before_any_boot(tmp_path, conte
         (tmp_path / "text").write_bytes(content)
     workload = {"kind": "perplexity", "file": str(tmp_path / "text")}
     with pytest.raises(InputError, match=f"text: .*{cause}"):
-        loader.validated({"workloads": [workload]}).input_digests()
+        AblationExperiment.from_keys({"workloads": [workload]}).input_digests()
 
 
 @pytest.mark.parametrize(
@@ -56,7 +58,7 @@ def test_a_file_that_cannot_be_scored_is_refused_before_any_boot(tmp_path, conte
 def test_keys_that_make_no_sense_are_refused(keys, cause):
     given = {"engine": {"max_model_len": 512}, "workloads": [{"kind": "perplexity"} | keys]}
     with pytest.raises(InputError, match=cause):
-        loader.validated(given)
+        AblationExperiment.from_keys(given)
 
 
 def test_passages_follow_each_other_and_each_starts_with_the_models_first_token(tmp_path):
@@ -70,7 +72,10 @@ def test_passages_follow_each_other_and_each_starts_with_the_models_first_token(
 def test_texts_go_in_small_steps_and_in_decodes_own_beside_a_lossy_patch():
     keys = {"engine": TURBOQUANT, "workloads": ["perplexity"]}
     exact, lossy = (
-        {job.arm: job.server for job in study.jobs(loader.validated(keys | {"patches": patch}), [])}
+        {
+            job.arm: job.server
+            for job in study.jobs(AblationExperiment.from_keys(keys | {"patches": patch}), [])
+        }
         for patch in ("P67", "P67c")
     )
     assert list(exact) == ["stock", "P67", references.UNCOMPRESSED]
@@ -117,7 +122,7 @@ def test_a_served_text_goes_through_the_cache_in_the_steps_of_decoding(tmp_path)
             {"kind": "perplexity", "prompt_tokens": 64, "requests": 1},
         ],
     }
-    run = executor.execute(search, loader.validated(keys), tmp_path)
+    run = executor.execute(SEARCH, AblationExperiment.from_keys(keys), tmp_path)
     assert [trial.cause for trial in run.trials] == [None] * 7
     assert "Output passed: its distance" in findings.by_arm(run)["sparse"]
     # The text is far shorter than the contexts at which values are skipped.

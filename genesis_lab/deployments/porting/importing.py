@@ -12,11 +12,9 @@ from genesis_lab.deployments.porting.origin import Origin
 from genesis_lab.errors import InputError
 from genesis_lab.findings import Finding, listing
 from genesis_lab.privacy import HIDDEN
-from genesis_lab.runs import loader
+from genesis_lab.runs.servers.arms import STOCK
 from genesis_lab.server import options
-from genesis_lab.studies.ablation.designs import STOCK
-from genesis_lab.studies.ablation.experiment import AblationExperiment
-from genesis_lab.studies.cliff.experiment import CliffExperiment
+from genesis_lab.studies import registry
 
 IMPORTED = "imported"
 # The runner speaks plain HTTP to a server of its own.
@@ -82,17 +80,19 @@ def experiment(origin: Origin, study: str) -> tuple[str, list[Finding]]:
     if own.plan.settings:
         arms[IMPORTED] = {"patches": list(dict.fromkeys([*own.plan.settings, *own.defaults]))}
         arms[IMPORTED] |= {"env": own.tunables} if own.tunables else {}
+    experiment_type = registry.experiment_type(study)
+    has_baseline = "baseline" in experiment_type.model_fields
     keys = {
         "study": study,
         "model": model,
         "engine": engine,
         "env": origin.variables,
         "arms": arms | {RECOMMENDED: {"patches": [RECOMMENDED]}},
-        "baseline": IMPORTED if IMPORTED in arms and study == "ablation" else None,
+        "baseline": IMPORTED if IMPORTED in arms and has_baseline else None,
     }
     keys = {key: value for key, value in keys.items() if value}
     try:
-        loader.checked(CliffExperiment if study == "cliff" else AblationExperiment, keys, {})
+        experiment_type.from_keys(keys)
     except InputError as error:
         raise InputError(f"{origin.path}: it makes no valid experiment: {error}") from None
 

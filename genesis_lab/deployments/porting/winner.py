@@ -5,18 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from genesis_lab.errors import InputError
-from genesis_lab.files import read_json
 from genesis_lab.findings import Finding, listing
-from genesis_lab.runs import any_setup, folder, loader
-from genesis_lab.runs.arms import ServerExperiment
+from genesis_lab.runs.servers.experiment import ServerExperiment
 from genesis_lab.server import options
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.studies.cliff import memory_settings, search
-from genesis_lab.studies.cliff.experiment import CliffExperiment
+from genesis_lab.studies import registry
 
-MAX_HEADER_BYTES = 2**22
-_MADE_UP = {"rejection_sample_method": None, "synthetic_acceptance_length": None}
-_MADE_UP |= {"synthetic_acceptance_rates": None}
+_NO_SYNTHETIC_ACCEPTANCE = {
+    "rejection_sample_method": None,
+    "synthetic_acceptance_length": None,
+    "synthetic_acceptance_rates": None,
+}
 
 
 @dataclass(frozen=True)
@@ -33,44 +32,19 @@ class Winner:
         return {*self.spec.engine, *self.experiment.engine, *(n for a in arms for n in a.engine)}
 
 
-def _of_an_ablation(run: folder.Run, named: str | None) -> Winner:
-    # It loads pandas and SciPy, which takes seconds.
-    from genesis_lab.deployments.porting import fastest_arm
-
-    arm, findings = fastest_arm.choose(run, named)
-    spec = replace(run.experiment.servers[arm], commits=run.revisions)
-    return Winner(run.experiment, arm, spec, findings)
-
-
-def _of_a_cliff(run: folder.Run[CliffExperiment], named: str | None) -> Winner:
-    arm = named and run.experiment.arm_named(named)
-    each = memory_settings.best_of_each_arm(
-        memory_settings.setting_results(run.experiment, run.trials)
-    )
-    # Of equals the later arm, which in an import is the recommended one.
-    own = [found for found in reversed(each) if not arm or found.arm == arm]
-    if not own:
-        raise InputError(f"{arm or 'no arm'} has {'no' if arm else 'a'} setting that serves.")
-    best = max(own, key=lambda found: found.longest)
-    note = f"The arm is {best.arm}, at the setting that takes prompts of {best.longest:,} tokens."
-    spec = replace(search.best_server(best), commits=run.revisions)
-    return Winner(run.experiment, best.arm, spec, [Finding("note", note)])
+def _winner_of_run(folder: Path, named_arm: str | None) -> Winner:
+    run = registry.open_run(folder)
+    study = registry.study_of(run)
+    if study.best_arm is None:
+        raise InputError(f"a {study.name} run has no arms, so there is no server to export.")
+    best = study.best_arm(run, named_arm)
+    if missing := run.experiment.missing_patches(best.name):
+        raise InputError(f"the arm {best.name!r} needs {listing(missing)}, which is not installed.")
+    spec = replace(best.spec, commits=run.revisions)
+    return Winner(run.experiment, best.name, spec, best.findings)
 
 
-def _of_a_run(path: Path, arm: str | None) -> Winner:
-    if not folder.exists(path):
-        raise InputError("it holds no run: it has no run.json.")
-    header = read_json(path / "run.json", MAX_HEADER_BYTES)
-    keys = header.get("experiment") if isinstance(header, dict) else None
-    study = loader.study_of(keys) if isinstance(keys, dict) else "ablation"
-    if study == "tuning":
-        raise InputError("a tuning run has no arms. Its result is your tuning table.")
-    if study == "cliff":
-        return _of_a_cliff(folder.open_as(CliffExperiment, path), arm)
-    return _of_an_ablation(folder.open_run(path), arm)
-
-
-def _for_real(winner: Winner) -> Winner:
+def _without_stand_ins(winner: Winner) -> Winner:
     """Random weights and made-up acceptance are for measuring, and would serve nonsense."""
     spec, findings = winner.spec, list(winner.findings)
     if spec.url:
@@ -78,7 +52,7 @@ def _for_real(winner: Winner) -> Winner:
     changes = {"load_format": None} if spec.dummy_weights else {}
     engine = options.merged(spec.engine, changes)
     if spec.synthetic_acceptance:
-        engine = options.merged(engine, {"speculative_config": _MADE_UP})
+        engine = options.merged(engine, {"speculative_config": _NO_SYNTHETIC_ACCEPTANCE})
     stand_ins = {
         "dummy weights": spec.dummy_weights,
         "synthetic acceptance": spec.synthetic_acceptance,
@@ -94,10 +68,11 @@ def _for_real(winner: Winner) -> Winner:
 def choose(source: str, arm: str | None) -> Winner:
     if os.path.isdir(source):  # noqa: PTH112
         try:
-            return _for_real(_of_a_run(Path(source), arm))
+            return _without_stand_ins(_winner_of_run(Path(source), arm))
         except InputError as error:
-            raise InputError(f"{source}: {str(error).removeprefix(f'{source}: ')}") from None
-    experiment = any_setup.load(source)
+            is_named = str(error).startswith(str(Path(source)))
+            raise InputError(error if is_named else f"{source}: {error}") from None
+    experiment = registry.load_server_experiment(source)
     arm = experiment.arm_named(arm)
     note = Finding("note", f"The arm is {arm}, as the experiment has it. No run was read.")
-    return _for_real(Winner(experiment, arm, experiment.servers[arm], [note]))
+    return _without_stand_ins(Winner(experiment, arm, experiment.servers[arm], [note]))

@@ -12,7 +12,7 @@ from genesis_lab.report import comparison, style
 from genesis_lab.report.changes import IMPROVEMENT, REGRESSION
 from genesis_lab.report.literal import escape_markdown, escape_spreadsheet_cell
 from genesis_lab.report.release.chapter import Chapter
-from genesis_lab.report.release.summary import COLUMNS
+from genesis_lab.report.summary import NUMBER_COLUMNS
 
 NOTES, NUMBERS, FIGURES = "notes.md", "numbers.csv", "figures"
 
@@ -62,7 +62,7 @@ def numbers(chapters: Sequence[Chapter]) -> str:
         for chapter in chapters
         for row in chapter.summary.numbers.to_dict("records")
     ]
-    frame = pd.DataFrame(rows, columns=["run", *COLUMNS, "method"])
+    frame = pd.DataFrame(rows, columns=["run", *NUMBER_COLUMNS, "method"])
     cells = frame.map(lambda cell: escape_spreadsheet_cell(cell) if isinstance(cell, str) else cell)
     return str(cells.to_csv(index=False, float_format="%.7g"))
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from genesis_lab.runs.boots import Job
-from genesis_lab.runs.folder import Run, Trial
-from genesis_lab.studies.ablation import output_check, references, search
-from genesis_lab.studies.ablation.designs import ALL, STOCK
-from genesis_lab.studies.ablation.experiment import AblationExperiment
-from genesis_lab.studies.ablation.samples import TIMING
+from genesis_lab.runs.servers.arms import STOCK
+from genesis_lab.runs.servers.boots import Job
+from genesis_lab.runs.servers.trial import Trial
+from genesis_lab.studies.ablation import output_check, references, rounds
+from genesis_lab.studies.ablation.designs import ALL
+from genesis_lab.studies.ablation.experiment import AblationExperiment, AblationRun
+from genesis_lab.studies.ablation.trials import TIMING
 
 Mix = tuple[str, ...]
 WRONG = "wrong output"
@@ -71,7 +72,7 @@ class Bisection:
         return self.faults.get(ALL, WRONG) != WRONG
 
     def _fault(self, arm: str) -> str | None:
-        trial = next((t for t in self.trials if t.kind == TIMING and t.arm == arm), None)
+        trial = next((t for t in self.trials if t.kind == TIMING.name and t.arm == arm), None)
         if trial is None:
             raise _Unknown
         if not trial.ok:
@@ -84,7 +85,7 @@ class Bisection:
         return WRONG if check.is_wrong else None
 
 
-def with_its_arms(run: Run) -> Run:
+def with_its_arms(run: AblationRun) -> AblationRun:
     """A blame's arms are those that it has tried. Any other run is returned as it is."""
     if run.experiment.design != "blame":
         return run
@@ -99,7 +100,7 @@ def next_jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[J
     mixed, arm = experiment.mixing(inquiry.mixes), list(inquiry.mixes)[-1]
     if any(trial.arm == arm for trial in trials):
         return references.jobs(mixed, trials)[:1]
-    return [search.timing_job(mixed, arm, 1)]
+    return [rounds.timing_job(mixed, arm, 1)]
 
 
 def boots_left(experiment: AblationExperiment, trials: Sequence[Trial]) -> int:
@@ -109,12 +110,3 @@ def boots_left(experiment: AblationExperiment, trials: Sequence[Trial]) -> int:
     inquiry = Bisection(experiment, trials)
     tries = max(2 + 3 * len(experiment.factors).bit_length() // 2 - len(inquiry.faults), 1)
     return tries * (1 if inquiry.seeks_a_crash else 2)
-
-
-def why_stopped(experiment: AblationExperiment, trials: Sequence[Trial]) -> str | None:
-    """Never: to a blame, a failed boot is a result."""
-    return None
-
-
-def is_valid_result(trial: Trial) -> bool:
-    return trial.ok or trial.kind == TIMING

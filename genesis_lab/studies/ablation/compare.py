@@ -7,13 +7,13 @@ import pandas as pd
 from genesis_lab.report import changes as change
 from genesis_lab.report import real_use_changes
 from genesis_lab.report.changes import NOT_MEASURED, REGRESSION, UNDECIDED, Change, SpeedSamples
-from genesis_lab.runs.folder import Run
 from genesis_lab.studies.ablation import decisions, tables
+from genesis_lab.studies.ablation.experiment import AblationRun
 
 _SPEEDS = (("decode", "decode_tok_s", "tok/s", False), ("first token", "ttft_s", "s", True))
 
 
-def changes(before: Run, after: Run, margin: float) -> Iterator[Change]:
+def changes(before: AblationRun, after: AblationRun, margin: float) -> Iterator[Change]:
     pairs = change.paired_arms(before, after)
     if not (before.trials and after.trials):
         which = "second" if before.trials else "first"
@@ -30,7 +30,9 @@ def changes(before: Run, after: Run, margin: float) -> Iterator[Change]:
     yield from _of_lone_arms(before, after, dict(pairs))
 
 
-def _of_lone_arms(before: Run, after: Run, paired: dict[str, str]) -> Iterator[Change]:
+def _of_lone_arms(
+    before: AblationRun, after: AblationRun, paired: dict[str, str]
+) -> Iterator[Change]:
     for arm, check in decisions.outputs(before).drop(list(paired)).iterrows():
         yield Change(arm, "output", _agreement(check), NOT_MEASURED, UNDECIDED)
     for arm, check in decisions.outputs(after).drop(list(paired.values())).iterrows():
@@ -38,7 +40,7 @@ def _of_lone_arms(before: Run, after: Run, paired: dict[str, str]) -> Iterator[C
         yield Change(arm, "output", NOT_MEASURED, _agreement(check), verdict)
 
 
-def _boots(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Change]:
+def _boots(before: AblationRun, after: AblationRun, old_arm: str, arm: str) -> Iterator[Change]:
     old, new = (
         [trial.ok for trial in run.trials if trial.arm == name]
         for run, name in ((before, old_arm), (after, arm))
@@ -62,7 +64,7 @@ def _agreement(check: pd.Series) -> str:
     return f"{word}, {check['agreement']:.1%}"
 
 
-def _output(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Change]:
+def _output(before: AblationRun, after: AblationRun, old_arm: str, arm: str) -> Iterator[Change]:
     old, new = decisions.outputs(before).loc[old_arm], decisions.outputs(after).loc[arm]
     verdict = change.fault_verdict(
         old["output"] == decisions.FAILED, new["output"] == decisions.FAILED
@@ -72,7 +74,7 @@ def _output(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Change]
     yield Change(arm, "output", _agreement(old), _agreement(new), verdict)
 
 
-def _recall(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Change]:
+def _recall(before: AblationRun, after: AblationRun, old_arm: str, arm: str) -> Iterator[Change]:
     old, new = tables.needles(before), tables.needles(after)
     same = ["round", "workload", "request"]
     both = old[old["arm"] == old_arm].merge(new[new["arm"] == arm], on=same)
@@ -86,7 +88,9 @@ def _recall(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Change]
         yield Change(arm, "needles", f"{was} of {len(both)}", f"{now} of {len(both)}", verdict)
 
 
-def _engagement(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Change]:
+def _engagement(
+    before: AblationRun, after: AblationRun, old_arm: str, arm: str
+) -> Iterator[Change]:
     counts = tables.engagement(before).merge(
         tables.engagement(after).query("arm == @arm"), on=["workload", "patch"]
     )
@@ -96,7 +100,7 @@ def _engagement(before: Run, after: Run, old_arm: str, arm: str) -> Iterator[Cha
         yield Change(arm, patch, old, new, change.fault_verdict(not was, not now))
 
 
-def _samples(run: Run, arm: str, workload: str, column: str) -> pd.DataFrame:
+def _samples(run: AblationRun, arm: str, workload: str, column: str) -> pd.DataFrame:
     rows = tables.requests(run).rename(columns={column: "value"}).dropna(subset="value")
     rows = rows[(rows["arm"] == arm) & (rows["workload"] == workload)]
     # However often it is timed, a server that was already running is one boot.
@@ -104,7 +108,7 @@ def _samples(run: Run, arm: str, workload: str, column: str) -> pd.DataFrame:
 
 
 def _timed(
-    before: Run, after: Run, old_arm: str, arm: str, workloads: list[str]
+    before: AblationRun, after: AblationRun, old_arm: str, arm: str, workloads: list[str]
 ) -> Iterator[SpeedSamples]:
     sides = (before, old_arm), (after, arm)
     # The speed of wrong output means nothing.

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from genesis_lab.runs.folder import Run
 from genesis_lab.runs.memo import cached_per_run
 from genesis_lab.server import precision
 from genesis_lab.stats import request_noise
 from genesis_lab.stats.effects import effects
 from genesis_lab.studies.ablation import output_check, samples, tables
+from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.ablation.references import why_unchecked
 
 PASSED, FAILED, UNCHECKED = "passed", "failed", "not checked"
@@ -20,7 +20,7 @@ UNSCORED, NO_BASELINE, WRONG_BASELINE = "not scored yet", "no baseline", "baseli
 
 
 @cached_per_run
-def output_checks(run: Run) -> dict[str, output_check.ArmCheck]:
+def output_checks(run: AblationRun) -> dict[str, output_check.ArmCheck]:
     return output_check.by_arm(run.experiment, run.trials)
 
 
@@ -38,7 +38,7 @@ def figures_of(check: output_check.Check | None) -> dict[str, float]:
 
 
 @cached_per_run
-def outputs(run: Run) -> pd.DataFrame:
+def outputs(run: AblationRun) -> pd.DataFrame:
     """One row an arm, over all its workloads."""
     boots, rows = tables.workloads(run), {}
     for arm in run.experiment.servers:
@@ -56,13 +56,13 @@ def outputs(run: Run) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("arm")
 
 
-def may_lose_needles(run: Run, arm: str) -> bool:
+def may_lose_needles(run: AblationRun, arm: str) -> bool:
     """A compressed cache may lose one by chance. That is its cost, and no fault of the arm's."""
     server = run.experiment.servers[arm]
     return precision.has_compressed_cache(server) and not precision.lossy_patches(server)
 
 
-def recall(run: Run) -> pd.DataFrame:
+def recall(run: AblationRun) -> pd.DataFrame:
     """By arm: needles hidden, those recalled, and those missed that the baseline recalled."""
     needles, same = tables.needles(run), ["round", "workload", "request"]
     base = needles[needles["arm"] == run.experiment.baseline_arm].set_index(same)["recalled"]
@@ -73,7 +73,7 @@ def recall(run: Run) -> pd.DataFrame:
     )
 
 
-def idle_patches(run: Run) -> dict[tuple[str, str], list[str]]:
+def idle_patches(run: AblationRun) -> dict[tuple[str, str], list[str]]:
     """By (arm, workload), the patches that were installed and never ran."""
     counts = tables.engagement(run).groupby(["arm", "workload", "patch"])["count"].sum()
     idle: dict[tuple[str, str], list[str]] = {}
@@ -99,7 +99,7 @@ def _withheld(arm: str, baseline: str, checks: pd.DataFrame) -> str | None:
 
 
 @cached_per_run
-def verdicts(run: Run) -> pd.DataFrame:
+def verdicts(run: AblationRun) -> pd.DataFrame:
     """Decode speed against the baseline, for each arm and workload. All intervals hold at once."""
     experiment, baseline = run.experiment, run.experiment.baseline_arm
     checks, idle = outputs(run), idle_patches(run)
@@ -140,7 +140,7 @@ def geometric_means(requests: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 
 @cached_per_run
-def metrics(run: Run) -> pd.DataFrame:
+def metrics(run: AblationRun) -> pd.DataFrame:
     """By workload and arm. Speeds are geometric means over requests."""
     keys, requests = ["workload", "arm"], tables.requests(run)
     within = requests.groupby([*keys, "boot"])["decode_tok_s"].agg(["std", "mean"])

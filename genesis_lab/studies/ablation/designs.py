@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Sequence
 
 from genesis_lab.errors import InputError
+from genesis_lab.runs.servers.arms import STOCK
 
-STOCK, ALL = "stock", "all"
+ALL = "all"
 MAX_FACTORS = {"factorial": 6, "screening": 32, "add-one": 63, "leave-one-out": 62, "blame": 62}
 # Mirrored pairs in one round of a screen.
 PAIRS_A_ROUND = 4

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from genesis_lab.catalogue.registry import find_patch
+from genesis_lab.catalogue.registry import find_installable_patch
 from genesis_lab.catalogue.traffic import Traffic
-from genesis_lab.runs.folder import Run, Trial
 from genesis_lab.runs.memo import cached_per_run
+from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.studies.ablation import decisions
-from genesis_lab.studies.ablation.samples import TIMING
+from genesis_lab.studies.ablation.experiment import AblationRun
+from genesis_lab.studies.ablation.trials import TIMING
 
 # For a run that did not record its own. A smaller guess would expect more prompts to be split.
 LARGEST_DEFAULT_STEP_TOKENS = 16_384
@@ -32,17 +33,19 @@ class IdlePatch:
     why_unreached: str = ""
 
 
-def _boots(run: Run, arm: str) -> list[Trial]:
-    return [trial for trial in run.trials if trial.kind == TIMING and trial.ok and trial.arm == arm]
+def _boots(run: AblationRun, arm: str) -> list[Trial]:
+    return [
+        trial for trial in run.trials if trial.kind == TIMING.name and trial.ok and trial.arm == arm
+    ]
 
 
-def _recorded(run: Run, arm: str, key: str) -> list[Any]:
+def _recorded(run: AblationRun, arm: str, key: str) -> list[Any]:
     """From every receipt of the arm that has this key. Those of older runs do not."""
     receipts = (receipt for boot in _boots(run, arm) for receipt in boot.result["receipts"])
     return [receipt[key] for receipt in receipts if key in receipt]
 
 
-def applicability(run: Run, arm: str, patch_id: str) -> Applicability:
+def applicability(run: AblationRun, arm: str, patch_id: str) -> Applicability:
     """By the workers, else by the boot's forecast, else by a forecast from the experiment file."""
     checks = [own[patch_id] for own in _recorded(run, arm, "checks") if patch_id in own]
     answers = [check["applies"] for check in checks]
@@ -53,10 +56,12 @@ def applicability(run: Run, arm: str, patch_id: str) -> Applicability:
         return Applicability(applies=False, reason=checks[0]["reason"], from_workers=True)
     if forecasts := [own[patch_id] for own in _recorded(run, arm, "forecast") if patch_id in own]:
         return Applicability(applies=any(forecasts))
-    return Applicability(applies=find_patch(patch_id).applies(run.experiment.servers[arm].features))
+    return Applicability(
+        applies=find_installable_patch(patch_id).applies(run.experiment.servers[arm].features)
+    )
 
 
-def _traffic(run: Run, arm: str, name: str) -> Traffic | None:
+def _traffic(run: AblationRun, arm: str, name: str) -> Traffic | None:
     """Of the workload of that name, over the arm's boots. None for the boot itself."""
     workload = next((each for each in run.experiment.timed_workloads if each.name == name), None)
     if workload is None:
@@ -78,12 +83,12 @@ def _traffic(run: Run, arm: str, name: str) -> Traffic | None:
     )
 
 
-def _why_unreached(run: Run, arm: str, patch_id: str, workload: str) -> str:
+def _why_unreached(run: AblationRun, arm: str, patch_id: str, workload: str) -> str:
     traffic = _traffic(run, arm, workload)
-    return (find_patch(patch_id).why_unreached(traffic) or "") if traffic else ""
+    return (find_installable_patch(patch_id).why_unreached(traffic) or "") if traffic else ""
 
 
-def _never_ran(run: Run) -> dict[tuple[str, str], list[str]]:
+def _never_ran(run: AblationRun) -> dict[tuple[str, str], list[str]]:
     """By (arm, patch), the workloads in which no boot counted it."""
     found: dict[tuple[str, str], list[str]] = {}
     for (arm, workload), patch_ids in decisions.idle_patches(run).items():
@@ -93,7 +98,7 @@ def _never_ran(run: Run) -> dict[tuple[str, str], list[str]]:
 
 
 @cached_per_run
-def worth_a_warning(run: Run) -> list[IdlePatch]:
+def worth_a_warning(run: AblationRun) -> list[IdlePatch]:
     """Every idle patch that the user named. Of the others, only those that should have run."""
     found = []
     for (arm, patch_id), workloads in _never_ran(run).items():

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -10,20 +11,22 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.files import file_digest
-from genesis_lab.runs.arms import (
+from genesis_lab.runs.servers.arms import (
+    STOCK,
     Arm,
     EngineOptions,
     Name,
     Patches,
-    ServerExperiment,
-    patch_ids,
-    words,
+    canonical_patch_ids,
+    split_if_text,
 )
+from genesis_lab.runs.servers.experiment import ServerExperiment
+from genesis_lab.runs.servers.run import ServerRun
 from genesis_lab.schema import Section, lower_case, snake_case
 from genesis_lab.server import models
 from genesis_lab.server.spec import Device, ServerSpec
 from genesis_lab.studies.ablation import designs
-from genesis_lab.studies.ablation.designs import ALL, STOCK
+from genesis_lab.studies.ablation.designs import ALL
 from genesis_lab.workloads import own_prompts, perplexity
 from genesis_lab.workloads.prompts import Workload
 
@@ -40,7 +43,7 @@ Design = Literal["arms", "add-one", "leave-one-out", "factorial", "screening", "
 
 
 def _workloads(given: Any) -> Any:
-    given = words(given)
+    given = split_if_text(given)
     if not isinstance(given, list):
         return given
     named = (COMMUNITY if lower_case(item) == "community" else [item] for item in given)
@@ -49,12 +52,12 @@ def _workloads(given: Any) -> Any:
 
 def _factors(given: Any) -> Any:
     """A list names patches."""
-    given = words(given)
+    given = split_if_text(given)
     if not isinstance(given, list):
         return given
     if not all(isinstance(item, str) for item in given):
         raise InputError("give a list of patches, or a mapping from a name to what it changes.")
-    return {entry: {"patches": [entry]} for entry in patch_ids(given)}
+    return {entry: {"patches": [entry]} for entry in canonical_patch_ids(given)}
 
 
 def _design(word: Any) -> Any:
@@ -89,6 +92,23 @@ class AblationExperiment(ServerExperiment):
     reference: Reference = Reference()
     min_agreement: float | None = Field(None, gt=0, le=1)
 
+    @classmethod
+    def superseded_keys(cls, overrides: set[str]) -> set[str]:
+        own = {"baseline", "design", "factors"} if "patches" in overrides else set()
+        return super().superseded_keys(overrides) | own
+
+    @classmethod
+    def from_header(cls, header: Mapping[str, Any], /, **overrides: Any) -> Self:
+        keys = dict(header["experiment"])
+        # Format 1 saved the default as if the user had set it.
+        if header["format"] == 1 and keys.get("min_agreement") == DEFAULT_MIN_AGREEMENT:
+            del keys["min_agreement"]
+        return super().from_header({**header, "experiment": keys}, **overrides)
+
+    def comparable_keys(self) -> dict[str, Any]:
+        workloads = {workload.name: workload.model_dump() for workload in self.workloads}
+        return super().comparable_keys() | {"workloads": workloads}
+
     @model_validator(mode="before")
     @classmethod
     def _one_pass_of_a_screen(cls, given: Any) -> Any:
@@ -115,12 +135,13 @@ class AblationExperiment(ServerExperiment):
         copy = self.model_construct(
             **{name: getattr(self, name) for name in type(self).model_fields}
         )
+        copy._recorded_patches = self._recorded_patches
         vars(copy)["mixes"] = self.mixes | mixes
         return copy
 
     @cached_property
     def all_arms(self) -> dict[str, Arm]:
-        base = Arm(patches=self.always)
+        base = Arm.model_construct(patches=self.always)
         if not self.mixes:
             named = self._named_arms()
             return {name: arm if arm.url else base.plus(arm) for name, arm in named.items()}
@@ -183,14 +204,17 @@ class AblationExperiment(ServerExperiment):
             ):
                 raise InputError(f"{name} switches {other} on too. Move {other} to `always`.")
 
-    @model_validator(mode="after")
-    def _can_run(self) -> Self:
+    def _check_can_run(self) -> None:
+        super()._check_can_run()
         names = [workload.name for workload in self.workloads]
         if len(set(names)) < len(names):
             raise InputError(f"the workload {max(names, key=names.count)!r} is given twice.")
         if self.side_by_side and self.card_gib:
             raise InputError("card_gib needs the GPU to itself; switch side_by_side off.")
         self._check_design()
+
+    @model_validator(mode="after")
+    def _has_its_baseline(self) -> Self:
         _ = self.baseline_arm
         return self
 
@@ -203,3 +227,7 @@ class AblationExperiment(ServerExperiment):
         limit = server.engine.get("max_model_len")
         if isinstance(limit, int) and 0 < limit < needed:
             raise InputError(f"a workload needs {needed:,} tokens, and max_model_len is {limit:,}.")
+
+
+EXPERIMENT = AblationExperiment
+AblationRun = ServerRun[AblationExperiment]

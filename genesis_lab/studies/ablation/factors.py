@@ -4,17 +4,17 @@ from typing import Any
 
 import pandas as pd
 
-from genesis_lab.runs.folder import Run
 from genesis_lab.runs.memo import cached_per_run
 from genesis_lab.stats import factors, request_noise
 from genesis_lab.studies.ablation import decisions, samples, tables
+from genesis_lab.studies.ablation.experiment import AblationRun
 
 # The other designs change one factor an arm, so their arms' verdicts say all there is.
 PAIRS: dict[str, Any] = {"factorial": "all", "screening": "screened"}
 
 
 @cached_per_run
-def effects(run: Run) -> pd.DataFrame:
+def effects(run: AblationRun) -> pd.DataFrame:
     """By workload. Arms with wrong output are left out, and what only they show is missing."""
     experiment, checks, found = run.experiment, decisions.outputs(run), []
     is_trusted = (checks["output"] != decisions.FAILED) & (checks["why"] != decisions.UNSCORED)

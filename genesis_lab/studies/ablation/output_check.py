@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from genesis_lab.runs.folder import Trial
+from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import precision
 from genesis_lab.stats.distance import Distance, distance
 from genesis_lab.studies.ablation import references
 from genesis_lab.studies.ablation.experiment import DEFAULT_MIN_AGREEMENT, AblationExperiment
-from genesis_lab.studies.ablation.samples import TIMING
+from genesis_lab.studies.ablation.trials import TIMING
 
 Records = list[dict[str, Any]]
 
@@ -77,7 +77,7 @@ def by_arm(experiment: AblationExperiment, trials: Sequence[Trial]) -> dict[str,
     boots = defaultdict(list)
     for trial in trials:
         is_ready = trial.id in (scores if least else distances)
-        if trial.kind == TIMING and trial.ok and is_ready and trial.arm in experiment.servers:
+        if trial.kind == TIMING.name and trial.ok and is_ready and trial.arm in experiment.servers:
             boots[trial.arm].append(trial.id)
 
     checks = {}

@@ -3,21 +3,22 @@
 import numpy as np
 import pandas as pd
 
-from genesis_lab.runs.folder import Run, Trial
 from genesis_lab.runs.memo import cached_per_run
+from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import precision
 from genesis_lab.stats.perplexity import increase, perplexity
 from genesis_lab.studies.ablation import perplexity_jobs as study
+from genesis_lab.studies.ablation.experiment import AblationRun
 
 # Each against the uncompressed model, then against the baseline, as shares.
 _INCREASES = ["increase", "low", "high", "over_baseline", "baseline_low", "baseline_high"]
 
 
-def _trials(run: Run) -> dict[str, Trial]:
+def _trials(run: AblationRun) -> dict[str, Trial]:
     return {trial.arm: trial for trial in run.trials if trial.kind == study.KIND and trial.ok}
 
 
-def why_unmeasured(run: Run, arm: str) -> str | None:
+def why_unmeasured(run: AblationRun, arm: str) -> str | None:
     if why := study.why_unmeasured(run.experiment, arm):
         return why
     if not (trial := _trials(run).get(arm)):
@@ -27,7 +28,7 @@ def why_unmeasured(run: Run, arm: str) -> str | None:
     return f"{idle[0]} did not act on the scored text" if idle else None
 
 
-def may_cost(run: Run, arm: str) -> bool:
+def may_cost(run: AblationRun, arm: str) -> bool:
     """Whether it has a lossy patch, or another precision than the baseline."""
     own, baseline = (run.experiment.servers[name] for name in (arm, run.experiment.baseline_arm))
     is_another = precision.choices(own) != precision.choices(baseline)
@@ -35,7 +36,7 @@ def may_cost(run: Run, arm: str) -> bool:
 
 
 @cached_per_run
-def costs(run: Run) -> pd.DataFrame:
+def costs(run: AblationRun) -> pd.DataFrame:
     """One row an arm and text. An increase is missing if the other side did not score that text."""
     texts = {
         (arm, text["name"]): text

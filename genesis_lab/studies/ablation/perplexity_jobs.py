@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from genesis_lab.runs.boots import Job
-from genesis_lab.runs.folder import Trial
+from genesis_lab.runs.servers.boots import Job
+from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import options, precision
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies.ablation import references

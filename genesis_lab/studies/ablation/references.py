@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from genesis_lab.overlay.plugin import PREFIXES
-from genesis_lab.runs.boots import Job
-from genesis_lab.runs.folder import Trial
+from genesis_lab.runs.servers.boots import Job
+from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import options, precision
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies.ablation.experiment import AblationExperiment
-from genesis_lab.studies.ablation.samples import SCORING, TIMING
+from genesis_lab.studies.ablation.trials import SCORING, TIMING
 from genesis_lab.workloads.scoring import REFERENCE_ENGINE, Answer, Scoring
 
 UNCOMPRESSED = "reference (uncompressed)"
@@ -98,7 +98,7 @@ def _answers(experiment: AblationExperiment, trial: Trial) -> Iterator[Answer]:
 
 def recorded(trials: Sequence[Trial], key: str) -> dict[str, list[dict[str, Any]]]:
     """By timing trial, its answers' "scores" or "distances"."""
-    results = (trial.result for trial in trials if trial.kind == SCORING and trial.ok)
+    results = (trial.result for trial in trials if trial.kind == SCORING.name and trial.ok)
     return {id_: own for result in results for id_, own in result.get(key, {}).items()}
 
 
@@ -110,7 +110,12 @@ def _waiting(
     unscored: list[Answer] = []
     unjudged: list[Answer] = []
     for trial in trials:
-        if trial.kind != TIMING or not trial.ok or trial.arm not in arms or trial.id in distances:
+        if (
+            trial.kind != TIMING.name
+            or not trial.ok
+            or trial.arm not in arms
+            or trial.id in distances
+        ):
             continue
         if trial.id not in scores:
             unscored += _answers(experiment, trial)
@@ -121,7 +126,7 @@ def _waiting(
 
 
 def _given_up(trials: Sequence[Trial]) -> set[str]:
-    return {trial.arm for trial in trials if trial.kind == SCORING and not trial.ok}
+    return {trial.arm for trial in trials if trial.kind == SCORING.name and not trial.ok}
 
 
 def _judge(experiment: AblationExperiment) -> tuple[str, ServerSpec]:
@@ -147,14 +152,14 @@ def jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
         if name == judge_name:
             for_the_judge = unscored
         elif (unscored or unjudged) and name not in given_up:
-            found.append(Job(SCORING, name, None, server, Scoring(unscored, judges, unjudged)))
+            found.append(Job(SCORING.name, name, None, server, Scoring(unscored, judges, unjudged)))
     if found or judge_name in given_up or not (for_the_judge or scored_elsewhere):
         return found
     if judge_name == UNCOMPRESSED:
         needed = max(answer.prompt_tokens + len(answer.token_ids) for answer in scored_elsewhere)
         judge = with_context(judge, needed)
     task = Scoring(for_the_judge, not experiment.min_agreement, scored_elsewhere)
-    return [Job(SCORING, judge_name, None, judge, task)]
+    return [Job(SCORING.name, judge_name, None, judge, task)]
 
 
 def boots_left(experiment: AblationExperiment, trials: Sequence[Trial], is_timing: bool) -> int:
@@ -168,5 +173,7 @@ def boots_left(experiment: AblationExperiment, trials: Sequence[Trial], is_timin
 
 def judged_by_own_cache(experiment: AblationExperiment, trials: Sequence[Trial]) -> bool:
     """Whether some distances are from stock with the arm's cache, for want of a better judge."""
-    judges = {t.arm for t in trials if t.kind == SCORING and t.ok and t.result.get("distances")}
+    judges = {
+        t.arm for t in trials if t.kind == SCORING.name and t.ok and t.result.get("distances")
+    }
     return bool(judges - {_judge(experiment)[0], UNCOMPRESSED})

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from genesis_lab.runs.folder import Trial
+from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.stats import power, request_noise
 from genesis_lab.stats.effects import effects
 from genesis_lab.stats.regression import ALPHA
 from genesis_lab.studies.ablation.experiment import AblationExperiment
+from genesis_lab.studies.ablation.trials import TIMING
 
-TIMING, SCORING = "timing", "scoring"
 SPEEDS = ["ttft_s", "prefill_tok_s", "wall_tok_s", "decode_tok_s"]
 
 
@@ -29,7 +29,7 @@ def requests(trials: Sequence[Trial]) -> pd.DataFrame:
             request.get("prompt_digest"),
         )
         for trial in trials
-        if trial.kind == TIMING and trial.ok
+        if trial.kind == TIMING.name and trial.ok
         for workload in trial.result["workloads"]
         for request in workload["requests"]
     ]
@@ -44,7 +44,7 @@ def decode_speeds(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _rounds_begun(trials: Sequence[Trial]) -> int:
-    return len({trial.round for trial in trials if trial.kind == TIMING})
+    return len({trial.round for trial in trials if trial.kind == TIMING.name})
 
 
 def alpha(experiment: AblationExperiment, trials: Sequence[Trial]) -> float:

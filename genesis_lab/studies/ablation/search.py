@@ -1,73 +1,56 @@
-"""Boots every arm once a round, then boots references to score what the arms said."""
+"""Which jobs an ablation runs next: those of its rounds, or of a blame's bisection."""
 
-import itertools
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Generator, Sequence
+from typing import Any
 
-from genesis_lab.runs import boot_failures, real_use
-from genesis_lab.runs.boots import Job
-from genesis_lab.runs.folder import Trial
-from genesis_lab.studies.ablation import perplexity_jobs, references, samples
-from genesis_lab.studies.ablation.experiment import AblationExperiment
-from genesis_lab.studies.ablation.samples import TIMING
-from genesis_lab.workloads.timing import Timing
-
-
-def timing_job(experiment: AblationExperiment, arm: str, round_: int) -> Job:
-    server = experiment.servers[arm]
-    # Another install's vLLM may lack the option.
-    if not (server.url or server.python or server.container):
-        # Without it, vLLM logs only a kernel's first compile, which the warm-up may have had.
-        server = replace(server, engine={"jit_monitor_verbose": True} | server.engine)
-    return Job(TIMING, arm, round_, server, Timing(experiment.timed_workloads, round_))
+from genesis_lab.runs.search import Budget, Progress
+from genesis_lab.runs.servers import boot_failures, cluster
+from genesis_lab.runs.servers.boots import Job
+from genesis_lab.runs.servers.real_use import REAL_USE
+from genesis_lab.runs.servers.search import ServerSearch
+from genesis_lab.runs.servers.trial import Trial
+from genesis_lab.studies.ablation import blame, preview, rounds
+from genesis_lab.studies.ablation.experiment import AblationExperiment, AblationRun
+from genesis_lab.studies.ablation.trials import PERPLEXITY, SCORING, TIMING
 
 
-def _timing_jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
-    done = {(trial.arm, trial.round) for trial in trials if trial.kind == TIMING}
-    jobs = [
-        timing_job(experiment, arm, round_)
-        for round_, arms in enumerate(experiment.schedule, 1)
-        for arm in arms
-        if (arm, round_) not in done
-    ]
-    # A sweep is looked at only between rounds.
-    begun = {round_ for _, round_ in done}
-    unfinished = [job for job in jobs if job.round in begun]
-    return [] if jobs and not unfinished and samples.is_decided(experiment, trials) else jobs
+class AblationSearch(ServerSearch[AblationExperiment]):
+    experiment_type = AblationExperiment
+    trial_kinds = (TIMING, SCORING, PERPLEXITY, REAL_USE)
+
+    def next_jobs(self, experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
+        if experiment.design == "blame":
+            return blame.next_jobs(experiment, trials)
+        return rounds.next_jobs(experiment, trials)
+
+    def boots_left(self, experiment: AblationExperiment, trials: Sequence[Trial]) -> int:
+        if experiment.design == "blame":
+            return blame.boots_left(experiment, trials)
+        return rounds.boots_left(experiment, trials)
+
+    def is_valid_result(self, experiment: AblationExperiment, trial: Trial) -> bool:
+        """To a blame, an arm that fails to boot is a result."""
+        return trial.ok or (experiment.design == "blame" and trial.kind == TIMING.name)
+
+    def why_stopped(self, experiment: AblationExperiment, trials: Sequence[Trial]) -> str | None:
+        if experiment.design == "blame":
+            return None
+        return boot_failures.why_stopped(trials, experiment.baseline_arm)
+
+    def check_rig(self, experiment: AblationExperiment) -> dict[str, Any]:
+        return cluster.driver_rig(experiment) if experiment.ray else super().check_rig(experiment)
+
+    def steps(self, run: AblationRun, budget: Budget) -> Generator[Progress, None, None]:
+        if run.experiment.ray:
+            return cluster.steps(self, run, budget, rounds.next_rounds, run.experiment.side_by_side)
+        return super().steps(run, budget)
+
+    def preview(self, experiment: AblationExperiment, run: AblationRun | None) -> list[str]:
+        trials = self.valid_trials(run) if run else []
+        return preview.sentences(experiment, trials, self.boots_left(experiment, trials))
+
+    def for_analysis(self, run: AblationRun) -> AblationRun:
+        return blame.with_its_arms(run)
 
 
-def next_jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
-    jobs = _timing_jobs(experiment, trials)
-    if jobs and experiment.side_by_side:
-        return [job for job in jobs if job.round == jobs[0].round]
-    if len(boot_failures.unexplained(trials, experiment.baseline_arm)) == 1:
-        # Its second boot shows whether the run can go on, so it does not wait for its round.
-        jobs.sort(key=lambda job: job.arm != experiment.baseline_arm)
-    jobs = jobs or references.jobs(experiment, trials) or perplexity_jobs.jobs(experiment, trials)
-    if jobs and experiment.side_by_side:
-        return jobs[: len(experiment.servers)]
-    return (jobs or real_use.jobs(experiment, experiment.servers, trials))[:1]
-
-
-def next_rounds(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[list[Job]]:
-    """Groups of jobs that may run at the same time, each on GPUs of its own."""
-    rounds = itertools.groupby(_timing_jobs(experiment, trials), lambda job: job.round)
-    return [list(jobs) for _, jobs in rounds] or [[job] for job in next_jobs(experiment, trials)]
-
-
-def why_stopped(experiment: AblationExperiment, trials: Sequence[Trial]) -> str | None:
-    return boot_failures.why_stopped(trials, experiment.baseline_arm)
-
-
-def is_valid_result(trial: Trial) -> bool:
-    return trial.ok
-
-
-def boots_left(experiment: AblationExperiment, trials: Sequence[Trial]) -> int:
-    timings = len(_timing_jobs(experiment, trials))
-    return (
-        timings
-        + references.boots_left(experiment, trials, is_timing=bool(timings))
-        + len(perplexity_jobs.jobs(experiment, trials))
-        + len(real_use.jobs(experiment, experiment.servers, trials))
-    )
+SEARCH = AblationSearch()

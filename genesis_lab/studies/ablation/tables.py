@@ -1,32 +1,29 @@
 """A run's trials as flat tables."""
 
-from collections.abc import Callable
-from typing import Any
-
 import pandas as pd
 
-from genesis_lab.catalogue.registry import find_patch
-from genesis_lab.runs.folder import Run, Trial
 from genesis_lab.runs.memo import cached_per_run
+from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.studies.ablation import samples
-from genesis_lab.studies.ablation.samples import TIMING
+from genesis_lab.studies.ablation.experiment import AblationRun
+from genesis_lab.studies.ablation.trials import TIMING
 
 # In place of a workload's name, for a patch whose work is over before the first request.
 THE_BOOT = "the boot"
 _RECORDED = ("drafts", "accepted", "seconds", "joules", "cache_queries", "cache_hits")
 
 
-def _finished(run: Run, kind: str) -> list[Trial]:
+def _finished(run: AblationRun, kind: str) -> list[Trial]:
     return [trial for trial in run.trials if trial.kind == kind and trial.ok]
 
 
 @cached_per_run
-def requests(run: Run) -> pd.DataFrame:
+def requests(run: AblationRun) -> pd.DataFrame:
     return samples.requests(run.trials)
 
 
 @cached_per_run
-def workloads(run: Run) -> pd.DataFrame:
+def workloads(run: AblationRun) -> pd.DataFrame:
     """One row a workload of a boot. What an older run did not record is missing."""
     rows = [
         (
@@ -35,7 +32,7 @@ def workloads(run: Run) -> pd.DataFrame:
             sum(request["output_tokens"] for request in w["requests"]),
             *(t.result["peak_memory_bytes"], t.result.get("power_limit_watts")),
         )
-        for t in _finished(run, TIMING)
+        for t in _finished(run, TIMING.name)
         for w in t.result["workloads"]
     ]
     figures = [*_RECORDED, "tokens", "peak_bytes", "watts"]
@@ -43,38 +40,43 @@ def workloads(run: Run) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(figures, float))
 
 
-def flags(run: Run) -> pd.DataFrame:
+def flags(run: AblationRun) -> pd.DataFrame:
     """One row for each reason to doubt a boot's timing."""
     rows = [
-        (t.id, t.arm, flag) for t in _finished(run, TIMING) for flag in t.result.get("flags", ())
+        (t.id, t.arm, flag)
+        for t in _finished(run, TIMING.name)
+        for flag in t.result.get("flags", ())
     ]
     return pd.DataFrame(rows, columns=["trial", "arm", "flag"])
 
 
-def compiled(run: Run, arm: str) -> list[str]:
+def compiled(run: AblationRun, arm: str) -> list[str]:
     """The kernels that compiled inside the arm's timed requests."""
-    results = (trial.result for trial in _finished(run, TIMING) if trial.arm == arm)
+    results = (trial.result for trial in _finished(run, TIMING.name) if trial.arm == arm)
     each = (workload.get("compiled", ()) for own in results for workload in own["workloads"])
     return sorted(set().union(*each))
 
 
 @cached_per_run
-def _receipted(run: Run) -> dict[str, list[str]]:
-    receipts = ((trial.arm, trial.result["receipts"]) for trial in _finished(run, TIMING))
+def _receipted(run: AblationRun) -> dict[str, list[str]]:
+    receipts = ((trial.arm, trial.result["receipts"]) for trial in _finished(run, TIMING.name))
     return {arm: list(own[0]["engaged"]) for arm, own in receipts if own}
 
 
-def installed(run: Run, arm: str) -> list[str]:
+def installed(run: AblationRun, arm: str) -> list[str]:
     """From the receipts: `recommended` may have meant fewer patches when the run was recorded."""
     return _receipted(run).get(arm, list(run.experiment.servers[arm].plan.settings))
 
 
 @cached_per_run
-def engagement(run: Run) -> pd.DataFrame:
+def engagement(run: AblationRun) -> pd.DataFrame:
     """How often each patch ran, in each workload of each boot, or else while it booted."""
     rows: list[tuple[object, ...]] = []
-    early = {arm: [p for p in own if find_patch(p).at_boot] for arm, own in _receipted(run).items()}
-    for trial in _finished(run, TIMING):
+    early = {
+        arm: [p for p in own if run.experiment.patch_info(p).at_boot]
+        for arm, own in _receipted(run).items()
+    }
+    for trial in _finished(run, TIMING.name):
         at_boot = early.get(trial.arm, [])
         for patch in at_boot:
             count = sum(receipt["engaged"][patch] for receipt in trial.result["receipts"])
@@ -86,19 +88,14 @@ def engagement(run: Run) -> pd.DataFrame:
 
 
 @cached_per_run
-def needles(run: Run) -> pd.DataFrame:
+def needles(run: AblationRun) -> pd.DataFrame:
     """One row a needle. Dummy weights can find none, and are left out."""
     rows = [
         (trial.arm, trial.round, workload["name"], number, request["recalled"])
-        for trial in _finished(run, TIMING)
+        for trial in _finished(run, TIMING.name)
         if not run.experiment.servers[trial.arm].dummy_weights
         for workload in trial.result["workloads"]
         for number, request in enumerate(workload["requests"])
         if "recalled" in request
     ]
     return pd.DataFrame(rows, columns=["arm", "round", "workload", "request", "recalled"])
-
-
-def failures(run: Run[Any], stands: Callable[[Trial], bool] = lambda t: t.ok) -> pd.DataFrame:
-    rows = [(t.id, t.arm, t.outcome, t.cause) for t in run.trials if not stands(t)]
-    return pd.DataFrame(rows, columns=["trial", "arm", "outcome", "cause"])

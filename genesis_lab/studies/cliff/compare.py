@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from genesis_lab.report import changes as change
 from genesis_lab.report import real_use_changes
 from genesis_lab.report.changes import NOT_MEASURED, REGRESSION, UNDECIDED, Change
-from genesis_lab.runs.folder import Run
+from genesis_lab.runs.servers.run import ServerRun
 from genesis_lab.studies.cliff import memory_settings
 from genesis_lab.studies.cliff.experiment import CliffExperiment
 from genesis_lab.studies.cliff.memory_settings import MemorySettingResult
 
 
-def _by_setting(run: Run[CliffExperiment], arm: str) -> dict[str, MemorySettingResult]:
+def _by_setting(run: ServerRun[CliffExperiment], arm: str) -> dict[str, MemorySettingResult]:
     form = "utilisation {:g}" if run.experiment.utilisation else "a {:g} GiB cache"
     return {
         "its own sizing" if found.setting is None else form.format(found.setting): found
@@ -36,7 +36,7 @@ def _verdict(old: MemorySettingResult, new: MemorySettingResult) -> str:
 
 
 def changes(
-    before: Run[CliffExperiment], after: Run[CliffExperiment], _margin: float
+    before: ServerRun[CliffExperiment], after: ServerRun[CliffExperiment], _margin: float
 ) -> Iterator[Change]:
     """An edge is known to within its resolution, which takes the margin's place."""
     for old_arm, arm in change.paired_arms(before, after):

@@ -1,15 +1,14 @@
 """What a cliff's experiment file may say."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from genesis_lab.errors import InputError
-from genesis_lab.runs import loader
-from genesis_lab.runs.arms import ServerExperiment
-from genesis_lab.schema import as_list, lower_case, snake_case, sorted_unique
+from genesis_lab.runs.servers.experiment import ServerExperiment
+from genesis_lab.runs.servers.run import ServerRun
+from genesis_lab.schema import as_list, lower_case, sorted_unique
 from genesis_lab.server import models, options
 from genesis_lab.server.command import GIB
 from genesis_lab.server.spec import Device, ServerSpec
@@ -28,6 +27,8 @@ class CliffExperiment(ServerExperiment):
         *("refine", "confirm", "max_boots", "min_tokens_per_second")
     }
 
+    IDENTIFYING_KEYS: ClassVar[set[str]] = {"utilisation", "cache_gib", "target", "ceilings"}
+
     study: Annotated[Literal["cliff"], BeforeValidator(lower_case)] = "cliff"
     utilisation: Annotated[list[Annotated[float, Field(gt=0, le=1)]], Several, Distinct] = Field(
         default_factory=list, max_length=MAX_SETTINGS
@@ -45,6 +46,12 @@ class CliffExperiment(ServerExperiment):
     confirm: bool = True
     max_boots: int = Field(16, ge=1, le=1000)
     min_tokens_per_second: float | None = Field(None, gt=0)
+
+    @classmethod
+    def superseded_keys(cls, overrides: set[str]) -> set[str]:
+        """An override of either axis replaces the file's."""
+        axes = set(_AXES) if overrides & set(_AXES) else set()
+        return super().superseded_keys(overrides) | axes
 
     @property
     def settings(self) -> list[Setting]:
@@ -100,12 +107,5 @@ class CliffExperiment(ServerExperiment):
             raise InputError(f"a probe needs {needed:,} tokens, and max_model_len is {limit:,}.")
 
 
-def load(source: str | Path | None, **overrides: Any) -> CliffExperiment:
-    """An override of either axis replaces the file's."""
-    if source is None:
-        return loader.with_arms(CliffExperiment, {}, overrides)
-    with loader.opened(source) as keys:
-        loader.require_study(keys, "cliff")
-        if any(overrides.get(axis) is not None for axis in _AXES):
-            keys = {key: value for key, value in keys.items() if snake_case(key) not in _AXES}
-        return loader.with_arms(CliffExperiment, keys, overrides)
+EXPERIMENT = CliffExperiment
+CliffRun = ServerRun[CliffExperiment]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from genesis_lab.runs.folder import Trial
+from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import deaths
 from genesis_lab.studies.cliff.edges import Edge
 from genesis_lab.studies.cliff.experiment import CliffExperiment, Setting

@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from genesis_lab.runs import boot_failures, real_use
-from genesis_lab.runs.boots import Job
-from genesis_lab.runs.folder import Trial
+from genesis_lab.runs.servers import boot_failures, real_use
+from genesis_lab.runs.servers.boots import Job
+from genesis_lab.runs.servers.search import ServerSearch
+from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import models, options
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies.cliff import forecast
@@ -138,3 +139,23 @@ def boots_left(experiment: CliffExperiment, trials: Sequence[Trial]) -> int:
     visits = _visits(experiment, trials)
     searching = sum(max(usual - len(visit.ledge.boots), 1) for visit in visits)
     return searching + len(_last_jobs(experiment, trials))
+
+
+class CliffSearch(ServerSearch[CliffExperiment]):
+    experiment_type = CliffExperiment
+    trial_kinds = (real_use.REAL_USE,)
+
+    def next_jobs(self, experiment: CliffExperiment, trials: Sequence[Trial]) -> list[Job]:
+        return next_jobs(experiment, trials)
+
+    def boots_left(self, experiment: CliffExperiment, trials: Sequence[Trial]) -> int:
+        return boots_left(experiment, trials)
+
+    def is_valid_result(self, experiment: CliffExperiment, trial: Trial) -> bool:
+        return is_valid_result(trial)
+
+    def why_stopped(self, experiment: CliffExperiment, trials: Sequence[Trial]) -> str | None:
+        return why_stopped(experiment, trials)
+
+
+SEARCH = CliffSearch()

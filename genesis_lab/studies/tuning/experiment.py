@@ -1,14 +1,15 @@
 """What a tuning experiment may say."""
 
+import os
 import re
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from genesis_lab.errors import InputError
-from genesis_lab.runs import loader
-from genesis_lab.schema import Section, as_list, lower_case, sorted_unique
+from genesis_lab.privacy import scrubber
+from genesis_lab.runs.experiment import Experiment
+from genesis_lab.schema import as_list, lower_case, sorted_unique
 from genesis_lab.server import synthetic
 
 # The shared memory that one block may have, by architecture. From NVIDIA's programming guide.
@@ -31,9 +32,10 @@ Context = Annotated[int, Field(ge=256, le=2**20)]
 Several = BeforeValidator(as_list)
 
 
-class TuningExperiment(Section):
+class TuningExperiment(Experiment):
+    IDENTIFYING_KEYS: ClassVar[set[str]] = {"kernel", "grid", "formats", "rows", "contexts"}
+
     study: Annotated[Literal["tuning"], BeforeValidator(lower_case)] = "tuning"
-    title: str = Field("", max_length=200)
     kernel: str = Field("tq-attention", min_length=1, max_length=200)
     model: str = Field(synthetic.SHAPE_27B, min_length=1)
     tensor_parallel: Annotated[
@@ -55,10 +57,12 @@ class TuningExperiment(Section):
     architecture: Annotated[int, BeforeValidator(_architecture)] | None = None
     timeout_seconds: float = Field(120, gt=0, le=10**5)
 
+    @property
+    def default_folder_name(self) -> str:
+        return f"tune-{self.kernel.rpartition(':')[2]}"
 
-def load(source: str | Path | None, **overrides: Any) -> TuningExperiment:
-    if source is None:
-        return loader.checked(TuningExperiment, {}, overrides)
-    with loader.opened(source) as keys:
-        loader.require_study(keys, "tuning")
-        return loader.checked(TuningExperiment, keys, overrides)
+    def saved_keys(self) -> dict[str, Any]:
+        return super().saved_keys() | {"model": scrubber(os.environ)(self.model)}
+
+
+EXPERIMENT = TuningExperiment

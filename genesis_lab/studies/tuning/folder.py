@@ -2,14 +2,15 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from genesis_lab.catalogue.kernel import Settings
 from genesis_lab.errors import InputError
-from genesis_lab.files import write_atomically
-from genesis_lab.runs.folder import read_header
+from genesis_lab.runs.run import Run
+from genesis_lab.studies.tuning.experiment import TuningExperiment
 from genesis_lab.studies.tuning.plan import Plan
 
 FORMAT = 1
@@ -74,19 +75,14 @@ KINDS = {"candidate": Candidate, "final": Final, "sitting": Sitting}
 
 
 @dataclass
-class TuningRun:
-    folder: Path
-    # As it was written; a later release does not check it again.
-    experiment: dict[str, Any]
+class TuningRun(Run[TuningExperiment]):
     plan: Plan
-    rig: dict[str, Any]
     # Its `name` is None when no GPU was used.
     card: dict[str, Any]
-    commit: str | None
-    created: str
     candidates: dict[tuple[int, str], Candidate] = field(default_factory=dict)
     finals: dict[int, Final] = field(default_factory=dict)
     sittings: list[Sitting] = field(default_factory=list)
+    format: int = field(default=FORMAT, kw_only=True)
 
     @property
     def is_timed(self) -> bool:
@@ -95,11 +91,15 @@ class TuningRun:
     def tried(self, shape: int) -> list[Candidate]:
         return [candidate for candidate in self.candidates.values() if candidate.shape == shape]
 
+    @property
+    def record_count(self) -> int:
+        return len(self.candidates)
+
+    def header(self) -> dict[str, Any]:
+        return super().header() | {"card": self.card, "plan": asdict(self.plan)}
+
     def save(self) -> None:
-        header = {"format": FORMAT, "created": self.created, "commit": self.commit}
-        header |= {"rig": self.rig, "card": self.card, "experiment": self.experiment}
-        text = json.dumps(header | {"plan": asdict(self.plan)}, indent=1) + "\n"
-        write_atomically(self.folder / "run.json", text, durable=True)
+        super().save()
         with (self.folder / "trials.jsonl").open("a+b") as trials:
             # A crash can leave half a line, which would spoil the next one.
             trials.seek(0)
@@ -132,12 +132,19 @@ def _record(line: bytes) -> Any:
     return kind(**fields)
 
 
-def open_run(folder: Path) -> TuningRun:
-    header = read_header(folder, "tuning", {"plan", "card"})
-    path, place = folder / "trials.jsonl", folder / "run.json"
+def read_run(folder: Path, header: Mapping[str, Any], experiment: TuningExperiment) -> TuningRun:
+    path = folder / "trials.jsonl"
+    place = folder / "run.json"
     try:
-        rest = (header[key] for key in ("rig", "card", "commit", "created"))
-        run = TuningRun(folder, header["experiment"], Plan(**header["plan"]), *rest)
+        run = TuningRun(
+            folder,
+            experiment,
+            header["rig"],
+            header["commit"],
+            header["created"],
+            plan=Plan(**header["plan"]),
+            card=header["card"],
+        )
         *whole_lines, _ = (path.read_bytes() if path.exists() else b"").split(b"\n")
         for number, line in enumerate(whole_lines, 1):
             place = Path(f"{path}, line {number},")

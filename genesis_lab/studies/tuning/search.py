@@ -1,96 +1,162 @@
-"""Pure: given the candidates so far, those to try next, and those that reach the final."""
+"""Takes a tuning run through its shapes: each one's candidates, and then its final."""
 
-import importlib.util
-import itertools
-import math
-import random
-from collections.abc import Mapping, Sequence
+import contextlib
+import os
+import time
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from genesis_lab.catalogue.kernel import Settings, Value
-from genesis_lab.studies.tuning.folder import DROPPED, TIMED, Candidate
-
-Space = Mapping[str, Sequence[Value]]
-GRID, OPTUNA, SAMPLE = "the whole grid", "Optuna's choice", "a random sample"
-# Optuna learns between batches, and a batch keeps the compilers busy.
-BATCH = 24
-# A candidate this many times slower than the best so far gets one replay and no more.
-HOPELESS = 1.3
-
-
-def size(space: Space) -> int:
-    return math.prod(map(len, space.values()))
+from genesis_lab.errors import InputError
+from genesis_lab.runs import folder as folders
+from genesis_lab.runs import rig
+from genesis_lab.runs.search import Budget, Progress, Search
+from genesis_lab.server import gpus
+from genesis_lab.studies.tuning import candidates
+from genesis_lab.studies.tuning import plan as plans
+from genesis_lab.studies.tuning.experiment import RTX_3090, SHARED_KIB, TuningExperiment
+from genesis_lab.studies.tuning.folder import Sitting, TuningRun, read_run
+from genesis_lab.studies.tuning.trials import Trials
+from genesis_lab.studies.tuning.workers.benches import Bench
 
 
-def method(space: Space, limit: int, is_timed: bool) -> str:
-    if size(space) <= limit:
-        return GRID
-    return OPTUNA if is_timed and importlib.util.find_spec("optuna") else SAMPLE
+def candidates_left(run: TuningRun, shape: int) -> int:
+    tried = run.tried(shape)
+    return candidates.remaining(run.plan.space, run.experiment.max_candidates, tried)
 
 
-def inside(space: Space, settings: Settings) -> bool:
-    return all(settings.get(knob) in values for knob, values in space.items())
+def is_finished(run: TuningRun) -> bool:
+    shapes = range(len(run.plan.shapes))
+    if run.is_timed:
+        return len(run.finals) == len(shapes)
+    return not any(candidates_left(run, shape) for shape in shapes)
 
 
-def remaining(space: Space, limit: int, tried: Sequence[Candidate]) -> int:
-    return min(size(space), limit) - sum(inside(space, c.settings) for c in tried)
+def _timing_gpus(experiment: TuningExperiment) -> list[gpus.Gpu]:
+    """Returns the one GPU that candidates are timed on, or none if they are only compiled."""
+    return [] if experiment.architecture else gpus.visible(os.environ)[:1]
 
 
-def _suggested(space: Space, tried: Sequence[Candidate], count: int) -> list[Settings]:
-    import optuna
-
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    # By index, so that it knows which values are neighbours.
-    axes: dict[str, Any] = {
-        knob: optuna.distributions.IntDistribution(0, len(values) - 1)
-        for knob, values in space.items()
-    }
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=len(tried)))
-    times = {c.key: c.microseconds or 0 for c in tried if c.outcome in (TIMED, DROPPED)}
-    failure = 2 * max(times.values(), default=1)
-    for candidate in tried:
-        if inside(space, candidate.settings):
-            params = {k: space[k].index(value) for k, value in candidate.settings.items()}
-            value = times.get(candidate.key, failure)
-            study.add_trial(
-                optuna.trial.create_trial(params=params, distributions=axes, value=value)
-            )
-    asked = (study.ask(axes).params for _ in range(4 * count))
-    return [{knob: space[knob][params[knob]] for knob in space} for params in asked]
+def _plan(experiment: TuningExperiment) -> plans.Plan:
+    return plans.make(plans.find_kernel(experiment.kernel), experiment)
 
 
-def next_batch(space: Space, limit: int, how: str, tried: Sequence[Candidate]) -> list[Settings]:
-    count = remaining(space, limit, tried)
-    proposals: Any
-    if how == GRID:
-        proposals = (dict(zip(space, v, strict=True)) for v in itertools.product(*space.values()))
-    else:
-        chance = random.Random(len(tried))
-        proposals = ({k: chance.choice(v) for k, v in space.items()} for _ in itertools.count())
-        if how == OPTUNA and count > 0:
-            count = min(count, BATCH)
-            proposals = itertools.chain(_suggested(space, tried, count), proposals)
-    seen, batch = {tuple(map(c.settings.get, space)) for c in tried}, list[Settings]()
-    for settings in proposals:
-        if len(batch) >= count:
-            break
-        if tuple(settings.values()) not in seen:
-            seen.add(tuple(settings.values()))
-            batch.append(settings)
-    return batch
+def _card(experiment: TuningExperiment, this_rig: Mapping[str, Any]) -> dict[str, Any]:
+    """A real GPU has only its name until a worker has described it."""
+    if this_rig["gpus"]:
+        return {"name": this_rig["gpus"][0]}
+    architecture = experiment.architecture or RTX_3090
+    shared_bytes = 1024 * SHARED_KIB[architecture]
+    return {"name": None, "architecture": architecture, "shared_bytes": shared_bytes}
 
 
-def hopeless_microseconds(tried: Sequence[Candidate], allow_spills: bool) -> float:
-    times = [c.microseconds or 0 for c in _eligible(tried, allow_spills)]
-    return HOPELESS * min(times, default=math.inf)
+def _progress(run: TuningRun, shape: int) -> Progress:
+    plan = run.plan
+    total = len(plan.shapes) * min(candidates.size(plan.space), run.experiment.max_candidates)
+    left = sum(candidates_left(run, index) for index in range(len(plan.shapes)))
+    return Progress(total - left, total, f"shape {shape + 1} of {len(plan.shapes)}")
 
 
-def _eligible(tried: Sequence[Candidate], allow_spills: bool) -> list[Candidate]:
-    right = (candidate for candidate in tried if candidate.outcome in (TIMED, DROPPED))
-    return [candidate for candidate in right if allow_spills or not candidate.spill_bytes]
+def _shape_steps(run: TuningRun, trials: Trials, shape: int) -> Iterator[Progress]:
+    space = run.plan.space
+    limit = run.experiment.max_candidates
+    while batch := candidates.next_batch(space, limit, run.rig["search"], run.tried(shape)):
+        if not any(candidate.is_default for candidate in run.tried(shape)):
+            default = trials.default()
+            others = [settings for settings in batch if settings != default]
+            room = len(batch) - candidates.inside(space, default)
+            batch = [default, *others[:room]]
+        for _ in trials.screen(batch):
+            yield _progress(run, shape)
+    if run.is_timed:
+        trials.final()
 
 
-def finalists(tried: Sequence[Candidate], count: int, allow_spills: bool) -> list[Candidate]:
-    """The fastest, and the default however slow it was, as their baseline."""
-    best = sorted(_eligible(tried, allow_spills), key=lambda c: c.microseconds or 0)[:count]
-    return best + [c for c in _eligible(tried, True) if c.is_default and c not in best]
+class TuningSearch(Search[TuningExperiment, TuningRun]):
+    experiment_type = TuningExperiment
+    unit = "candidate"
+
+    def read(
+        self, folder: Path, header: Mapping[str, Any], experiment: TuningExperiment
+    ) -> TuningRun:
+        return read_run(folder, header, experiment)
+
+    def check_rig(self, experiment: TuningExperiment) -> dict[str, Any]:
+        kernel = plans.find_kernel(experiment.kernel)
+        plan = plans.make(kernel, experiment)
+        timing_gpus = _timing_gpus(experiment)
+        if not timing_gpus and not kernel.is_triton:
+            raise InputError(f"{kernel.name} is not a Triton kernel: only a GPU can try it.")
+        method = candidates.method(plan.space, experiment.max_candidates, bool(timing_gpus))
+        return rig.describe("cuda" if timing_gpus else "cpu", timing_gpus) | {"search": method}
+
+    def start(
+        self,
+        folder: Path,
+        experiment: TuningExperiment,
+        this_rig: dict[str, Any],
+        previous: TuningRun | None,
+    ) -> TuningRun:
+        plan = _plan(experiment)
+        if previous:
+            changes = folders.differences(asdict(previous.plan), asdict(plan))
+            folders.refuse_if_different(folder, "other shapes", changes)
+            return previous
+        card = _card(experiment, this_rig)
+        return TuningRun(folder, experiment, this_rig, rig.commit(), folders.now(), plan, card)
+
+    def steps(self, run: TuningRun, budget: Budget) -> Generator[Progress, None, None]:
+        started = folders.now()
+        clock = time.monotonic()
+        kernel = plans.find_kernel(run.experiment.kernel)
+        other_users = sum(len(gpu.bytes_by_process()) for gpu in _timing_gpus(run.experiment))
+        absent_architecture = None if run.is_timed else run.card["architecture"]
+        candidates_before = len(run.candidates)
+        yield _progress(run, 0)
+        with contextlib.closing(
+            Bench(run.experiment.timeout_seconds, absent_architecture)
+        ) as bench:
+            if run.is_timed and not run.candidates:
+                run.card = dict(bench.station.set_up("describe_gpu"))
+                run.save()
+            try:
+                for shape in range(len(run.plan.shapes)):
+                    yield from _shape_steps(run, Trials(run, kernel, bench, shape), shape)
+            finally:
+                run.add(
+                    Sitting(
+                        started,
+                        seconds=round(time.monotonic() - clock, 1),
+                        candidates=len(run.candidates) - candidates_before,
+                        other_gpu_users=other_users,
+                        **bench.compilers.tally(),
+                    )
+                )
+
+    def has_results(self, run: TuningRun) -> bool:
+        return bool(run.candidates)
+
+    def is_finished(self, run: TuningRun) -> bool:
+        return is_finished(run)
+
+    def preview(self, experiment: TuningExperiment, run: TuningRun | None) -> list[str]:
+        plan = run.plan if run else _plan(experiment)
+        shapes = range(len(plan.shapes))
+        left = sum(
+            candidates.remaining(plan.space, experiment.max_candidates, run.tried(s) if run else [])
+            for s in shapes
+        )
+        return [
+            f"Kernel: {plan.kernel}, at the shapes of {experiment.model}.",
+            f"Shapes: {len(shapes)}. Candidates to try: {left}.",
+        ]
+
+    def why_nothing_measured(self, run: TuningRun) -> str | None:
+        causes = [candidate.cause for candidate in run.candidates.values()]
+        if not all(causes):
+            return None
+        return "No candidate ran." + (f" The last one said: {causes[-1]}" if causes else "")
+
+
+SEARCH = TuningSearch()

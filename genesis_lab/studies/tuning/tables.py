@@ -46,7 +46,7 @@ def _result(run: TuningRun, final: Final) -> Result | None:
     finalists = [entrant for entrant in final.entrants if entrant.settings is not None]
     defaults = [candidate.settings for candidate in tried if candidate.is_default]
     default = next((entrant for entrant in finalists if entrant.settings in defaults), None)
-    barred = [c.settings for c in tried if c.spill_bytes and not run.experiment["allow_spills"]]
+    barred = [c.settings for c in tried if c.spill_bytes and not run.experiment.allow_spills]
     allowed = [entrant for entrant in finalists if entrant.settings not in barred]
     if not allowed:
         return None

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from genesis_lab.catalogue.kernel import Kernel, Settings
 from genesis_lab.errors import InputError
-from genesis_lab.studies.tuning import folder, search
+from genesis_lab.studies.tuning import candidates, folder
 from genesis_lab.studies.tuning.folder import Candidate, Final, Finalist, TuningRun
 from genesis_lab.studies.tuning.workers.benches import Bench
 from genesis_lab.studies.tuning.workers.messages import Problem, Resources
@@ -22,7 +22,7 @@ def _failed(candidate: Candidate, failure: Failure, otherwise: str = folder.FAUL
 class Trials:
     def __init__(self, run: TuningRun, kernel: type[Kernel], bench: Bench, shape: int) -> None:
         self._run, self._bench, self._shape = run, bench, shape
-        self._allow_spills = run.experiment["allow_spills"]
+        self._allow_spills = run.experiment.allow_spills
         self._problem = Problem(
             kernel, run.plan.shapes[shape], run.plan.screening_context, bench.device
         )
@@ -68,7 +68,7 @@ class Trials:
             cause = f"{needed // 1024} KiB of shared memory, and the card has {limit // 1024}"
             return replace(candidate, outcome=folder.TOO_LARGE, cause=cause)
         tried = self._run.tried(self._shape)
-        hopeless = search.hopeless_microseconds(tried, self._allow_spills)
+        hopeless = candidates.hopeless_microseconds(tried, self._allow_spills)
         return self._measured(candidate, self._problem, hopeless)
 
     def _measured(self, candidate: Candidate, problem: Problem, hopeless: float) -> Candidate:
@@ -93,9 +93,9 @@ class Trials:
 
     def final(self) -> None:
         """Held again, with the next in line, whenever a finalist fails at another context."""
-        count = self._run.experiment["finalists"]
+        count = self._run.experiment.finalists
         while self._shape not in self._run.finals:
-            chosen = search.finalists(self._run.tried(self._shape), count, self._allow_spills)
+            chosen = candidates.finalists(self._run.tried(self._shape), count, self._allow_spills)
             if final := self._race(chosen) if chosen else Final(self._shape, [], {}):
                 self._run.add(final)
 

@@ -5,12 +5,11 @@ import random
 
 import pytest
 
-from genesis_lab.notebook._ablation import Ablation
-from genesis_lab.runs import loader
-from genesis_lab.runs.folder import Run
-from genesis_lab.studies.ablation import blame, choice, decisions, factors
-from genesis_lab.studies.ablation.report import findings, preview
-from tests.made_up import RIG, finish
+from genesis_lab.studies.ablation import blame, decisions, factors, preview
+from genesis_lab.studies.ablation.experiment import AblationExperiment, AblationRun
+from genesis_lab.studies.ablation.report import findings
+from genesis_lab.studies.ablation.search import SEARCH
+from tests.made_up import RIG, finish, sections_of
 
 NAMES = [f"F{i}" for i in range(20)]
 
@@ -18,9 +17,9 @@ NAMES = [f"F{i}" for i in range(20)]
 def sweep(keys, speed=lambda on: 1, fault=lambda on: None, seed=0, count=4):
     """`speed` and `fault` take the factors that are on. A fault is "crash" or "wrong"."""
     changes = {name: {"env": {name: 1}} for name in NAMES[:count]}
-    experiment = loader.validated({"factors": changes, "workloads": "prose"} | keys)
-    run, dice, on = Run(None, experiment, RIG, None, "2000-01-02"), random.Random(seed), {}
-    while jobs := choice.of(experiment).next_jobs(experiment, run.trials):
+    experiment = AblationExperiment.from_keys({"factors": changes, "workloads": "prose"} | keys)
+    run, dice, on = AblationRun(None, experiment, RIG, None, "2000-01-02"), random.Random(seed), {}
+    while jobs := SEARCH.next_jobs(experiment, run.trials):
         job, number = jobs[0], 3 * (len(run.trials) + 1)
         on[f"{number:03}-{job.arm}"] = own = set(job.server.env)
         drift = random.Random(f"{seed}/{job.round}").gauss(0, 0.02)
@@ -60,7 +59,7 @@ def test_twenty_factors_in_forty_boots():
     assert sum(trial.kind == "timing" for trial in runs[0].trials) == 40
     right = [run for run in runs if findings.headline(run).endswith("and F11; F3 and F17 interact")]
     assert len(right) >= 17
-    shown = Ablation(right[0], None)
+    shown = sections_of(right[0])
     assert "F3 and F17" in repr(shown.figure()) and "interaction" in repr(shown.factors())
 
 
@@ -95,7 +94,7 @@ def test_blame_finds_the_smallest_set(kind, culprits):
     assert findings.headline(run).endswith(f"{fault} is {' + '.join(culprits)}")
     assert len(run.experiment.servers) <= 2 + 2 * math.log2(20) * len(culprits)
     assert any(trial.kind == "scoring" for trial in run.trials) == (kind == "wrong")
-    shown = Ablation(run, None)
+    shown = sections_of(run)
     assert culprits[0] in repr(shown.figure()) and "try 1" in repr(shown.setup())
 
 
@@ -109,5 +108,5 @@ def test_blame_without_a_culprit(fault, said):
 
 def test_a_lossy_patch_gets_a_plot_of_speed_against_quality():
     lossy = sweep({"design": "add-one", "factors": "P23"})
-    assert "the same quality, 0.99" in repr(Ablation(lossy, None).quality())
-    assert "needs a lossy patch" in repr(Ablation(sweep({"design": "add-one"}), None).quality())
+    assert "the same quality, 0.99" in repr(sections_of(lossy).quality())
+    assert "needs a lossy patch" in repr(sections_of(sweep({"design": "add-one"})).quality())

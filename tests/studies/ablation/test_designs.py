@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from genesis_lab.errors import InputError
-from genesis_lab.runs import loader
-from genesis_lab.studies.ablation import designs
-from genesis_lab.studies.ablation.report import preview
+from genesis_lab.studies.ablation import designs, preview
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 from tests.cli.test_commands import cli
 
 TINY = {"model": "synthetic:tiny-dense", "device": "cpu"}
@@ -39,16 +38,19 @@ def test_a_screen_keeps_each_factor_apart_from_the_others_their_pairs_and_drift(
     ],
 )
 def test_each_design(design, arms, baseline, rounds):
-    experiment = loader.validated({"design": design, "factors": FACTORS})
+    experiment = AblationExperiment.from_keys({"design": design, "factors": FACTORS})
     assert (len(experiment.servers), experiment.baseline_arm) == (arms, baseline)
     assert experiment.rounds == rounds
-    assert loader.validated(experiment.model_dump(mode="json")).servers == experiment.servers
+    assert (
+        AblationExperiment.from_keys(experiment.model_dump(mode="json")).servers
+        == experiment.servers
+    )
 
 
 def test_a_factor_is_a_patch_a_setting_a_variable_or_an_install():
     engine = {"speculative_config": {"method": "ngram"}, "seed": 1}
     keys = {"design": "leave-one-out", "factors": FACTORS, "always": "PN26", "engine": engine}
-    servers = loader.validated(keys).servers
+    servers = AblationExperiment.from_keys(keys).servers
     assert (servers["all"].engine, servers["all"].python) == ({"seed": 1}, "/nightly/python")
     assert servers["all"].plan.settings["P77"]["GENESIS_P77_PROBE_INTERVAL"] == 9
     assert servers["without no drafts"].engine == engine
@@ -74,11 +76,11 @@ def test_a_factor_is_a_patch_a_setting_a_variable_or_an_install():
 )
 def test_bad_keys_are_named(keys, cause):
     with pytest.raises(InputError, match=cause):
-        loader.validated(keys)
+        AblationExperiment.from_keys(keys)
 
 
 def test_the_communitys_protocol():
-    prose, code = loader.validated({"workloads": "Community"}).workloads
+    prose, code = AblationExperiment.from_keys({"workloads": "Community"}).workloads
     assert (prose.output_tokens, code.output_tokens, code.warm_ups, code.requests) == (
         1000,
         800,
@@ -92,11 +94,15 @@ def test_a_dry_run_shows_cost_power_and_idle_patches_and_writes_nothing(tmp_path
     (tmp_path / "e.yaml").write_text(repr(TINY | {"design": "add-one", "factors": "P40,PN12"}))
     done = cli("run", tmp_path / "e.yaml", "--out", tmp_path / "run", "--dry-run")
     assert (
-        done.stdout.startswith("Boots: 10. Time: roughly") and "four times in five" in done.stdout
+        done.stdout.startswith("Model: synthetic:tiny-dense, on the CPU.\nBoots: 10. Time: roughly")
+        and "four times in five" in done.stdout
     )
     assert "P40 cannot engage" in done.stdout and "PN12" not in done.stdout
     assert not (tmp_path / "run").exists()
 
 
 def test_one_round_can_find_nothing():
-    assert preview.smallest_effect(loader.validated({"patches": "P40", "rounds": 1})) is None
+    assert (
+        preview.smallest_effect(AblationExperiment.from_keys({"patches": "P40", "rounds": 1}))
+        is None
+    )

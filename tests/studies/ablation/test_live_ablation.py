@@ -10,9 +10,10 @@ import pytest
 import torch
 
 from genesis_lab import shipped
-from genesis_lab.runs.folder import open_run
+from genesis_lab.report import failed_boots
 from genesis_lab.server import models
-from genesis_lab.studies.ablation import decisions, tables
+from genesis_lab.studies import registry
+from genesis_lab.studies.ablation import decisions
 from genesis_lab.workloads.prompts import QUESTIONS
 from tests.processes import assert_all_end, engine_started, wait_for
 
@@ -47,7 +48,7 @@ def run(tmp_path_factory):
     with pytest.MonkeyPatch.context() as shell:
         shell.setenv("GENESIS_PATCHES", "P77")
         papermill.execute_notebook(NOTEBOOK, home / "out.ipynb", parameters, progress_bar=False)
-    return open_run(home / "run")
+    return registry.open_run(home / "run")
 
 
 def trial(run, arm):
@@ -59,7 +60,7 @@ def prose(run, arm):
 
 
 def test_a_dead_boot_has_its_cause_and_the_sweep_went_on(run):
-    (failure,) = tables.failures(run).itertuples()
+    (failure,) = failed_boots.failures(run).itertuples()
     assert (failure.arm, failure.outcome) == ("dies", "boot_failed")
     assert "KV cache" in failure.cause
 

@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from genesis_lab import notebook
-from genesis_lab.runs import boots, loader
+from genesis_lab.runs.servers import boots
 from genesis_lab.studies.ablation import decisions, references
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.report import findings
 from scripts.recorded import DATA
 from tests.made_up import TURBOQUANT, made_up_run
@@ -55,14 +56,14 @@ def test_without_room_for_the_uncompressed_model_faults_are_still_found():
 )
 def test_stock_shares_an_arms_lossy_choices_and_nothing_else(option):
     arms = {"plain": {}, "lossy": {"engine": option | {"enforce_eager": True}}}
-    by_name = references.by_name(loader.validated({"arms": arms}))
+    by_name = references.by_name(AblationExperiment.from_keys({"arms": arms}))
     server, scored = by_name["reference (like lossy)"]
     assert scored == ["lossy"] and option.items() <= server.engine.items()
     assert "enforce_eager" not in server.engine
 
 
 def test_a_reference_model_judges_and_the_experiments_own_is_stock():
-    experiment = loader.validated({"reference": {"model": "org/original"}})
+    experiment = AblationExperiment.from_keys({"reference": {"model": "org/original"}})
     assert references.uncompressed(experiment).model == "org/original"
     assert references.stock_like(experiment, experiment.servers["stock"]).model == experiment.model
 

@@ -1,6 +1,6 @@
-from genesis_lab.runs import loader
 from genesis_lab.studies.ablation import references
-from genesis_lab.studies.ablation import search as study
+from genesis_lab.studies.ablation import rounds as study
+from genesis_lab.studies.ablation.experiment import AblationExperiment
 from tests.made_up import TURBOQUANT, made_up_run
 
 
@@ -18,7 +18,7 @@ def test_rounds_interleave_and_rotate_and_the_reference_comes_last():
 
 def test_side_by_side_boots_one_round_at_a_time():
     keys = {"patches": "P40", "side_by_side": True, "engine": {"kv_cache_memory_bytes": 1}}
-    jobs = study.next_jobs(loader.validated(keys), [])
+    jobs = study.next_jobs(AblationExperiment.from_keys(keys), [])
     assert [job.label for job in jobs] == ["stock, round 1", "P40, round 1"]
 
 
@@ -30,7 +30,7 @@ def test_more_rounds_score_only_the_new_trials():
 
 
 def test_the_reference_keeps_the_cache_type_and_drops_speculation_and_patches():
-    experiment = loader.validated(
+    experiment = AblationExperiment.from_keys(
         {
             "engine": TURBOQUANT,
             "env": {"GENESIS_ENABLE_P40": 1, "OTHER": "kept"},

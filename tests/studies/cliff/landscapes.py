@@ -3,11 +3,12 @@
 import random
 from dataclasses import dataclass, field
 
-from genesis_lab.runs.folder import Run, Trial
+from genesis_lab.runs.servers.run import ServerRun
+from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import deaths
-from genesis_lab.studies.cliff import experiment as cliff_experiment
 from genesis_lab.studies.cliff import memory_settings
 from genesis_lab.studies.cliff import search as cliff
+from genesis_lab.studies.cliff.experiment import CliffExperiment
 from genesis_lab.workloads.ceilings import BOOT, HUNG, SERVED, TIMED_OUT, Probe
 from tests.made_up import RIG
 
@@ -81,8 +82,8 @@ def random_landscape(seed, kind):
 def study(landscape, **keys):
     """The caller switches the forecast off: it knows nothing of a made-up server."""
     usual = {"model": "synthetic:qwen3.6-27b", "dummy_weights": True, "resolution": STEP}
-    experiment = cliff_experiment.load(None, **usual | {"refine": 0, "max_boots": 40} | keys)
-    run = Run(None, experiment, RIG, None, "2000-01-02")
+    experiment = CliffExperiment.from_keys({}, **usual | {"refine": 0, "max_boots": 40} | keys)
+    run = ServerRun(None, experiment, RIG, None, "2000-01-02")
     while (jobs := cliff.next_jobs(experiment, run.trials)) and jobs[
         0
     ].kind == memory_settings.KIND:

@@ -4,9 +4,9 @@ import pytest
 
 from genesis_lab import notebook
 from genesis_lab.errors import InputError
-from genesis_lab.runs import loader
 from genesis_lab.server import local
-from genesis_lab.studies.cliff import experiment
+from genesis_lab.studies import registry
+from genesis_lab.studies.cliff.experiment import CliffExperiment
 
 TINY = {"model": "synthetic:tiny-dense", "device": "cpu"}
 
@@ -28,7 +28,7 @@ TINY = {"model": "synthetic:tiny-dense", "device": "cpu"}
 )
 def test_bad_keys_are_named(keys, cause):
     with pytest.raises(InputError, match=cause):
-        experiment.load(None, **keys)
+        CliffExperiment.from_keys({}, **keys)
 
 
 @pytest.mark.parametrize(
@@ -42,9 +42,9 @@ def test_what_this_machine_or_model_cannot_do_fails_before_a_boot(tmp_path, keys
 
 
 def test_an_override_of_one_axis_replaces_the_other():
-    loaded = experiment.load("cliff-27b", utilisation="1, 0.9")
+    loaded = registry.load_experiment("cliff-27b", utilisation="1, 0.9")
     assert (loaded.settings, loaded.cache_gib) == ([0.9, 1], [])
-    assert loader.study_of({"Cache-GiB": 1}) == "cliff"
+    assert registry.study_name({"Cache-GiB": 1}) == "cliff"
 
 
 def test_a_boot_that_fails_for_another_reason_is_no_cliff_and_is_tried_again(tmp_path, monkeypatch):

@@ -3,10 +3,9 @@
 import pytest
 
 from genesis_lab.report import real_use
-from genesis_lab.runs.folder import open_as
 from genesis_lab.server import deaths
+from genesis_lab.studies import registry
 from genesis_lab.studies.cliff import memory_settings
-from genesis_lab.studies.cliff.experiment import CliffExperiment
 from tests.cli.test_commands import cli
 
 pytestmark = pytest.mark.boot
@@ -32,7 +31,7 @@ def ran(experiment, tmp_path_factory):
     done = cli("run", home / "cliff.yaml", "--out", home / "run")
     assert done.returncode == 0, done.stderr
     assert "serves prompts of up to" in (home / "run" / "report.html").read_text()
-    return open_as(CliffExperiment, home / "run")
+    return registry.open_run(home / "run")
 
 
 @pytest.fixture(scope="module")

@@ -12,9 +12,12 @@ import pytest
 import torch
 
 from genesis_lab import notebook, shipped
-from genesis_lab.studies.tuning import experiment, runner
+from genesis_lab.runs import executor
+from genesis_lab.studies import registry
+from genesis_lab.studies.tuning import search
 from genesis_lab.studies.tuning import tables as analysis
-from genesis_lab.studies.tuning.folder import open_run
+from genesis_lab.studies.tuning.experiment import TuningExperiment
+from genesis_lab.studies.tuning.search import SEARCH
 from tests import processes
 from tests.studies.tuning import flawed
 
@@ -27,8 +30,8 @@ FLAWED = {"kernel": "tests.studies.tuning.flawed:Flawed", "model": "synthetic:ti
 @pytest.fixture(scope="module")
 def flawed_run(tmp_path_factory):
     grid = {"flaw": "all", "block": 64}
-    loaded = experiment.load(None, **FLAWED, grid=grid, timeout_seconds=20)
-    return runner.execute(loaded, tmp_path_factory.mktemp("flawed"))
+    loaded = TuningExperiment.from_keys({}, **FLAWED, grid=grid, timeout_seconds=20)
+    return executor.execute(SEARCH, loaded, tmp_path_factory.mktemp("flawed"))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +47,9 @@ def flawed_run(tmp_path_factory):
     ],
 )
 def test_a_broken_candidate_is_recorded_with_its_cause(flawed_run, flaw, outcome, cause):
-    (candidate,) = (c for c in open_run(flawed_run.folder).tried(0) if c.settings["flaw"] == flaw)
+    (candidate,) = (
+        c for c in registry.open_run(flawed_run.folder).tried(0) if c.settings["flaw"] == flaw
+    )
     assert (candidate.outcome, candidate.microseconds) == (outcome, None)
     assert cause in candidate.cause
 
@@ -53,7 +58,7 @@ def test_the_grid_goes_on_and_only_sound_candidates_pass(flawed_run):
     passed = [c.settings for c in flawed_run.tried(0) if c.outcome in RIGHT]
     assert sorted(settings["block"] for settings in passed) == [64, 256]
     assert {settings["flaw"] for settings in passed} == {flawed.SOUND}
-    assert runner.is_finished(flawed_run)
+    assert search.is_finished(flawed_run)
 
 
 @pytest.mark.gpu
@@ -66,10 +71,7 @@ def test_a_candidate_that_does_a_32nd_of_the_work_does_not_win(flawed_run):
 @pytest.mark.slow
 def test_a_killed_run_leaves_no_worker_and_resumes(tmp_path):
     keys = FLAWED | {"grid": {"flaw": [flawed.SOUND, flawed.HANGS], "block": 256}}
-    script = (
-        "from pathlib import Path; from genesis_lab.tuning import experiment, runner;"
-        f"runner.execute(experiment.load(None, **{keys}), Path({str(tmp_path)!r}))"
-    )
+    script = f"from genesis_lab import notebook;notebook.measure({keys}, {str(tmp_path)!r})"
     owner = subprocess.Popen([sys.executable, "-c", script], cwd=ROOT)
     trials = tmp_path / "trials.jsonl"
     try:
@@ -82,10 +84,12 @@ def test_a_killed_run_leaves_no_worker_and_resumes(tmp_path):
 
     kept = trials.read_text()
     trials.write_text(kept + '{"kind":"candidate","sha')
-    run = runner.execute(experiment.load(None, **keys, timeout_seconds=15), tmp_path)
+    run = executor.execute(
+        SEARCH, TuningExperiment.from_keys({}, **keys, timeout_seconds=15), tmp_path
+    )
     assert trials.read_text().startswith(kept)
     assert [sitting.candidates for sitting in run.sittings] == [1]
-    assert [c.outcome for c in open_run(tmp_path).tried(0)][1:] == ["hung"]
+    assert [c.outcome for c in registry.open_run(tmp_path).tried(0)][1:] == ["hung"]
 
 
 def test_the_manuals_declaration_is_all_that_a_new_kernel_needs(tmp_path):
@@ -95,7 +99,7 @@ def test_the_manuals_declaration_is_all_that_a_new_kernel_needs(tmp_path):
     book = papermill.execute_notebook(
         shipped.NOTEBOOKS / "tuning.ipynb", None, parameters, cwd=tmp_path, progress_bar=False
     )
-    run = open_run(tmp_path / "runs" / "tune-SiluGate")
+    run = registry.open_run(tmp_path / "runs" / "tune-SiluGate")
     assert len(run.candidates) == 6
     assert all(c.outcome in RIGHT and c.registers for c in run.tried(0))
     assert (run.folder / "figures" / "grid.png").exists()
@@ -113,7 +117,7 @@ def test_our_kernel_is_checked_and_sized_for_a_card_that_is_not_here(tmp_path):
         " stages: 1, programs_per_multiprocessor: 2}"
     )
     shown = notebook.tuning(tmp_path / "tune.yaml", tmp_path, tensor_parallel=2, architecture=8.6)
-    run = open_run(tmp_path)
+    run = registry.open_run(tmp_path)
     assert [(shape["heads"], shape["kv_heads"]) for shape in run.plan.shapes] == [(12, 2)]
     outcomes = {c.settings["tile_tokens"]: c.outcome for c in run.tried(0) if not c.is_default}
     assert outcomes == {64: "checked", 256: "too large"}

@@ -6,11 +6,12 @@ import pytest
 
 from genesis_lab.errors import InputError
 from genesis_lab.server import synthetic
-from genesis_lab.studies.tuning import experiment, plan
+from genesis_lab.studies import registry
+from genesis_lab.studies.tuning import plan
 
 
 def planned(source=None, **keys):
-    loaded = experiment.load(source, **keys)
+    loaded = registry.load_experiment(source or {}, "tuning", **keys)
     return plan.make(plan.find_kernel(loaded.kernel), loaded)
 
 

@@ -10,8 +10,9 @@ import torch
 
 from genesis_lab import shipped
 from genesis_lab.catalogue import tuning_table
-from genesis_lab.runs import executor, loader
-from genesis_lab.studies.ablation import search as study
+from genesis_lab.runs import executor
+from genesis_lab.studies.ablation.experiment import AblationExperiment
+from genesis_lab.studies.ablation.search import SEARCH
 
 RECORDED = Path(__file__).parents[3] / "data" / "tune-table-35b"
 # The tiny model with the heads that the 35B has on each of two cards.
@@ -56,7 +57,9 @@ def test_a_servers_receipt_shows_the_settings_that_the_notebook_wrote(tmp_path, 
         "rounds": 1,
         "workloads": [{"kind": "length", "prompt_tokens": 4, "requests": 1, "output_tokens": 8}],
     }
-    (trial,) = executor.execute(study, loader.validated(experiment), tmp_path / "served").trials
+    (trial,) = executor.execute(
+        SEARCH, AblationExperiment.from_keys(experiment), tmp_path / "served"
+    ).trials
     assert trial.ok, trial.cause
     used = [line for receipt in trial.result["receipts"] for line in receipt["tuned"]]
     expected = {"source": "user", "shape": SHAPE, "settings": entry.settings}

@@ -8,9 +8,12 @@ import pytest
 from genesis_lab import notebook
 from genesis_lab.catalogue import tuning_table
 from genesis_lab.errors import InputError
-from genesis_lab.studies.tuning import experiment, runner, search
+from genesis_lab.runs import executor
+from genesis_lab.studies import registry
+from genesis_lab.studies.tuning import candidates, search
 from genesis_lab.studies.tuning import tables as analysis
-from genesis_lab.studies.tuning.folder import open_run
+from genesis_lab.studies.tuning.experiment import TuningExperiment
+from genesis_lab.studies.tuning.search import SEARCH
 from genesis_lab.studies.tuning.workers.process import Failure
 
 BEST = {
@@ -67,13 +70,15 @@ class MadeUpBench:
 @pytest.fixture(autouse=True)
 def made_up_gpu(monkeypatch, tmp_path):
     card = SimpleNamespace(name="Card", driver="1", bytes_by_process=dict)
-    monkeypatch.setattr(runner.gpus, "visible", lambda _: [card])
-    monkeypatch.setattr(runner, "Bench", MadeUpBench)
+    monkeypatch.setattr(search.gpus, "visible", lambda _: [card])
+    monkeypatch.setattr(search, "Bench", MadeUpBench)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
 
 
 def tune(folder, budget_minutes=None, **keys):
-    return runner.execute(experiment.load(None, **keys), folder / "run", budget_minutes)
+    return executor.execute(
+        SEARCH, TuningExperiment.from_keys({}, **keys), folder / "run", budget_minutes
+    )
 
 
 @pytest.mark.parametrize(("wrong_from", "cause"), [(0, "off by 50.0%"), (10**5, "131,072 tokens")])
@@ -81,7 +86,7 @@ def test_the_fastest_candidate_loses_if_it_is_wrong_at_any_context(
     tmp_path, monkeypatch, wrong_from, cause
 ):
     monkeypatch.setattr(MadeUpBench, "cheat_is_wrong_from", wrong_from)
-    run = open_run(tune(tmp_path, **SMALL).folder)
+    run = registry.open_run(tune(tmp_path, **SMALL).folder)
     (cheat,) = (candidate for candidate in run.tried(0) if candidate.settings == CHEAT)
     assert (cheat.outcome, cheat.microseconds) == ("wrong", None) and cause in cheat.cause
     assert [entry.settings for entry in analysis.entries(run)] == [BEST]
@@ -103,7 +108,7 @@ def test_hopeless_candidates_are_dropped_and_a_broken_rival_is_reported(tmp_path
 
 def test_optuna_comes_near_the_best_in_a_thirtieth_of_the_space(tmp_path):
     run = tune(tmp_path, rows=4, grid=dict.fromkeys(BEST, "all"), max_candidates=140)
-    assert run.rig["search"] == search.OPTUNA and search.size(run.plan.space) == 4200
+    assert run.rig["search"] == candidates.OPTUNA and candidates.size(run.plan.space) == 4200
     assert len(run.candidates) == 140
     times = [candidate.microseconds or 20 for candidate in run.tried(0)]
     assert sum(times[-40:]) < 0.95 * sum(times[:40])
@@ -112,7 +117,7 @@ def test_optuna_comes_near_the_best_in_a_thirtieth_of_the_space(tmp_path):
 
 def test_a_run_that_is_out_of_time_resumes_and_refuses_another_grid(tmp_path):
     stopped = tune(tmp_path, 1e-9, **SMALL)
-    assert len(stopped.candidates) == 1 and not runner.is_finished(stopped)
+    assert len(stopped.candidates) == 1 and not search.is_finished(stopped)
     assert "unfinished" in repr(notebook.tuning(out=stopped.folder).answer())
     with pytest.raises(InputError, match="another experiment"):
         tune(tmp_path, rows=4)

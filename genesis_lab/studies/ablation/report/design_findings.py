@@ -7,11 +7,12 @@ import pandas as pd
 
 from genesis_lab.report.provenance import join_with_and
 from genesis_lab.report.ratios import with_interval
-from genesis_lab.runs.folder import Run
+from genesis_lab.runs.servers.arms import STOCK
 from genesis_lab.stats.factors import BUNDLE, INTERACTION, REMOVAL, SHARE
 from genesis_lab.studies.ablation import decisions, factors
 from genesis_lab.studies.ablation.blame import WRONG, Bisection
-from genesis_lab.studies.ablation.designs import ALL, STOCK
+from genesis_lab.studies.ablation.designs import ALL
+from genesis_lab.studies.ablation.experiment import AblationRun
 
 DECIDED = ["faster", "slower"]
 
@@ -22,14 +23,14 @@ def interval(row: Any) -> str:
     return with_interval(row.ratio, row.low, row.high)
 
 
-def _decided(run: Run, kind: str) -> pd.DataFrame:
+def _decided(run: AblationRun, kind: str) -> pd.DataFrame:
     """The largest first."""
     rows = factors.effects(run)
     rows = rows[(rows["kind"] == kind) & rows["verdict"].isin(DECIDED)]
     return rows.sort_values("ratio", key=lambda r: -np.abs(np.log(r.astype(float))))
 
 
-def screen_headline(run: Run) -> str:
+def screen_headline(run: AblationRun) -> str:
     moving = list(dict.fromkeys(name for (name,) in _decided(run, SHARE)["factors"]))
     count, pairs = len(run.experiment.factors), _decided(run, INTERACTION)["factors"]
     if not moving:
@@ -41,7 +42,7 @@ def screen_headline(run: Run) -> str:
     )
 
 
-def blame_headline(run: Run) -> str:
+def blame_headline(run: AblationRun) -> str:
     inquiry = Bisection(run.experiment, run.trials)
     if not inquiry.is_over:
         return f"No culprit yet, after {len(inquiry.faults)} tries"
@@ -53,7 +54,7 @@ def blame_headline(run: Run) -> str:
     return f"The smallest set that still {fault} is {' + '.join(inquiry.culprits)}"
 
 
-def _better_removed(run: Run) -> list[tuple[str, Any]]:
+def _better_removed(run: AblationRun) -> list[tuple[str, Any]]:
     if run.experiment.design != "leave-one-out":
         rows = _decided(run, REMOVAL)
         return [(r.factors[0], r) for r in rows[rows["verdict"] == "faster"].itertuples()]
@@ -63,7 +64,7 @@ def _better_removed(run: Run) -> list[tuple[str, Any]]:
     return [(row.arm.removeprefix("without "), row) for row in rows.itertuples()]
 
 
-def sentences(run: Run) -> list[str]:
+def sentences(run: AblationRun) -> list[str]:
     if run.experiment.design == "blame":
         inquiry = Bisection(run.experiment, run.trials)
         return [

@@ -4,9 +4,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from genesis_lab.report.style import add_title_and_footer, new_figure, styled
-from genesis_lab.runs.folder import Run
 from genesis_lab.stats.factors import BUNDLE, INTERACTION, REMOVAL
 from genesis_lab.studies.ablation import factors
+from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.ablation.report import findings, forest
 
 
@@ -17,7 +17,7 @@ def _label(kind: str, names: tuple[str, ...]) -> str:
 
 
 @styled
-def draw(run: Run) -> Figure:
+def draw(run: AblationRun) -> Figure:
     rows = factors.effects(run)
     # Of many pairs, only those that matter.
     is_quiet = (rows["kind"] == INTERACTION) & ~rows["verdict"].isin(["faster", "slower"])
@@ -31,7 +31,7 @@ def draw(run: Run) -> Figure:
     return add_title_and_footer(figure, findings.headline(run), f"{forest.footer(run, rows)} {how}")
 
 
-def or_by_arm(run: Run) -> Figure:
+def or_by_arm(run: AblationRun) -> Figure:
     """Only a screen that has estimates is drawn by factor."""
     is_a_screen = run.experiment.design == "screening" and len(factors.effects(run))
     return draw(run) if is_a_screen else forest.draw(run)

@@ -1,14 +1,17 @@
 """What an ablation found, in sentences computed from its trials."""
 
+from functools import partial
+
 import pandas as pd
 
-from genesis_lab.catalogue.registry import find_patch
-from genesis_lab.report import real_use
+from genesis_lab.catalogue.registry import find_installable_patch
+from genesis_lab.report import failed_boots, real_use
 from genesis_lab.report.provenance import join_with_and
-from genesis_lab.runs.folder import Run
-from genesis_lab.studies.ablation import choice, decisions, tables
+from genesis_lab.studies.ablation import decisions, tables
+from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.ablation.report import design_findings, idle_patches, quality
 from genesis_lab.studies.ablation.report.design_findings import interval
+from genesis_lab.studies.ablation.search import SEARCH
 from genesis_lab.workloads import timing
 
 FALLBACK = "P65"
@@ -16,13 +19,13 @@ FALLBACK = "P65"
 MORE_LOOPS = 0.1
 
 
-def headline(run: Run) -> str:
+def headline(run: AblationRun) -> str:
     """The one thing to know: wrong output first, then the largest decided change in speed."""
     if run.experiment.design == "blame":
         return design_findings.blame_headline(run)
     checks, verdicts = decisions.outputs(run), decisions.verdicts(run)
     baseline = run.experiment.baseline_arm
-    if choice.of(run.experiment).why_stopped(run.experiment, run.trials):
+    if SEARCH.why_stopped(run.experiment, run.trials):
         return f"The baseline, {baseline}, cannot boot"
     wrong = list(checks.index[checks["output"] == decisions.FAILED])
     right = list(checks.index[checks["output"] == decisions.PASSED])
@@ -67,7 +70,7 @@ def _speed(rows: pd.DataFrame, baseline: str) -> str:
     )
 
 
-def _idle(run: Run, arm: str) -> list[str]:
+def _idle(run: AblationRun, arm: str) -> list[str]:
     reasons = run.experiment.servers[arm].plan.reasons
     retired = {name: server.plan.retired for name, server in run.experiment.servers.items()}
     return idle_patches.of_an_arm(run, arm) + [
@@ -77,10 +80,10 @@ def _idle(run: Run, arm: str) -> list[str]:
     ]
 
 
-def _wrong_baseline(run: Run, checks: pd.DataFrame) -> str:
+def _wrong_baseline(run: AblationRun, checks: pd.DataFrame) -> str:
     servers, baseline = run.experiment.servers, run.experiment.baseline_arm
     said = f"The baseline, {baseline}, fails the output check, so no speed is compared with it."
-    if FALLBACK in servers[baseline].plan.settings or not find_patch(FALLBACK).applies(
+    if FALLBACK in servers[baseline].plan.settings or not find_installable_patch(FALLBACK).applies(
         servers[baseline].features
     ):
         return (
@@ -102,7 +105,7 @@ def _wrong_baseline(run: Run, checks: pd.DataFrame) -> str:
     )
 
 
-def by_arm(run: Run) -> dict[str, str]:
+def by_arm(run: AblationRun) -> dict[str, str]:
     verdicts, found = decisions.verdicts(run), {}
     recall = decisions.recall(run)
     for arm in run.experiment.servers:
@@ -113,18 +116,18 @@ def by_arm(run: Run) -> dict[str, str]:
     return found
 
 
-def _of_a_screens_arms(run: Run, checks: pd.DataFrame) -> list[str]:
+def _of_a_screens_arms(run: AblationRun, checks: pd.DataFrame) -> list[str]:
     """Each arm is one boot of a mix, so only what holds across them is worth a sentence."""
     tally = ", ".join(
         f"{count} {result}" for result, count in checks["output"].value_counts().items()
     )
     lines = [f"Output, by arm: {tally}."]
-    if (checks["output"] == decisions.FAILED).any() or not tables.failures(run).empty:
+    if (checks["output"] == decisions.FAILED).any() or not failed_boots.failures(run).empty:
         lines.append("`design: blame` finds the factors behind a crash or wrong output.")
     return lines + idle_patches.of_a_screen(run)
 
 
-def _doubts(run: Run) -> list[str]:
+def _doubts(run: AblationRun) -> list[str]:
     loops = tables.requests(run).groupby("arm", sort=False)["loops"].mean()
     usual = loops.get(run.experiment.baseline_arm, 0)
     lines = [
@@ -139,7 +142,7 @@ def _doubts(run: Run) -> list[str]:
     return lines
 
 
-def sentences(run: Run) -> list[str]:
+def sentences(run: AblationRun) -> list[str]:
     """A line for each arm, then whatever else the reader must know."""
     experiment, checks = run.experiment, decisions.outputs(run)
     lines = design_findings.sentences(run)
@@ -150,15 +153,15 @@ def sentences(run: Run) -> list[str]:
         if checks.loc[experiment.baseline_arm, "output"] == decisions.FAILED:
             lines.append(_wrong_baseline(run, checks))
     lines += quality.of_the_rule(run) + _doubts(run)
-    stopped = choice.of(experiment).why_stopped(experiment, run.trials)
-    failures = tables.failures(run, choice.of(experiment).is_valid_result)
+    stopped = SEARCH.why_stopped(experiment, run.trials)
+    failures = failed_boots.failures(run, partial(SEARCH.is_valid_result, experiment))
     for (arm, cause), count in failures.groupby(["arm", "cause"]).size().items():
         if not (stopped and stopped.endswith(cause)):
             lines.append(f"{arm} failed in {count} of its boots: {cause}")
     lines += real_use.sentences(run)
     if stopped:
         lines.append(stopped)
-    elif left := choice.of(experiment).boots_left(experiment, run.trials):
+    elif left := SEARCH.boots_left(experiment, run.trials):
         lines.append(f"The run is not finished. Boots to go: {left}. Run it again to resume.")
     elif experiment.stop_early and (most := checks["boots"].max()) < experiment.rounds:
         lines.append(

@@ -20,9 +20,9 @@ from genesis_lab.report.style import (
     new_figure,
     styled,
 )
-from genesis_lab.runs.folder import Run
 from genesis_lab.stats.regression import ALPHA
 from genesis_lab.studies.ablation import decisions, output_check
+from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.ablation.report import findings, quality
 from genesis_lab.studies.ablation.report.design_findings import interval
 
@@ -30,7 +30,7 @@ COLOURS = {"faster": BLUE, "slower": VERMILION, "equivalent": GREEN, decisions.W
 ROW_INCHES = 0.34
 
 
-def _rows(run: Run) -> pd.DataFrame:
+def _rows(run: AblationRun) -> pd.DataFrame:
     """The verdicts with their speed, output check and cost."""
     rows = decisions.verdicts(run).join(
         decisions.metrics(run)["decode_tok_s"], on=["workload", "arm"]
@@ -115,7 +115,7 @@ def _draw_distance(axes: Axes, rows: pd.DataFrame) -> None:
     axes.set_xlabel("Distance from the uncompressed\nmodel (nats a token)")
 
 
-def footer(run: Run, rows: pd.DataFrame) -> str:
+def footer(run: AblationRun, rows: pd.DataFrame) -> str:
     boots = sorted(set(decisions.outputs(run)["boots"]))
     count = f"{boots[0]} to {boots[-1]}" if len(boots) > 1 else str(boots[0])
     notes = [provenance(run), f"Boots an arm: {count}."]
@@ -139,7 +139,7 @@ def label_rows(axes: Axes, rows: pd.DataFrame) -> None:
 
 
 @styled
-def draw(run: Run) -> Figure:
+def draw(run: AblationRun) -> Figure:
     rows = _rows(run)
     depth = rows["y"].max() + 2
     figure = new_figure(1.7 + ROW_INCHES * depth)

@@ -1,9 +1,9 @@
 """Words for the patches that were installed and never ran."""
 
-from genesis_lab.catalogue.registry import find_patch
+from genesis_lab.catalogue.registry import find_installable_patch
 from genesis_lab.report.provenance import join_with_and
-from genesis_lab.runs.folder import Run
 from genesis_lab.studies.ablation import engagement, tables
+from genesis_lab.studies.ablation.experiment import AblationRun
 
 
 def _sentence(idle: engagement.IdlePatch) -> str:
@@ -11,15 +11,17 @@ def _sentence(idle: engagement.IdlePatch) -> str:
     said = f"{idle.patch_id} was installed but never engaged on {workloads}"
     if not idle.applicability.applies:
         found = f" Here {idle.applicability.reason}." if idle.applicability.reason else ""
-        return f"{said}: it applies when {find_patch(idle.patch_id).applies_when}.{found}"
+        return (
+            f"{said}: it applies when {find_installable_patch(idle.patch_id).applies_when}.{found}"
+        )
     return f"{said}: {idle.why_unreached}." if idle.why_unreached else f"{said}."
 
 
-def of_an_arm(run: Run, arm: str) -> list[str]:
+def of_an_arm(run: AblationRun, arm: str) -> list[str]:
     return [_sentence(idle) for idle in engagement.worth_a_warning(run) if idle.arm == arm]
 
 
-def of_a_screen(run: Run) -> list[str]:
+def of_a_screen(run: AblationRun) -> list[str]:
     """Only for a patch that ran in none of its arms."""
     counts = tables.engagement(run).groupby("patch")["count"].sum()
     reasons = {idle.patch_id: idle.applicability.reason for idle in engagement.worth_a_warning(run)}
@@ -30,7 +32,7 @@ def of_a_screen(run: Run) -> list[str]:
     ]
 
 
-def applies_cell(run: Run, arm: str, patch_id: str) -> str:
+def applies_cell(run: AblationRun, arm: str, patch_id: str) -> str:
     """For the table of receipts: what the workers said, if they checked."""
     found = engagement.applicability(run, arm, patch_id)
     if not found.from_workers:

@@ -4,14 +4,13 @@ import shlex
 
 import pandas as pd
 
-from genesis_lab.catalogue.registry import find_patch
-from genesis_lab.report import blocks
+from genesis_lab.report import blocks, failed_boots
 from genesis_lab.report.blocks import Block, format_numbers, paragraph, table
 from genesis_lab.report.provenance import caveats, join_with_and, provenance
-from genesis_lab.runs.arms import Arm
-from genesis_lab.runs.folder import Run
+from genesis_lab.runs.servers.arms import Arm
 from genesis_lab.server import options
 from genesis_lab.studies.ablation import decisions, factors, perplexity, tables
+from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.ablation.report import findings, idle_patches, quality
 
 
@@ -20,7 +19,7 @@ def _own_settings(arm: Arm) -> str:
     return " ".join(f"{k}={value}" for k, value in (arm.engine | arm.env | places).items()) or "-"
 
 
-def setup(run: Run) -> Block:
+def setup(run: AblationRun) -> Block:
     experiment = run.experiment
     shared = options.merged({}, experiment.engine)
     arms = pd.DataFrame(
@@ -47,11 +46,11 @@ def setup(run: Run) -> Block:
     return block + table(arms)
 
 
-def answer(run: Run) -> Block:
+def answer(run: AblationRun) -> Block:
     return blocks.answer(findings.headline(run), findings.sentences(run))
 
 
-def speed(run: Run) -> Block:
+def speed(run: AblationRun) -> Block:
     rows = decisions.verdicts(run).join(decisions.metrics(run), on=["workload", "arm"])
     frame = {
         "workload": rows["workload"],
@@ -69,7 +68,7 @@ def speed(run: Run) -> Block:
     return table(pd.DataFrame(frame))
 
 
-def more_speed(run: Run) -> Block:
+def more_speed(run: AblationRun) -> Block:
     """Without the columns that the run has nothing for."""
     rows = decisions.metrics(run).reset_index()
     columns = {
@@ -94,7 +93,7 @@ def more_speed(run: Run) -> Block:
     return table(frame, "No boot has finished.")
 
 
-def factor_effects(run: Run) -> Block:
+def factor_effects(run: AblationRun) -> Block:
     rows = factors.effects(run)
     names = [" + ".join(r.factors) if r.kind != "bundle" else "all" for r in rows.itertuples()]
     ratios = {column: format_numbers(rows[column], ".3f") for column in ("ratio", "low", "high")}
@@ -102,7 +101,7 @@ def factor_effects(run: Run) -> Block:
     return table(frame, "Only a factorial or a screening design splits a gain among its factors.")
 
 
-def output(run: Run) -> Block:
+def output(run: AblationRun) -> Block:
     rows = decisions.outputs(run).reset_index()
     frame = {
         "arm": rows["arm"],
@@ -121,7 +120,7 @@ def output(run: Run) -> Block:
     return checks if perplexity.costs(run).empty else checks + _perplexities(run)
 
 
-def _perplexities(run: Run) -> Block:
+def _perplexities(run: AblationRun) -> Block:
     rows = perplexity.costs(run)
     intervals = {
         "over uncompressed": ["increase", "low", "high"],
@@ -135,9 +134,9 @@ def _perplexities(run: Run) -> Block:
     return table(frame)
 
 
-def receipts(run: Run) -> Block:
+def receipts(run: AblationRun) -> Block:
     counts = tables.engagement(run).groupby(["arm", "patch"], as_index=False)["count"].sum()
-    meanings = counts["patch"].map(lambda patch: find_patch(patch).counts)
+    meanings = counts["patch"].map(lambda patch: run.experiment.patch_info(patch).counts)
     counts = counts.assign(of=meanings)
     applies = [idle_patches.applies_cell(run, row.arm, row.patch) for row in counts.itertuples()]
     if any(applies):
@@ -145,9 +144,9 @@ def receipts(run: Run) -> Block:
     return table(counts, "No patch was installed.")
 
 
-def flags(run: Run) -> Block:
+def flags(run: AblationRun) -> Block:
     return table(tables.flags(run), "No boot was flagged.")
 
 
-def failures(run: Run) -> Block:
-    return table(tables.failures(run), "No boot failed.")
+def failures(run: AblationRun) -> Block:
+    return table(failed_boots.failures(run), "No boot failed.")

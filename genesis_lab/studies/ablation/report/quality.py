@@ -5,12 +5,12 @@ import math
 import pandas as pd
 
 from genesis_lab.report.provenance import join_with_and
-from genesis_lab.runs.folder import Run
 from genesis_lab.studies.ablation import decisions, output_check, perplexity, references
 from genesis_lab.studies.ablation import perplexity_jobs as study
+from genesis_lab.studies.ablation.experiment import AblationRun
 
 
-def output(run: Run, arm: str) -> str:
+def output(run: AblationRun, arm: str) -> str:
     check = decisions.outputs(run).loc[arm]
     if check.output == decisions.UNCHECKED:
         return f"Output not checked: {check.why}."
@@ -37,7 +37,7 @@ def _distance(check: output_check.Check) -> str:
     )
 
 
-def of_the_rule(run: Run) -> list[str]:
+def of_the_rule(run: AblationRun) -> list[str]:
     """Whatever makes this run's output check weaker than usual."""
     experiment = run.experiment
     least = output_check.least_agreement(experiment, run.trials)
@@ -54,7 +54,7 @@ def of_the_rule(run: Run) -> list[str]:
     return []
 
 
-def needles(run: Run, recall: pd.DataFrame, arm: str) -> list[str]:
+def needles(run: AblationRun, recall: pd.DataFrame, arm: str) -> list[str]:
     if arm not in recall.index:
         return []
     hidden, recalled, lost = recall.loc[arm]
@@ -75,7 +75,7 @@ def share(value: float, low: float, high: float) -> str:
     return f"{value:+.1%} ({low:+.1%} to {high:+.1%})"
 
 
-def cost(run: Run, arm: str) -> list[str]:
+def cost(run: AblationRun, arm: str) -> list[str]:
     if why := perplexity.why_unmeasured(run, arm):
         matters = perplexity.may_cost(run, arm)
         return [f"Its cost in perplexity is not measured: {why}."] * matters
@@ -98,7 +98,7 @@ def cost(run: Run, arm: str) -> list[str]:
     return lines
 
 
-def brief_cost(run: Run, arm: str) -> str | None:
+def brief_cost(run: AblationRun, arm: str) -> str | None:
     """For a figure or a headline: the largest increase over the baseline, if the arm may cost."""
     costs = perplexity.costs(run)
     largest = costs.loc[costs["arm"] == arm, "over_baseline"].max()

@@ -5,19 +5,18 @@ import textwrap
 import pandas as pd
 from matplotlib.figure import Figure
 
-from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.report import real_use_results
 from genesis_lab.report.provenance import caveat_sentence, provenance
 from genesis_lab.report.style import BLUE, ORANGE, add_title_and_footer, new_figure, styled
-from genesis_lab.runs.folder import Run
 from genesis_lab.server import precision
 from genesis_lab.studies.ablation import decisions, perplexity, tables
+from genesis_lab.studies.ablation.experiment import AblationRun
 
 SCORE, AGREEMENT = "Your command's score", "Tokens the reference agrees with"
 PERPLEXITY = "Perplexity (lower is better)"
 
 
-def _quality(run: Run) -> tuple[str, pd.Series]:
+def _quality(run: AblationRun) -> tuple[str, pd.Series]:
     """The best measure that the run has, and its value for each arm."""
     if scores := real_use_results.scores(run):
         return SCORE, pd.Series(scores, dtype=float)
@@ -27,13 +26,14 @@ def _quality(run: Run) -> tuple[str, pd.Series]:
     return AGREEMENT, decisions.outputs(run)["agreement"]
 
 
-def points(run: Run) -> pd.DataFrame:
+def points(run: AblationRun) -> pd.DataFrame:
     """One row an arm. Empty without a lossy patch, a perplexity or a score of the user's."""
     measure, quality = _quality(run)
     speed = decisions.geometric_means(tables.requests(run), ["arm"])["decode_tok_s"]
     arms = pd.DataFrame({"speed": speed, "quality": quality}).dropna()
     is_lossy = [
-        any(not find_patch(p).exact for p in tables.installed(run, arm)) for arm in arms.index
+        any(not run.experiment.patch_info(p).exact for p in tables.installed(run, arm))
+        for arm in arms.index
     ]
     if measure == AGREEMENT and not any(is_lossy):
         return arms[:0]
@@ -47,7 +47,7 @@ def points(run: Run) -> pd.DataFrame:
 
 
 @styled
-def draw(run: Run) -> Figure:
+def draw(run: AblationRun) -> Figure:
     arms, figure, measure = points(run), new_figure(5), _quality(run)[0]
     axes = figure.add_subplot(xlabel="Decode speed (tok/s)", ylabel=measure)
     for is_lossy, own in arms.groupby("lossy"):

@@ -21,9 +21,10 @@ from genesis_lab.report.style import (
     new_figure,
     styled,
 )
+from genesis_lab.studies.cliff.experiment import CliffRun
 from genesis_lab.studies.cliff.memory_settings import MemorySettingResult, setting_results
 from genesis_lab.studies.cliff.report import findings
-from genesis_lab.studies.cliff.report.findings import CliffRun, outcome, setting, status
+from genesis_lab.studies.cliff.report.findings import outcome, setting, status
 from genesis_lab.workloads.ceilings import BOOT, SERVED, TIMED_OUT, Probe
 
 ADMITTED, SAFE = "#e3e3e3", "#a6cee8"

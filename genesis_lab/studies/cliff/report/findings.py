@@ -4,11 +4,10 @@ import shlex
 
 from genesis_lab.report import real_use
 from genesis_lab.report.provenance import join_with_and
-from genesis_lab.runs.folder import Run
 from genesis_lab.server import deaths, options
 from genesis_lab.studies.cliff import search
 from genesis_lab.studies.cliff.edges import Edge
-from genesis_lab.studies.cliff.experiment import CliffExperiment
+from genesis_lab.studies.cliff.experiment import CliffRun
 from genesis_lab.studies.cliff.memory_settings import (
     ADMISSION,
     DEATH,
@@ -21,7 +20,6 @@ from genesis_lab.studies.cliff.memory_settings import (
 from genesis_lab.workloads import ceilings
 from genesis_lab.workloads.ceilings import Probe
 
-CliffRun = Run[CliffExperiment]
 OUTCOMES = {
     ceilings.SERVED: "served",
     ceilings.REJECTED: "rejected",

@@ -4,13 +4,12 @@ import shlex
 
 import pandas as pd
 
-from genesis_lab.catalogue.registry import find_patch
-from genesis_lab.report import blocks
+from genesis_lab.report import blocks, failed_boots
 from genesis_lab.report.blocks import Block, format_numbers, paragraph, table
 from genesis_lab.report.provenance import caveats, join_with_and, provenance
-from genesis_lab.runs.folder import Trial
+from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import options
-from genesis_lab.studies.ablation import tables
+from genesis_lab.studies.cliff.experiment import CliffRun
 from genesis_lab.studies.cliff.memory_settings import (
     KIND,
     MemorySettingResult,
@@ -19,7 +18,7 @@ from genesis_lab.studies.cliff.memory_settings import (
     setting_results,
 )
 from genesis_lab.studies.cliff.report import findings
-from genesis_lab.studies.cliff.report.findings import CliffRun, outcome, setting, status
+from genesis_lab.studies.cliff.report.findings import outcome, setting, status
 from genesis_lab.workloads.ceilings import BOOT, CONCURRENT
 
 NOTHING = "No boot has a result."
@@ -131,13 +130,13 @@ def receipts(run: CliffRun) -> Block:
         (
             trial.arm,
             patch,
-            count - (0 if find_patch(patch).at_boot else at_boot[patch]),
-            find_patch(patch).counts,
+            count - (0 if run.experiment.patch_info(patch).at_boot else at_boot[patch]),
+            run.experiment.patch_info(patch).counts,
         )
         for trial in run.trials
         if (at_boot := trial.result.get("engaged_at_boot"))
         for patch, count in trial.result["engaged"].items()
-        if find_patch(patch).at_boot or probes_of(trial)[1:]
+        if run.experiment.patch_info(patch).at_boot or probes_of(trial)[1:]
     ]
     counts = pd.DataFrame(rows, columns=["arm", "patch", "count", "of"])
     summed = counts.groupby(["arm", "patch", "of"], as_index=False, sort=False)["count"].sum()
@@ -146,5 +145,6 @@ def receipts(run: CliffRun) -> Block:
 
 def failures(run: CliffRun) -> Block:
     return table(
-        tables.failures(run, is_valid_result), "No boot failed for a reason other than memory."
+        failed_boots.failures(run, is_valid_result),
+        "No boot failed for a reason other than memory.",
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 from genesis_lab.errors import InputError
 from genesis_lab.report.provenance import join_with_and
-from genesis_lab.studies.tuning import folder, runner
+from genesis_lab.studies.tuning import folder, search
 from genesis_lab.studies.tuning import tables as analysis
 from genesis_lab.studies.tuning.folder import TuningRun
 
@@ -38,10 +38,10 @@ def architecture(run: TuningRun) -> str:
 
 def provenance(run: TuningRun, shown: int | None = None) -> str:
     libraries = run.rig["libraries"]
-    ranks = " or ".join(map(str, run.experiment["tensor_parallel"]))
+    ranks = " or ".join(map(str, run.experiment.tensor_parallel))
     where = f"timed on {run.card['name']}" if run.is_timed else f"compiled for {architecture(run)}"
     text = (
-        f"{run.plan.kernel} at the shapes of {run.experiment['model']} (tensor parallel {ranks}), "
+        f"{run.plan.kernel} at the shapes of {run.experiment.model} (tensor parallel {ranks}), "
         f"{where} on {run.created[:10]} with Triton {libraries['triton']} and torch "
         f"{libraries['torch']}, on random inputs."
     )
@@ -122,6 +122,6 @@ def sentences(run: TuningRun) -> list[str]:
             lines.append(f"The default of shape {candidate.shape + 1}: {fate}.")
     if not run.is_timed:
         lines.append("Outputs were checked in Triton's interpreter, on a miniature of each shape.")
-    if not runner.is_finished(run):
+    if not search.is_finished(run):
         lines.append("The run is unfinished. Run it again to go on.")
     return [*lines, _effort(run)]

@@ -11,7 +11,7 @@ from matplotlib.patches import Rectangle
 
 from genesis_lab.catalogue.kernel import Settings
 from genesis_lab.report import style
-from genesis_lab.studies.tuning import search
+from genesis_lab.studies.tuning import candidates
 from genesis_lab.studies.tuning import tables as analysis
 from genesis_lab.studies.tuning.folder import Candidate, TuningRun
 from genesis_lab.studies.tuning.report import findings
@@ -73,7 +73,7 @@ def _panel(
 @style.styled
 def draw(run: TuningRun, numbers: Sequence[int] = ()) -> Figure | None:
     space = run.plan.space
-    inside = [c for c in run.candidates.values() if search.inside(space, c.settings)]
+    inside = [c for c in run.candidates.values() if candidates.inside(space, c.settings)]
     shapes = findings.chosen_shapes(run, numbers, (c.shape for c in inside), MOST_SHAPES)
     if not shapes:
         return None

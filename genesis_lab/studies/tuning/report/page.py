@@ -10,7 +10,8 @@ from genesis_lab.privacy import scrubber
 from genesis_lab.report import blocks
 from genesis_lab.report.blocks import Block, format_numbers, paragraph
 from genesis_lab.report.provenance import join_with_and
-from genesis_lab.studies.tuning import folder, search
+from genesis_lab.studies.tuning import candidates as search
+from genesis_lab.studies.tuning import folder
 from genesis_lab.studies.tuning import tables as analysis
 from genesis_lab.studies.tuning.folder import TuningRun
 from genesis_lab.studies.tuning.report import findings
@@ -24,9 +25,9 @@ def setup(run: TuningRun) -> Block:
     knobs = {"knob": list(space), "values": [", ".join(map(str, v)) for v in space.values()]}
     shapes = pd.DataFrame(run.plan.shapes)
     shapes.insert(0, "shape", range(1, len(shapes) + 1))
-    count = min(search.size(space), run.experiment["max_candidates"])
+    count = min(search.size(space), run.experiment.max_candidates)
     return (
-        paragraph(run.experiment["title"] or "Tuning", "h3")
+        paragraph(run.experiment.title or "Tuning", "h3")
         + paragraph(findings.provenance(run))
         + blocks.table(shapes)
         + paragraph(

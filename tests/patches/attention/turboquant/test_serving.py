@@ -3,10 +3,13 @@
 import pytest
 import torch
 
-from genesis_lab.runs import executor, loader
+from genesis_lab.report import failed_boots
+from genesis_lab.runs import executor
 from genesis_lab.server import synthetic
+from genesis_lab.studies import registry
 from genesis_lab.studies.ablation import decisions, tables
-from genesis_lab.studies.ablation import search as study
+from genesis_lab.studies.ablation.experiment import AblationExperiment
+from genesis_lab.studies.ablation.search import SEARCH
 
 pytestmark = pytest.mark.boot
 
@@ -14,7 +17,7 @@ pytestmark = pytest.mark.boot
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the test below covers more")
 @pytest.mark.slow
 def test_patches_engage_and_pass_the_check_on_a_cpu(tmp_path):
-    experiment = loader.validated(
+    experiment = AblationExperiment.from_keys(
         {
             "model": "synthetic:tiny-dense",
             "engine": {
@@ -41,8 +44,8 @@ def test_patches_engage_and_pass_the_check_on_a_cpu(tmp_path):
             ],
         }
     )
-    run = executor.execute(study, experiment, tmp_path)
-    assert tables.failures(run).to_dict("records") == []
+    run = executor.execute(SEARCH, experiment, tmp_path)
+    assert failed_boots.failures(run).to_dict("records") == []
     assert set(decisions.outputs(run)["output"]) == {"passed"}
     counts = tables.engagement(run).set_index("patch")["count"]
     assert set(counts.index) == {"P38", "P40", "P67", "P77"}
@@ -51,8 +54,10 @@ def test_patches_engage_and_pass_the_check_on_a_cpu(tmp_path):
 
 @pytest.mark.gpu
 def test_stock_is_wrong_under_full_graphs_and_the_patches_are_right(tmp_path):
-    run = executor.execute(study, loader.load("turboquant-output", rounds=1), tmp_path)
-    assert tables.failures(run).to_dict("records") == []
+    run = executor.execute(
+        SEARCH, registry.load_experiment("turboquant-output", rounds=1), tmp_path
+    )
+    assert failed_boots.failures(run).to_dict("records") == []
     outputs = decisions.outputs(run)["output"]
     assert outputs["stock"] == "failed"
     assert set(outputs.drop("stock")) == {"passed"}
@@ -64,13 +69,13 @@ def test_stock_is_wrong_under_full_graphs_and_the_patches_are_right(tmp_path):
 def test_a_model_accepts_its_own_drafts_when_the_drafters_steps_share_a_graph(tmp_path):
     """A drafter that read stale lengths would cost acceptance, and leave the output right."""
     drafter = {"model": str(synthetic.folder(synthetic.TINY)), "num_speculative_tokens": 3}
-    keys = loader.load("turboquant-recommended").model_dump()
+    keys = registry.load_experiment("turboquant-recommended").model_dump()
     keys["engine"] |= {
         "speculative_config": drafter | {"method": "draft_model"},
         "max_num_batched_tokens": 512,
     }
     keys |= {"arms": {"own": {"patches": "recommended"}}, "workloads": keys["workloads"][:1]}
-    run = executor.execute(study, loader.validated(keys), tmp_path)
-    assert tables.failures(run).to_dict("records") == []
+    run = executor.execute(SEARCH, AblationExperiment.from_keys(keys), tmp_path)
+    assert failed_boots.failures(run).to_dict("records") == []
     assert set(decisions.outputs(run)["output"]) == {"passed"}
     assert decisions.metrics(run)["acceptance_length"].min() > 3.5

@@ -4,11 +4,12 @@ import numpy as np
 
 from genesis_lab.errors import InputError
 from genesis_lab.findings import Finding, listing
-from genesis_lab.runs.folder import Run
 from genesis_lab.studies.ablation import decisions
+from genesis_lab.studies.ablation.experiment import AblationRun
+from genesis_lab.studies.study import BestArm
 
 
-def _fastest(run: Run, sound: list[str]) -> tuple[str, str]:
+def _fastest(run: AblationRun, sound: list[str]) -> tuple[str, str]:
     """Of the arms that are faster on some workload and slower on none."""
     baseline, verdicts = run.experiment.baseline_arm, decisions.verdicts(run)
     if not sound:
@@ -31,7 +32,7 @@ def _fastest(run: Run, sound: list[str]) -> tuple[str, str]:
     return arm, f"It decodes {gains[arm]:.2f} times as fast as {baseline}, over all workloads."
 
 
-def choose(run: Run, named: str | None) -> tuple[str, list[Finding]]:
+def choose(run: AblationRun, named: str | None) -> BestArm:
     checks = decisions.outputs(run)
     sound = list(checks.index[(checks["boots"] > 0) & (checks["output"] != decisions.FAILED)])
     arm, why = (run.experiment.arm_named(named), "") if named else _fastest(run, sound)
@@ -41,4 +42,4 @@ def choose(run: Run, named: str | None) -> tuple[str, list[Finding]]:
     elif checks.loc[arm, "output"] == decisions.UNCHECKED:
         message = f"The output of {arm} was not checked: {checks.loc[arm, 'why']}."
         findings.append(Finding("warning", message))
-    return arm, findings
+    return BestArm(arm, run.experiment.servers[arm], findings)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from genesis_lab.runs.folder import Trial
+from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import deaths
 
 # Ports, process ids, addresses and temporary files differ between two boots with one fault.
@@ -11,7 +11,7 @@ _INCIDENTAL = re.compile(r"\S*/tmp\S*|\w*\d\w*")
 
 
 def unexplained(trials: Sequence[Trial], arm: str) -> list[str]:
-    """The causes of the arm's failed boots, other than memory, since the last that succeeded."""
+    """Returns the causes of the arm's failed boots since its last success, other than memory."""
     causes: list[str] = []
     for trial in (trial for trial in trials if trial.arm == arm):
         if trial.outcome != "boot_failed":

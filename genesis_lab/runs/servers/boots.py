@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,8 +11,9 @@ from genesis_lab.errors import InputError
 from genesis_lab.privacy import scrubber
 from genesis_lab.runs import folder as folders
 from genesis_lab.runs import rig
-from genesis_lab.runs.arms import ServerExperiment
-from genesis_lab.runs.folder import Run, Trial
+from genesis_lab.runs.servers.experiment import ServerExperiment
+from genesis_lab.runs.servers.run import ServerRun
+from genesis_lab.runs.servers.trial import Outcome, Trial
 from genesis_lab.server import command, gpus, revisions
 from genesis_lab.server.client import ServerError
 from genesis_lab.server.launch import Server, server_for
@@ -28,9 +29,10 @@ class Job:
     arm: str
     round: int | None
     server: ServerSpec
-    task: Callable[[Any], dict[str, Any]]
+    # Called with the server once it is ready. It returns the trial's result.
+    task: Callable[[Any], Mapping[str, Any]]
     # For a study to which a failed boot is a result.
-    if_boot_fails: Callable[[Any], dict[str, Any]] = lambda _: {}
+    if_boot_fails: Callable[[Any], Mapping[str, Any]] = lambda _: {}
 
     @property
     def label(self) -> str:
@@ -38,59 +40,50 @@ class Job:
 
 
 def checked_rig(experiment: ServerExperiment) -> dict[str, Any]:
-    """This machine, once it is known that the experiment can run on it."""
-    ours = [spec for spec in experiment.servers.values() if not spec.url]
-    devices = {choose_device(experiment.device, spec) for spec in ours} or {"cpu"}
+    """Describes this machine, once it is known that the experiment can run on it."""
+    launched = [spec for spec in experiment.servers.values() if not spec.url]
+    devices = {choose_device(experiment.device, spec) for spec in launched} or {"cpu"}
     if len(devices) > 1:
         raise InputError("some arms would run on a GPU and some on the CPU.")
     (device,) = devices
     experiment.check_for(device)
-    cards = gpus.visible({**os.environ, **experiment.env}) if device == "cuda" else []
+    visible = gpus.visible({**os.environ, **experiment.env}) if device == "cuda" else []
     # A table that changed between two rounds would change what an arm is.
     tables = {
         arm: rig.tuning_tables(command.environment(spec, device, os.environ))
         for arm, spec in experiment.servers.items()
         if spec.plan.settings
     }
-    inputs = experiment.input_digests()
-    return (
-        rig.describe(device, cards)
-        | {"tuning_tables": tables}
-        | ({"inputs": inputs} if inputs else {})
-    )
+    description = rig.describe(device, visible) | {"tuning_tables": tables}
+    if inputs := experiment.input_digests():
+        description["inputs"] = inputs
+    return description
 
 
-def pin_revisions(jobs: Sequence[Job], run: Run[Any]) -> list[Job]:
-    """At the run's commits. A model's first boot decides its commit."""
+def pin_revisions(jobs: Sequence[Job], run: ServerRun[Any]) -> list[Job]:
+    """Returns the jobs at the run's commits. A model's first boot decides its commit."""
     for job in jobs:
-        if found := revisions.look_up(job.server, run.revisions):
-            run.revisions |= found
+        if commits := revisions.look_up(job.server, run.revisions):
+            run.revisions |= commits
             run.save()
     return [replace(job, server=replace(job.server, commits=run.revisions)) for job in jobs]
 
 
-def run_together(jobs: Sequence[Job], run: Run[Any]) -> list[Trial]:
-    """All boot at once. When every boot has ended, they work one at a time."""
+def run_together(jobs: Sequence[Job], run: ServerRun[Any]) -> list[Trial]:
+    """Boots all jobs at once, runs their tasks one at a time, and records the trials."""
     with contextlib.ExitStack() as stack:
         # Entered first and so left last: its threads end once their servers have stopped.
         pool = stack.enter_context(ThreadPoolExecutor(len(jobs)))
-        started, timeout = folders.now(), run.experiment.timeout_seconds
+        started = folders.now()
+        timeout = run.experiment.timeout_seconds
         servers: list[Server] = []
         for job in jobs:
             log = run.new_log(job.label)
             servers.append(server_for(job.server, run.rig["device"], log, timeout, len(jobs) == 1))
             stack.enter_context(servers[-1])
-        failures = list(pool.map(wait_for_boot, servers))
-        for job, server, cause in zip(jobs, servers, failures, strict=True):
-            outcome, result = "boot_failed", {}
-            if cause is not None:
-                result = job.if_boot_fails(server)
-            else:
-                try:
-                    outcome, result = "ok", job.task(server)
-                except ServerError as error:
-                    outcome, cause = "run_failed", server.explain(error)
-                    server.stop()
+        boot_errors = list(pool.map(wait_for_boot, servers))
+        for job, server, boot_error in zip(jobs, servers, boot_errors, strict=True):
+            outcome, cause, result = _run_task(job, server, boot_error)
             trial = Trial(
                 id=server.log.stem,
                 kind=job.kind,
@@ -109,8 +102,22 @@ def run_together(jobs: Sequence[Job], run: Run[Any]) -> list[Trial]:
     return run.trials[-len(jobs) :]
 
 
+def _run_task(
+    job: Job, server: Server, boot_error: str | None
+) -> tuple[Outcome, str | None, dict[str, Any]]:
+    """Returns the trial's outcome, the cause of a failure, and its result."""
+    if boot_error is not None:
+        return "boot_failed", boot_error, dict(job.if_boot_fails(server))
+    try:
+        return "ok", None, dict(job.task(server))
+    except ServerError as error:
+        cause = server.explain(error)
+        server.stop()
+        return "run_failed", cause, {}
+
+
 def wait_for_boot(server: Server) -> str | None:
-    """The cause, if it failed."""
+    """Returns None once the server is ready, or else why it failed to boot."""
     try:
         server.wait_until_ready()
     except ServerError as error:

@@ -11,12 +11,12 @@ from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.catalogue.plan import RECOMMENDED
 from genesis_lab.errors import InputError
 from genesis_lab.report.provenance import join_with_and
-from genesis_lab.runs.folder import Trial
+from genesis_lab.runs.servers import estimate
+from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import gpus, models
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.stats import power
 from genesis_lab.stats.regression import ALPHA
-from genesis_lab.studies.ablation import choice
 from genesis_lab.studies.ablation.experiment import AblationExperiment
 
 BOOT_NOISE = 0.01
@@ -95,14 +95,12 @@ def cannot_engage(experiment: AblationExperiment) -> list[str]:
     ] + list(dict.fromkeys(n for server in experiment.servers.values() for n in server.plan.notes))
 
 
-def sentences(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[str]:
-    study = choice.of(experiment)
-    if not (boots := study.boots_left(experiment, list(filter(study.is_valid_result, trials)))):
+def sentences(experiment: AblationExperiment, trials: Sequence[Trial], boots: int) -> list[str]:
+    if not boots:
         return ["Nothing is left to boot."]
     seconds, basis = _seconds_a_boot(experiment, trials)
     count = {"blame": "about "}.get(experiment.design, "at most " * experiment.stop_early)
-    minutes = math.ceil(boots * seconds / 60)
-    lines = [f"Boots: {count}{boots}. Time: roughly {minutes:,} min, {basis}."]
+    lines = estimate.sentences(experiment, f"{count}{boots}", boots * seconds, basis)
     if experiment.design != "blame" and len(experiment.servers) > 1:
         effect = smallest_effect(experiment)
         lines.append(

@@ -1,0 +1,125 @@
+"""An arm: the patches, options and place in which one server differs from an experiment's."""
+
+import json
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+
+from genesis_lab.catalogue import plan
+from genesis_lab.catalogue.registry import find_patch
+from genesis_lab.errors import InputError
+from genesis_lab.privacy import is_secret
+from genesis_lab.runs.experiment import is_recorded
+from genesis_lab.schema import Section
+from genesis_lab.server import options
+from genesis_lab.server.spec import Container
+
+STOCK = "stock"
+
+
+def split_if_text(value: Any) -> Any:
+    """Lets a list be written as one text with commas."""
+    return plan.split_list(value) if isinstance(value, str) else value
+
+
+def canonical_patch_ids(entries: list[str]) -> list[str]:
+    """Spells each id as the catalogue does. In an entry, `+` joins the patches of one arm."""
+
+    def canonical(word: str) -> str:
+        return word.lower() if word.lower() in plan.PRESETS else find_patch(word).id
+
+    return list(dict.fromkeys("+".join(map(canonical, entry.split("+"))) for entry in entries))
+
+
+def _check_patches(entries: list[str], info: ValidationInfo) -> list[str]:
+    return entries if is_recorded(info) else canonical_patch_ids(entries)
+
+
+def variable_text(value: object) -> str:
+    """Returns a YAML value as an environment variable holds it."""
+    if isinstance(value, bool):
+        return str(int(value))
+    return "" if value is None else str(value)
+
+
+def _check_variables(variables: Any) -> Any:
+    if not isinstance(variables, dict):
+        return variables
+    checked = {}
+    for name, value in variables.items():
+        if not name.isidentifier() or isinstance(value, dict | list) or "\0" in str(value):
+            raise InputError(f"{name!r} is not a variable with one plain value.")
+        text = variable_text(value)
+        if is_secret(name, text):
+            raise InputError(f"{name} would be saved in the run folder; export it in your shell.")
+        if name == plan.LIST_VARIABLE:
+            raise InputError(f"use the key `patches` instead of {name}.")
+        checked[name] = text
+    return checked
+
+
+def _check_engine(engine: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+    if is_recorded(info):
+        return engine
+    for name, value in engine.items():
+        if is_secret("", json.dumps(value)):
+            raise InputError(f"{name} holds a login, which would be saved in the run folder.")
+    return options.check_experiment_options(engine)
+
+
+def _check_url(url: str) -> str:
+    if not re.fullmatch(r"https?://[^/\s?#]+(/[^\s?#]*)?", url.strip(), re.IGNORECASE):
+        raise InputError("it is not an address such as http://127.0.0.1:8000.")
+    if is_secret("", url):
+        raise InputError("its login would be saved in the run folder; export VLLM_API_KEY instead.")
+    return url.strip().rstrip("/").removesuffix("/v1")
+
+
+Patches = Annotated[list[str], BeforeValidator(split_if_text), AfterValidator(_check_patches)]
+Variables = Annotated[dict[str, str], BeforeValidator(_check_variables)]
+EngineOptions = Annotated[dict[str, Any], AfterValidator(_check_engine)]
+Name = Annotated[str, Field(min_length=1, max_length=48, pattern=r"^[^\x00-\x1f\x7f]+$")]
+
+
+class ContainerOptions(Section):
+    image: str | None = None
+    compose: str | None = None
+    service: str | None = None
+
+    @property
+    def spec(self) -> Container:
+        return Container(self.image, self.compose, self.service)
+
+    @model_validator(mode="after")
+    def _says_what_to_start(self) -> Self:
+        if not (self.image or self.compose) or bool(self.compose) != bool(self.service):
+            raise InputError("give an `image`, or a `compose` file and its `service`.")
+        return self
+
+
+class Arm(Section):
+    patches: Patches = Field(default_factory=list)
+    engine: EngineOptions = Field(default_factory=dict)
+    env: Variables = Field(default_factory=dict)
+    python: str | None = None
+    container: ContainerOptions | None = None
+    url: Annotated[str, AfterValidator(_check_url)] | None = None
+
+    @model_validator(mode="after")
+    def _is_in_one_place(self) -> Self:
+        if self.url and any(self.model_dump(exclude={"url"}).values()):
+            raise InputError("a server at a `url` is measured as it is, so it takes no other key.")
+        if self.python and self.container:
+            raise InputError("give `python` or `container`, not both.")
+        return self
+
+    def plus(self, other: "Arm") -> "Arm":
+        """Returns an arm with the changes of both. Where they disagree, the other's win."""
+        return Arm.model_construct(
+            patches=[*self.patches, *other.patches],
+            engine=options.merged(self.engine, other.engine, keep_removals=True),
+            env=self.env | other.env,
+            python=other.python or self.python,
+            container=other.container or self.container,
+        )

@@ -1,0 +1,49 @@
+"""What `ablation.ipynb` gets."""
+
+from genesis_lab.report import blocks, real_use
+from genesis_lab.report.blocks import Block
+from genesis_lab.report.sections import Sections
+from genesis_lab.report.style import Picture
+from genesis_lab.studies.ablation.experiment import AblationRun
+from genesis_lab.studies.ablation.report import factor_forest, page, quality_plot
+
+
+class Ablation(Sections[AblationRun]):
+    def figure(self) -> Picture:
+        return self._picture(factor_forest.or_by_arm(self._run), "ablation")
+
+    def quality(self) -> Picture | Block:
+        if quality_plot.points(self._run).empty:
+            why = "This needs a lossy patch, a `perplexity` workload or a `score_command`."
+            return self._block(blocks.nothing_to_show(why))
+        return self._picture(quality_plot.draw(self._run), "quality")
+
+    def setup(self) -> Block:
+        return self._block(page.setup(self._run))
+
+    def answer(self) -> Block:
+        return self._block(page.answer(self._run))
+
+    def speed(self) -> Block:
+        return self._block(page.speed(self._run))
+
+    def more_speed(self) -> Block:
+        return self._block(page.more_speed(self._run))
+
+    def factors(self) -> Block:
+        return self._block(page.factor_effects(self._run))
+
+    def flags(self) -> Block:
+        return self._block(page.flags(self._run))
+
+    def output(self) -> Block:
+        return self._block(page.output(self._run))
+
+    def receipts(self) -> Block:
+        return self._block(page.receipts(self._run))
+
+    def failures(self) -> Block:
+        return self._block(page.failures(self._run))
+
+    def real_use(self) -> Block:
+        return self._block(real_use.section(self._run))
