@@ -1,9 +1,9 @@
-# Predicted: It barely fits, if at all, on 1 x 24 GB, with up to 16,384 tokens a request, short of
+# Predicted: It barely fits, if at all, on 1 x 24 GB, with up to 16,384 tokens per request, short of
 # the 262,144 wanted. No run here has these settings: the lengths come from the memory model. With
-# heavier weights or a busier card, it does not fit. If vLLM refuses the length, --max-model-
-# len=auto takes the longest that boots. It assumes 4-bit weights in every layer. This checkpoint
-# was neither loaded nor read: `genesis-lab recommend` sizes it from its own config. `make figures`
-# writes this file.
+# heavier weights or a busier GPU, it does not fit. If vLLM refuses the length, --max-model-len=auto
+# takes the longest that boots. It assumes 4-bit weights in every layer. This checkpoint was neither
+# loaded nor read: `genesis-lab recommend` sizes it from its own config. `make figures` writes this
+# file.
 study: cliff
 title: Do the predicted long-context settings hold on 1 x 24 GB?
 model: Intel/gemma-4-31B-it-int4-AutoRound

@@ -1,7 +1,7 @@
-# Predicted: It fits on 2 x 20 GB, with up to 124,928 tokens a request, short of the 262,144 wanted.
-# No run here has these settings: the lengths come from the memory model. It assumes 4-bit weights
-# in every layer. This checkpoint was neither loaded nor read: `genesis-lab recommend` sizes it from
-# its own config. `make figures` writes this file.
+# Predicted: It fits on 2 x 20 GB, with up to 124,928 tokens per request, short of the 262,144
+# wanted. No run here has these settings: the lengths come from the memory model. It assumes 4-bit
+# weights in every layer. This checkpoint was neither loaded nor read: `genesis-lab recommend` sizes
+# it from its own config. `make figures` writes this file.
 study: cliff
 title: Do the predicted long-context settings hold on 2 x 20 GB?
 model: Intel/gemma-4-31B-it-int4-AutoRound

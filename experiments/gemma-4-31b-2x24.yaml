@@ -1,8 +1,8 @@
-# Predicted: It probably fits on 2 x 24 GB, with up to 262,144 tokens a request. No run here has
-# these settings: the lengths come from the memory model. With heavier weights or a busier card,
-# only 228,544 tokens fit. If vLLM refuses the length, --max-model-len=auto takes the longest that
-# boots. It assumes 4-bit weights in every layer. This checkpoint was neither loaded nor read:
-# `genesis-lab recommend` sizes it from its own config. `make figures` writes this file.
+# Predicted: It probably fits on 2 x 24 GB, with up to 262,144 tokens per request. No run here has
+# these settings: the lengths come from the memory model. With heavier weights or a busier GPU, only
+# 228,544 tokens fit. If vLLM refuses the length, --max-model-len=auto takes the longest that boots.
+# It assumes 4-bit weights in every layer. This checkpoint was neither loaded nor read: `genesis-lab
+# recommend` sizes it from its own config. `make figures` writes this file.
 study: cliff
 title: Do the predicted long-context settings hold on 2 x 24 GB?
 model: Intel/gemma-4-31B-it-int4-AutoRound

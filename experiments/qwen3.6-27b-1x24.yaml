@@ -1,4 +1,4 @@
-# Measured: It fits on 1 x 24 GB, with up to 262,144 tokens a request. These settings served a
+# Measured: It fits on 1 x 24 GB, with up to 262,144 tokens per request. These settings served a
 # 262,000-token prompt in the recorded run cliff-27b-recommended: this model's shape with dummy
 # 4-bit weights and no parsers, on NVIDIA H100 80GB HBM3 with 23.3 GiB left free. This checkpoint
 # was neither loaded nor read: `genesis-lab recommend` sizes it from its own config. `make figures`

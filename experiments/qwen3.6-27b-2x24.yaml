@@ -1,4 +1,4 @@
-# Predicted: It fits on 2 x 24 GB, with up to 262,144 tokens a request. No run here has these
+# Predicted: It fits on 2 x 24 GB, with up to 262,144 tokens per request. No run here has these
 # settings: the lengths come from the memory model. This checkpoint was neither loaded nor read:
 # `genesis-lab recommend` sizes it from its own config. `make figures` writes this file.
 study: cliff

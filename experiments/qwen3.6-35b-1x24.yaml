@@ -1,6 +1,6 @@
-# Predicted: It barely fits, if at all, on 1 x 24 GB, with up to 262,144 tokens a request. No run
+# Predicted: It barely fits, if at all, on 1 x 24 GB, with up to 262,144 tokens per request. No run
 # here has these settings: the lengths come from the memory model. With heavier weights or a busier
-# card, it does not fit. If vLLM refuses the length, --max-model-len=auto takes the longest that
+# GPU, it does not fit. If vLLM refuses the length, --max-model-len=auto takes the longest that
 # boots. It assumes 4-bit weights in every layer. This checkpoint was neither loaded nor read:
 # `genesis-lab recommend` sizes it from its own config. `make figures` writes this file.
 study: cliff

@@ -1,4 +1,4 @@
-# Predicted: It fits on 2 x 20 GB, with up to 262,144 tokens a request. No run here has these
+# Predicted: It fits on 2 x 20 GB, with up to 262,144 tokens per request. No run here has these
 # settings: the lengths come from the memory model. It assumes 4-bit weights in every layer. This
 # checkpoint was neither loaded nor read: `genesis-lab recommend` sizes it from its own config.
 # `make figures` writes this file.

@@ -20,7 +20,7 @@ def sorted_findings(findings: Iterable[Finding]) -> list[dict[str, str]]:
     return [finding._asdict() for finding in ordered]
 
 
-def listing(names: Iterable[str], limit: int = 8) -> str:
+def join_truncated(names: Iterable[str], limit: int = 8) -> str:
     """Joins the distinct names with commas. Those beyond `limit` become "and N more"."""
     distinct = list(dict.fromkeys(names))
     shown = ", ".join(distinct[:limit])

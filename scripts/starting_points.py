@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from genesis_lab.recommend import advice, experiment
-from genesis_lab.recommend.request import Cards, Request, purpose_named
+from genesis_lab.recommend.request import Cards, Request, find_purpose
 from genesis_lab.server import synthetic
 from scripts import recorded
 
@@ -68,7 +68,7 @@ def _points() -> Iterator[Point]:
         config: dict[str, Any] = shape | {"vision_config": {}}
         bits = None if "quantization_config" in shape else 4
         for cards in CARDS:
-            request = Request(checkpoint, config, cards, purpose_named("long-context"), bits)
+            request = Request(checkpoint, config, cards, find_purpose("long-context"), bits)
             yield Point(f"{name}-{cards.gpus}x{cards.gb:g}", advice.recommend(request))
 
 
@@ -79,7 +79,7 @@ def points() -> list[Point]:
 
 def files() -> dict[Path, str]:
     return {
-        recorded.ROOT / "experiments" / f"{name}.yaml": experiment.text(found, _OF_THE_SHAPE)
+        recorded.ROOT / "experiments" / f"{name}.yaml": experiment.to_yaml(found, _OF_THE_SHAPE)
         for name, found in points()
         if found["fits"]
     }

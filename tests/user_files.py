@@ -114,7 +114,7 @@ BOOT = START + log_lines(
 CRASH = BOOT + traceback("v1/attention/backends/turboquant_attn.py")
 
 
-def saved(folder, name, content):
+def save_file(folder, name, content):
     """Writes the content to a file, and returns its path."""
     path = folder / name
     path.parent.mkdir(exist_ok=True)
@@ -122,9 +122,9 @@ def saved(folder, name, content):
     return path
 
 
-def inspected(folder, content, name="file.txt", **environ):
+def inspect_content(folder, content, name="file.txt", **environ):
     """Saves the content, and returns `inspect`'s report on it."""
-    return inspection.inspect(saved(folder, name, content), environ)
+    return inspection.inspect(save_file(folder, name, content), environ)
 
 
 def findings_text(report):
@@ -133,7 +133,7 @@ def findings_text(report):
     )
 
 
-def as_compose_reads(path, **environ):
+def parse_with_compose(path, **environ):
     """Returns the file's services as Compose's own parser reads them."""
     if not DOCKER_COMPOSE:
         pytest.skip("needs docker-compose, which `make test` fetches with micromamba")

@@ -27,7 +27,9 @@ def import_(
     """Make an experiment that measures your launch against stock and the recommended patches."""
     from genesis_lab.deployments.porting import importing, origin
 
-    text, findings = importing.experiment(origin.read(file, service, os.environ), study.value)
+    text, findings = importing.experiment(
+        origin.read_origin(file, service, os.environ), study.value
+    )
     file_output.write_result(text, findings, out)
     if out:
         run_folder = Path("runs", out.stem)

@@ -45,7 +45,7 @@ def _write_experiment(recommendation: dict[str, Any], out: Path) -> None:
         raise InputError(f"{out} was not written. {recommendation['verdict']}")
     try:
         with out.open("x", encoding="utf-8") as file:
-            file.write(experiment.text(recommendation))
+            file.write(experiment.to_yaml(recommendation))
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror}.") from None
 
@@ -92,11 +92,11 @@ def recommend(
 ) -> None:
     """Give settings and patches for a model, its GPUs and a purpose, each with its evidence."""
     from genesis_lab.recommend import advice
-    from genesis_lab.recommend.request import Cards, Request, purpose_named
+    from genesis_lab.recommend.request import Cards, Request, find_purpose
     from genesis_lab.server import models
 
-    cards = _detect_gpus() if card is None else Cards.parsed(card)
-    chosen_purpose = purpose_named(purpose)
+    cards = _detect_gpus() if card is None else Cards.parse(card)
+    chosen_purpose = find_purpose(purpose)
     config = models.config(model)
     request = Request(_model_argument(model), config, cards, chosen_purpose, weight_bits)
     recommendation = advice.recommend(request)

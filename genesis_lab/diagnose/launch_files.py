@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from genesis_lab.deployments.launches import launch_checks, script_file, switches
+from genesis_lab.deployments.launches import launch_checks, patch_flags, script_file
 from genesis_lab.deployments.launches.compose_file import ComposeFile
 from genesis_lab.deployments.launches.interpolation import read_env_file
 from genesis_lab.deployments.launches.launch import Launch
@@ -15,13 +15,13 @@ def _describe_service(launch: Launch) -> dict[str, Any]:
     """Returns one entry of `services`."""
     findings = list(launch.findings)
     patch_ids = []
-    ran_original = launch.is_vllm and switches.ran_original(launch)
+    ran_original = launch.is_vllm and patch_flags.ran_original(launch)
     if launch.is_vllm:
-        selection = switches.of(launch)
+        selection = patch_flags.resolve_patches(launch)
         patch_ids = list(selection.plan.settings)
         active_ids = set(patch_ids)
         if ran_original:
-            active_ids.update(switches.ORIGINAL_DEFAULTS)
+            active_ids.update(patch_flags.ORIGINAL_DEFAULTS)
         findings += selection.findings
         findings += launch_checks.engine_findings(launch.engine, active_ids)
         findings += launch_checks.container_findings(launch, selection.plan, ran_original)
@@ -55,7 +55,7 @@ def inspect_script(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:
 def inspect_env_file(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:
     launch = Launch(path.name, path.parent)
     launch.add_variables(read_env_file(path, environ))
-    selection = switches.of(launch)
+    selection = patch_flags.resolve_patches(launch)
     return {
         "kind": "environment",
         "environment": launch.environment,

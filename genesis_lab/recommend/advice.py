@@ -8,10 +8,9 @@ from typing import Any
 from genesis_lab.catalogue.plan import LIST_VARIABLE, RECOMMENDED
 from genesis_lab.errors import InputError
 from genesis_lab.recommend import evidence, reasons
-from genesis_lab.recommend.options import Capacity, Option, in_order_of_preference
+from genesis_lab.recommend.candidates import Candidate, Capacity, ranked_candidates
 from genesis_lab.recommend.request import TYPICAL_TOKENS, Request
-from genesis_lab.server import options as engine_options
-from genesis_lab.server import synthetic
+from genesis_lab.server import options, synthetic
 from genesis_lab.server.command import GIB
 from genesis_lab.sizing.fit import HEAVY, LIGHT, LIKELY
 from genesis_lab.studies.cliff import memory_settings
@@ -24,20 +23,22 @@ LENGTH_MULTIPLE = 1024
 FALLBACK_BITS = 4
 
 
-def _choose(request: Request, options: Sequence[Option]) -> tuple[Option, Capacity] | None:
-    """Returns the option to recommend and its capacity, or None if the model does not fit.
+def _choose(request: Request, candidates: Sequence[Candidate]) -> tuple[Candidate, Capacity] | None:
+    """Returns the candidate to recommend and its capacity, or None if the model does not fit.
 
-    Recorded settings come first, then the first option that meets the request in the worst case,
+    Recorded settings come first, then the first candidate that meets the request in the worst case,
     then the smallest that is likely to meet it, and then the one with the most capacity.
     """
-    if sufficient := [option for option in options if option.meets_request(LIKELY)]:
-        recorded = [option for option in sufficient if evidence.has_recorded_settings(option)]
-        safe = [option for option in sufficient if option.meets_request(HEAVY)]
+    if sufficient := [candidate for candidate in candidates if candidate.meets_request(LIKELY)]:
+        recorded = [
+            candidate for candidate in sufficient if evidence.has_recorded_settings(candidate)
+        ]
+        safe = [candidate for candidate in sufficient if candidate.meets_request(HEAVY)]
         preferred = recorded or safe
         chosen = preferred[0] if preferred else sufficient[-1]
         return chosen, chosen.capacity(LIKELY)
     for case in (HEAVY, LIKELY):
-        chosen = max(options, key=lambda option: option.capacity(case))
+        chosen = max(candidates, key=lambda candidate: candidate.capacity(case))
         capacity = chosen.capacity(case)
         if capacity.max_model_len == request.tokens:
             return chosen, capacity
@@ -47,7 +48,7 @@ def _choose(request: Request, options: Sequence[Option]) -> tuple[Option, Capaci
     return None
 
 
-def _does_not_fit_verdict(request: Request, smallest: Option) -> str:
+def _does_not_fit_verdict(request: Request, smallest: Candidate) -> str:
     fit = smallest.fit
     min_tokens = min(TYPICAL_TOKENS, request.tokens)
     does = "probably does" if smallest.capacity(LIGHT).max_model_len >= min_tokens else "does"
@@ -57,23 +58,23 @@ def _does_not_fit_verdict(request: Request, smallest: Option) -> str:
         f"{fit.card_bytes / GIB:.1f} GiB, which leaves no room for {min_tokens:,} tokens."
     )
     quantised = replace(request, assumed_bits=FALLBACK_BITS)
-    if _choose(quantised, list(in_order_of_preference(quantised))):
+    if _choose(quantised, list(ranked_candidates(quantised))):
         verdict += (
             f" With {FALLBACK_BITS} bits in every layer it may: see --weight-bits {FALLBACK_BITS}."
         )
     return verdict
 
 
-def _worst_case_tokens(option: Option, capacity: Capacity) -> int:
+def _worst_case_tokens(candidate: Candidate, capacity: Capacity) -> int:
     """Returns the context that fits in the worst case, or 0 if it is too short to be of use."""
-    tokens = min(option.capacity(HEAVY).max_model_len, capacity.max_model_len)
+    tokens = min(candidate.capacity(HEAVY).max_model_len, capacity.max_model_len)
     return tokens if tokens >= min(TYPICAL_TOKENS, capacity.max_model_len) else 0
 
 
-def _fits_verdict(option: Option, capacity: Capacity) -> str:
-    request = option.request
+def _fits_verdict(candidate: Candidate, capacity: Capacity) -> str:
+    request = candidate.request
     tokens = capacity.max_model_len
-    worst_case = _worst_case_tokens(option, capacity)
+    worst_case = _worst_case_tokens(candidate, capacity)
     if worst_case == tokens:
         fits = "fits"
     elif worst_case:
@@ -81,15 +82,15 @@ def _fits_verdict(option: Option, capacity: Capacity) -> str:
     else:
         fits = "barely fits, if at all,"
     shortfall = f", short of the {request.tokens:,} wanted" if tokens < request.tokens else ""
-    return f"It {fits} on {request.cards}, with up to {tokens:,} tokens a request{shortfall}."
+    return f"It {fits} on {request.cards}, with up to {tokens:,} tokens per request{shortfall}."
 
 
-def _notes(option: Option, capacity: Capacity) -> list[str]:
+def _notes(candidate: Candidate, capacity: Capacity) -> list[str]:
     notes = []
-    if evidence.has_recorded_settings(option):
+    if evidence.has_recorded_settings(candidate):
         run = evidence.recorded()
         (served,) = memory_settings.setting_results(run.experiment, run.trials)
-        caveat = "" if evidence.is_measured(option) else " Your weights are heavier than those."
+        caveat = "" if evidence.is_measured(candidate) else " Your weights are heavier than those."
         notes.append(
             f"These settings served a {served.longest:,}-token prompt in the recorded run "
             f"{run.folder.name}: this model's shape with dummy 4-bit weights and no parsers, on "
@@ -97,34 +98,34 @@ def _notes(option: Option, capacity: Capacity) -> list[str]:
         )
     else:
         notes.append("No run here has these settings: the lengths come from the memory model.")
-    worst_case = _worst_case_tokens(option, capacity)
+    worst_case = _worst_case_tokens(candidate, capacity)
     if worst_case < capacity.max_model_len:
         outcome = f"only {worst_case:,} tokens fit" if worst_case else "it does not fit"
         notes.append(
-            f"With heavier weights or a busier card, {outcome}. If vLLM refuses the length, "
+            f"With heavier weights or a busier GPU, {outcome}. If vLLM refuses the length, "
             "--max-model-len=auto takes the longest that boots."
         )
-    if option.request.model in synthetic.MODELS:
+    if candidate.request.model in synthetic.MODELS:
         notes.append("Only `genesis-lab serve` and `run` can start a synthetic model.")
-    if bits := option.request.assumed_bits:
+    if bits := candidate.request.assumed_bits:
         notes.append(f"It assumes {bits:g}-bit weights in every layer.")
     return notes
 
 
 def _build_recommendation(request: Request) -> dict[str, Any]:
-    options = list(in_order_of_preference(request))
+    candidates = list(ranked_candidates(request))
     header = {
         "model": request.model,
         "gpus": request.cards.gpus,
         "card_gb": request.cards.gb,
         "purpose": request.purpose.name,
     }
-    choice = _choose(request, options)
+    choice = _choose(request, candidates)
     if choice is None:
         return header | {
             "basis": PREDICTED,
             "fits": False,
-            "verdict": _does_not_fit_verdict(request, options[-1]),
+            "verdict": _does_not_fit_verdict(request, candidates[-1]),
             "tokens_at_worst": 0,
             "command": None,
             "engine": {},
@@ -132,24 +133,24 @@ def _build_recommendation(request: Request) -> dict[str, Any]:
             "patches": [],
             "notes": [],
         }
-    option, capacity = choice
+    candidate, capacity = choice
     engine = {
         "max_model_len": capacity.max_model_len,
-        **option.engine,
+        **candidate.engine,
         "max_num_seqs": capacity.max_num_seqs,
     }
-    reason_by_setting = reasons.explain_settings(option, options)
-    serve = ["vllm", "serve", request.model, "--host=127.0.0.1", *engine_options.arguments(engine)]
+    reason_by_setting = reasons.explain_settings(candidate, candidates)
+    serve = ["vllm", "serve", request.model, "--host=127.0.0.1", *options.arguments(engine)]
     return header | {
-        "basis": MEASURED if evidence.is_measured(option) else PREDICTED,
+        "basis": MEASURED if evidence.is_measured(candidate) else PREDICTED,
         "fits": True,
-        "verdict": _fits_verdict(option, capacity),
-        "tokens_at_worst": _worst_case_tokens(option, capacity),
+        "verdict": _fits_verdict(candidate, capacity),
+        "tokens_at_worst": _worst_case_tokens(candidate, capacity),
         "command": f"{LIST_VARIABLE}={RECOMMENDED} {shlex.join(serve)}",
         "engine": engine,
         "reasons": {name: reason_by_setting[name] for name in engine},
-        "patches": evidence.patches(option),
-        "notes": _notes(option, capacity),
+        "patches": evidence.patches(candidate),
+        "notes": _notes(candidate, capacity),
     }
 
 

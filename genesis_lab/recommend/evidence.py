@@ -1,4 +1,4 @@
-"""What the recorded runs say about an option and its patches."""
+"""What the recorded runs say about a candidate and its patches."""
 
 import functools
 from typing import Any
@@ -7,7 +7,7 @@ from genesis_lab import shipped
 from genesis_lab.catalogue import evidence
 from genesis_lab.catalogue.features import derive_features
 from genesis_lab.catalogue.model_shape import ModelShape
-from genesis_lab.recommend.options import Option
+from genesis_lab.recommend.candidates import Candidate
 from genesis_lab.server.command import GIB
 from genesis_lab.sizing import fit as sizing
 from genesis_lab.sizing.fit import Fit
@@ -42,21 +42,21 @@ def _likeness(fit: Fit) -> tuple[Any, ...]:
     return engine, deployment.drafts, sizes
 
 
-def has_recorded_settings(option: Option) -> bool:
+def has_recorded_settings(candidate: Candidate) -> bool:
     """For the same shape, on a card of the size that was emulated."""
-    own, theirs = option.fit, _recorded_fit()
+    own, theirs = candidate.fit, _recorded_fit()
     return 0 <= own.card_bytes - theirs.card_bytes < GIB and _likeness(own) == _likeness(theirs)
 
 
-def is_measured(option: Option) -> bool:
+def is_measured(candidate: Candidate) -> bool:
     """Heavier weights than the recorded ones make it a prediction again."""
-    own, theirs = (sum(fit.counted_weights.values()) for fit in (option.fit, _recorded_fit()))
-    return has_recorded_settings(option) and own <= theirs * _WEIGHT_TOLERANCE
+    own, theirs = (sum(fit.counted_weights.values()) for fit in (candidate.fit, _recorded_fit()))
+    return has_recorded_settings(candidate) and own <= theirs * _WEIGHT_TOLERANCE
 
 
-def patches(option: Option) -> list[dict[str, Any]]:
+def patches(candidate: Candidate) -> list[dict[str, Any]]:
     """Those of `recommended` that have work to do, on the oldest card that is supported."""
-    deployment = option.fit.deployment
+    deployment = candidate.fit.deployment
     features = derive_features(
         deployment.spec.engine, deployment.model, on_gpu=True, has_e4m3=False
     )

@@ -9,7 +9,7 @@ from genesis_lab.catalogue.plan import RECOMMENDED
 from genesis_lab.server import synthetic
 
 
-def text(advice: dict[str, Any], *extra_notes: str) -> str:
+def to_yaml(advice: dict[str, Any], *extra_notes: str) -> str:
     """Returns the experiment's YAML, under a comment with the verdict and the notes.
 
     The comment holds no name of the user's, which could end the comment's line.

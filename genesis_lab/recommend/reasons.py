@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from genesis_lab.catalogue import evidence
-from genesis_lab.recommend.options import INT8_DTYPE, TURBOQUANT_DTYPES, Option
+from genesis_lab.recommend.candidates import INT8_DTYPE, TURBOQUANT_DTYPES, Candidate
 from genesis_lab.recommend.request import TYPICAL_TOKENS
 from genesis_lab.sizing.fit import HEAVY, LIKELY
 
@@ -22,13 +22,13 @@ _FIXED_REASONS = {
 }
 
 
-def _explain_kv_cache_dtype(chosen: Option, options: Sequence[Option]) -> str:
+def _explain_kv_cache_dtype(chosen: Candidate, candidates: Sequence[Candidate]) -> str:
     drafts = chosen.fit.deployment.drafts
     dtype = chosen.engine["kv_cache_dtype"]
     capacities = (
-        f"{option.engine['kv_cache_dtype']} {option.fit.longest_safe(LIKELY):,}"
-        for option in options
-        if option.fit.deployment.drafts == drafts
+        f"{candidate.engine['kv_cache_dtype']} {candidate.fit.longest_safe(LIKELY):,}"
+        for candidate in candidates
+        if candidate.fit.deployment.drafts == drafts
     )
     reason = f"Predicted tokens for each dtype, the most precise first: {', '.join(capacities)}."
     stored_dtype = chosen.fit.deployment.cache_type
@@ -42,15 +42,15 @@ def _explain_kv_cache_dtype(chosen: Option, options: Sequence[Option]) -> str:
     return reason
 
 
-def explain_settings(chosen: Option, options: Sequence[Option]) -> dict[str, str]:
-    """Returns a reason for every setting that an option may have, by its name."""
+def explain_settings(chosen: Candidate, candidates: Sequence[Candidate]) -> dict[str, str]:
+    """Returns a reason for every setting that a candidate may have, by its name."""
     request = chosen.request
     fit = chosen.fit
     purpose = request.purpose
     likely_seqs = chosen.capacity(LIKELY).max_num_seqs
     worst_case_seqs = chosen.capacity(HEAVY).max_num_seqs
     return _FIXED_REASONS | {
-        "kv_cache_dtype": _explain_kv_cache_dtype(chosen, options),
+        "kv_cache_dtype": _explain_kv_cache_dtype(chosen, candidates),
         "max_model_len": (
             f"The purpose asks for {request.tokens:,}. Predicted: {fit.longest_safe(LIKELY):,} "
             f"fit, and {fit.longest_safe(HEAVY):,} at worst."

@@ -36,7 +36,7 @@ PURPOSES = (
 )
 
 
-def purpose_named(word: str) -> Purpose:
+def find_purpose(word: str) -> Purpose:
     """Returns the purpose of that name, in any case and with spaces or underscores."""
     purposes = {purpose.name: purpose for purpose in PURPOSES}
     name = re.sub("[_ ]", "-", snake_case(word))
@@ -56,7 +56,7 @@ class Cards(NamedTuple):
         return f"{self.gpus} x {self.gb:g} GB"
 
     @classmethod
-    def parsed(cls, text: str) -> "Cards":
+    def parse(cls, text: str) -> "Cards":
         """Parses the value of `--card`, such as `24` or `2x24`."""
         pattern = r"(?:(?P<gpus>\d{1,2}) *[x\u00d7*] *)?(?P<gb>\d{1,3}(?:\.\d+)?) *(?:gi?b?)?"
         match = re.fullmatch(pattern, text.strip().lower())

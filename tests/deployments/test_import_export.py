@@ -10,7 +10,7 @@ from genesis_lab.cli.main import app
 from genesis_lab.deployments.porting import exporting, importing, origin, winner
 from genesis_lab.errors import InputError
 from genesis_lab.studies import registry
-from tests.user_files import COMPOSE, CRASH, SCRIPT, as_compose_reads, inspected, saved
+from tests.user_files import COMPOSE, CRASH, SCRIPT, inspect_content, parse_with_compose, save_file
 
 DATA = shipped.RECORDED_QUICKSTART.parent
 SECRETS = {"HF_TOKEN": "hunter2-a", "MY_SECRET": "hunter2-b"}
@@ -23,20 +23,20 @@ TUNED = {
 
 
 def imported(folder, text=COMPOSE, name="compose.yml", study="ablation", **more_arms):
-    found = origin.read(saved(folder, name, text), None, SECRETS)
+    found = origin.read_origin(save_file(folder, name, text), None, SECRETS)
     keys = yaml.safe_load(importing.experiment(found, study)[0])
     keys["arms"] |= more_arms
-    return str(saved(folder, "experiment.yaml", yaml.dump(keys, sort_keys=False)))
+    return str(save_file(folder, "experiment.yaml", yaml.dump(keys, sort_keys=False)))
 
 
 def exported(folder, source, form, into=None):
     text, _ = exporting.export_arm(source, form, SECRETS, into=into and folder / into)
-    return saved(folder, f"new.{form}", text)
+    return save_file(folder, f"new.{form}", text)
 
 
 def started_by(script, **environ):
     """What a stand-in for vLLM is given: its arguments, and the variable NAME."""
-    stand_in = saved(script.parent, "bin/vllm", '#!/bin/sh\nprintf "%s\\0" "$@" "$NAME"')
+    stand_in = save_file(script.parent, "bin/vllm", '#!/bin/sh\nprintf "%s\\0" "$@" "$NAME"')
     stand_in.chmod(0o755)
     environ["PATH"] = f"{stand_in.parent}:/usr/bin:/bin"
     done = subprocess.run(["bash", script], env=environ, cwd=script.parent, capture_output=True)
@@ -70,17 +70,19 @@ def test_defaults_are_for_the_original_alone_and_can_be_off(tmp_path):
 
 
 def test_of_several_servers_one_must_be_named(tmp_path):
-    path = saved(tmp_path, "a.sh", "vllm serve a &\nvllm serve b\n")
+    path = save_file(tmp_path, "a.sh", "vllm serve a &\nvllm serve b\n")
     with pytest.raises(InputError, match="--service: vllm, vllm-2"):
-        origin.read(path, None, {})
-    assert origin.read(path, "vllm-2", {}).engine == {"model": "b"}
+        origin.read_origin(path, None, {})
+    assert origin.read_origin(path, "vllm-2", {}).engine == {"model": "b"}
 
 
 def test_an_export_changes_the_arms_settings_and_keeps_the_rest(tmp_path):
     new = exported(tmp_path, imported(tmp_path, tuned=TUNED), "compose", "compose.yml")
     assert "hunter2-a" not in new.read_text()
     environ = SECRETS | {"LENGTH": "77", "PORT": "9"}
-    before, after = (as_compose_reads(path, **environ) for path in (tmp_path / "compose.yml", new))
+    before, after = (
+        parse_with_compose(path, **environ) for path in (tmp_path / "compose.yml", new)
+    )
     assert after["ui"] == before["ui"]
     changed = {key for key, value in after["llm"].items() if before["llm"].get(key) != value}
     assert changed == {"image", "pull_policy", "entrypoint", "command", "environment", "volumes"}
@@ -102,13 +104,13 @@ def test_an_export_names_the_patches_that_the_user_loses(tmp_path, arm, lost):
 
 
 def test_flags_in_an_env_file_and_a_key_in_a_script_are_not_overlooked(tmp_path):
-    saved(tmp_path, "vars", "GENESIS_ENABLE_P65=1\n")
+    save_file(tmp_path, "vars", "GENESIS_ENABLE_P65=1\n")
     script = "export A=1; vllm serve m --api-key hunter2"
     service = {"image": "i", "env_file": "vars", "entrypoint": ["sh", "-c", script]}
     source = imported(tmp_path, json.dumps({"services": {"s": service}}), tuned=TUNED)
     new = exported(tmp_path, source, "compose", "compose.yml")
     assert "${VLLM_API_KEY:?}" in new.read_text()
-    (found,) = inspected(tmp_path, new.read_text())["services"]
+    (found,) = inspect_content(tmp_path, new.read_text())["services"]
     assert (found["patches"], found["environment"]["A"]) == (["P67"], "1")
 
 
@@ -124,21 +126,21 @@ def test_a_line_listens_where_the_container_did_and_not_without_its_key(tmp_path
 def test_shell_syntax_in_names_stays_text_in_every_format(tmp_path):
     arm = {"env": {"NAME": HOSTILE}, "engine": {"chat_template": f"'{HOSTILE}\n"}}
     keys = {"model": HOSTILE, "arms": {"$(touch ran)\u2028touch ran": arm}}
-    source = str(saved(tmp_path, "a\ntouch ran #.yaml", json.dumps(keys)))
+    source = str(save_file(tmp_path, "a\ntouch ran #.yaml", json.dumps(keys)))
     flags = [HOSTILE, f"--chat-template='{HOSTILE}\n"]
     assert started_by(exported(tmp_path, source, "command")) == ["serve", *flags, HOSTILE]
     exported(tmp_path, source, "env")
-    assert started_by(saved(tmp_path, "use.sh", "set -a; . ./new.env; vllm")) == [HOSTILE]
+    assert started_by(save_file(tmp_path, "use.sh", "set -a; . ./new.env; vllm")) == [HOSTILE]
     assert not (tmp_path / "ran").exists()
-    service = as_compose_reads(exported(tmp_path, source, "compose"))["vllm"]
+    service = parse_with_compose(exported(tmp_path, source, "compose"))["vllm"]
     assert (service["command"], service["environment"]["NAME"]) == (flags, HOSTILE)
-    user = saved(tmp_path, "user.yml", "services: {a: {image: i, env_file: new.env}}")
-    assert as_compose_reads(user)["a"]["environment"] == {"NAME": HOSTILE}
+    user = save_file(tmp_path, "user.yml", "services: {a: {image: i, env_file: new.env}}")
+    assert parse_with_compose(user)["a"]["environment"] == {"NAME": HOSTILE}
 
 
 def test_a_model_in_a_folder_is_mounted(tmp_path):
-    source = str(saved(tmp_path, "a.yaml", f"model: {tmp_path}"))
-    service = as_compose_reads(exported(tmp_path, source, "compose"))["vllm"]
+    source = str(save_file(tmp_path, "a.yaml", f"model: {tmp_path}"))
+    service = parse_with_compose(exported(tmp_path, source, "compose"))["vllm"]
     mounts = {mount["target"]: mount["source"] for mount in service["volumes"]}
     assert mounts[service["command"][0]] == str(tmp_path)
     assert service["ports"][0]["host_ip"] == "127.0.0.1"
@@ -161,9 +163,9 @@ def test_the_commands_write_new_files_only(tmp_path):
     def run(*words):
         return CliRunner().invoke(app, list(map(str, words)))
 
-    log = saved(tmp_path, "a.log", CRASH)
+    log = save_file(tmp_path, "a.log", CRASH)
     assert json.loads(run("inspect", log, "--json").stdout)["outcome"] == "oom_at_runtime"
-    compose = saved(tmp_path, "compose.yml", COMPOSE)
+    compose = save_file(tmp_path, "compose.yml", COMPOSE)
     compose.chmod(0o600)
     assert "genesis-lab run" in run("import", compose, "--out", tmp_path / "e.yaml").stderr
     export = "export", tmp_path / "e.yaml", "--into", compose, "--out"

@@ -3,7 +3,14 @@ import json
 import pytest
 
 from genesis_lab.errors import InputError
-from tests.user_files import COMPOSE, SCRIPT, as_compose_reads, findings_text, inspected, saved
+from tests.user_files import (
+    COMPOSE,
+    SCRIPT,
+    findings_text,
+    inspect_content,
+    parse_with_compose,
+    save_file,
+)
 
 BASE = """\
 services:
@@ -35,11 +42,13 @@ services:
 
 
 def last_service(folder, content, name="compose.yml", **environ):
-    return inspected(folder, content, name, **environ)["services"][-1]
+    return inspect_content(folder, content, name, **environ)["services"][-1]
 
 
 def test_a_service_has_vllms_names_with_typed_values_and_no_secret(tmp_path):
-    report = inspected(tmp_path, COMPOSE, HF_TOKEN="hunter2-a", MY_SECRET="hunter2-b", EAGER="1")
+    report = inspect_content(
+        tmp_path, COMPOSE, HF_TOKEN="hunter2-a", MY_SECRET="hunter2-b", EAGER="1"
+    )
     ui, llm = report["services"]
     assert (report["kind"], ui["is_vllm"], ui["ports"]) == ("compose", False, ["22:22"])
     assert llm["engine"] == {
@@ -63,14 +72,16 @@ def test_a_service_has_vllms_names_with_typed_values_and_no_secret(tmp_path):
 
 
 def test_extends_and_variables_come_out_as_compose_has_them(tmp_path):
-    saved(tmp_path, "sub/base.yml", BASE)
-    saved(tmp_path, "sub/base.env", "KEPT=file\nONLY='in a $file'\n")
-    saved(tmp_path, ".env", "FROM_FILE=a # b\nBOTH=file\nLITERAL='$BOTH'\nDERIVED=\"${BOTH}!\"\n")
+    save_file(tmp_path, "sub/base.yml", BASE)
+    save_file(tmp_path, "sub/base.env", "KEPT=file\nONLY='in a $file'\n")
+    save_file(
+        tmp_path, ".env", "FROM_FILE=a # b\nBOTH=file\nLITERAL='$BOTH'\nDERIVED=\"${BOTH}!\"\n"
+    )
     environ = {"EMPTY": "", "PASSED": "on", "BOTH": "shell"}
     parsed = last_service(tmp_path, CHILD, **environ)
     assert parsed["engine"] == {"model": "b model", "max_model_len": 100}
     assert parsed["ports"] == ["2:2"]
-    reference = as_compose_reads(tmp_path / "compose.yml", **environ)["llm"]
+    reference = parse_with_compose(tmp_path / "compose.yml", **environ)["llm"]
     assert parsed["environment"] == reference["environment"]
     assert [(str(tmp_path / m["source"]), m["target"]) for m in parsed["mounts"]] == [
         (mount["source"], mount["target"]) for mount in reference["volumes"]
@@ -99,7 +110,9 @@ def test_each_bad_setting_gives_a_finding(tmp_path, keys, finding):
 
 
 def test_a_key_given_twice_is_read_and_reported(tmp_path):
-    report = inspected(tmp_path, "services:\n  a:\n    image: b\n    image: vllm/vllm-openai\n")
+    report = inspect_content(
+        tmp_path, "services:\n  a:\n    image: b\n    image: vllm/vllm-openai\n"
+    )
     assert report["services"][0]["is_vllm"]
     assert "line 4: the key 'image' is given twice" in findings_text(report)
 
@@ -142,6 +155,6 @@ def test_a_script_is_never_run(tmp_path):
 
 
 def test_a_loop_of_extends_through_two_files_is_refused(tmp_path):
-    saved(tmp_path, "b.yml", "services: {b: {extends: {file: ./compose.yml, service: a}}}")
+    save_file(tmp_path, "b.yml", "services: {b: {extends: {file: ./compose.yml, service: a}}}")
     with pytest.raises(InputError, match="`extends` is a loop: a -> b -> a"):
         last_service(tmp_path, "services: {a: {extends: {file: b.yml, service: b}}}")

@@ -16,7 +16,7 @@ from genesis_lab.deployments.launches import flags, interpolation, shell
 from genesis_lab.diagnose import inspection
 from genesis_lab.errors import InputError
 from genesis_lab.server import options
-from tests.user_files import BENCH, COMPOSE, CRASH, SCRIPT, TABLE, inspected
+from tests.user_files import BENCH, COMPOSE, CRASH, SCRIPT, TABLE, inspect_content
 
 SAMPLES = {
     "log": CRASH,
@@ -42,11 +42,13 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("kind", SAMPLES)
 def test_line_ends_encodings_and_fences_change_nothing(folder, kind):
     text = SAMPLES[kind]
-    clean = inspected(folder, text, "my file")
+    clean = inspect_content(folder, text, "my file")
     assert clean["kind"] == kind
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be"):
-        assert inspected(folder, text.replace("\n", "\r\n").encode(encoding), "my file") == clean
-    assert inspected(folder, f"```text\n{text}\n```\n", "my file") == clean
+        assert (
+            inspect_content(folder, text.replace("\n", "\r\n").encode(encoding), "my file") == clean
+        )
+    assert inspect_content(folder, f"```text\n{text}\n```\n", "my file") == clean
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,7 @@ def test_line_ends_encodings_and_fences_change_nothing(folder, kind):
 )
 def test_bad_input_is_refused_with_the_cause(folder, name, content, cause):
     with pytest.raises(InputError, match=f"{name}: .*{cause}"):
-        inspected(folder, content, name)
+        inspect_content(folder, content, name)
 
 
 def test_a_pipe_is_not_waited_for(tmp_path):
@@ -92,7 +94,7 @@ def test_a_damaged_file_gives_plain_data_and_plain_lines_or_a_clear_error(folder
         start = int(position * len(text))
         text = text[:start] + replacement + text[start + length :]
     with contextlib.suppress(InputError):
-        report = inspected(folder, text)
+        report = inspect_content(folder, text)
         assert json.loads(json.dumps(report, allow_nan=False))["kind"] in SAMPLES
         assert all(line.isprintable() for line in inspect_command.report_lines(folder, report))
 

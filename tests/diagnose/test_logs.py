@@ -4,7 +4,16 @@ import textwrap
 import pytest
 
 from genesis_lab.diagnose.logs import digest
-from tests.user_files import BOOT, CRASH, OOM, START, findings_text, inspected, log_lines, traceback
+from tests.user_files import (
+    BOOT,
+    CRASH,
+    OOM,
+    START,
+    findings_text,
+    inspect_content,
+    log_lines,
+    traceback,
+)
 
 MEMORY_FIELDS = {
     "vllm_version": "0.19.2rc1.dev1+gabc",
@@ -37,7 +46,7 @@ def memory_fields(report):
 
 @pytest.mark.parametrize("mangling", MANGLED)
 def test_a_crash_reads_the_same_however_it_was_copied(tmp_path, mangling):
-    report = inspected(tmp_path, "\n".join(map(MANGLED[mangling], CRASH.splitlines())))
+    report = inspect_content(tmp_path, "\n".join(map(MANGLED[mangling], CRASH.splitlines())))
     assert (report["kind"], memory_fields(report)) == ("log", MEMORY_FIELDS)
     assert "Switch P38 on" in findings_text(report)
     assert "hunter2" not in json.dumps(report)
@@ -92,7 +101,7 @@ def test_a_crash_reads_the_same_however_it_was_copied(tmp_path, mangling):
     ids=lambda value: str(value)[-16:],
 )
 def test_each_ending_has_its_outcome_site_and_advice(tmp_path, log, outcome, site, advice):
-    report = inspected(tmp_path, log)
+    report = inspect_content(tmp_path, log)
     assert (report["outcome"], report["site"], report["restart_loop"]) == (outcome, site, False)
     assert advice in findings_text(report) if advice else not report["findings"]
 
@@ -100,7 +109,7 @@ def test_each_ending_has_its_outcome_site_and_advice(tmp_path, log, outcome, sit
 def test_the_patches_are_read_from_the_logged_plan(tmp_path):
     rows = "genesis-lab plan 01, receipts in x", " id  name", " P38  tq-a  yes", " P61c  b-c  no"
     plan = log_lines(*rows).replace("a.py", "installer.py")
-    assert inspected(tmp_path, BOOT + plan + log_lines("P1 is-other text"))["patches"] == [
+    assert inspect_content(tmp_path, BOOT + plan + log_lines("P1 is-other text"))["patches"] == [
         "P38",
         "P61c",
     ]
@@ -115,20 +124,20 @@ def test_what_the_workers_logged_changes_the_advice(tmp_path, mangling):
         "genesis-lab: GL1 does not apply to the layers of rank 1: it has no table.",
     )
     log = BOOT + worker_lines + traceback("fla/ops/chunk.py")
-    summary = inspected(tmp_path, "\n".join(map(MANGLED[mangling], log.splitlines())))
+    summary = inspect_content(tmp_path, "\n".join(map(MANGLED[mangling], log.splitlines())))
     assert summary["inapplicable_patches"] == {"PN59": reason}
     assert f"PN59 is on but does not apply: {reason}" in findings_text(summary)
-    assert inspected(tmp_path, BOOT)["inapplicable_patches"] is None
+    assert inspect_content(tmp_path, BOOT)["inapplicable_patches"] is None
 
 
 def test_a_restart_loop_is_told_from_a_recovery(tmp_path):
-    looping = inspected(tmp_path, CRASH * 5 + START)
+    looping = inspect_content(tmp_path, CRASH * 5 + START)
     assert (memory_fields(looping), looping["starts"], looping["restart_loop"]) == (
         MEMORY_FIELDS,
         6,
         True,
     )
-    recovered = inspected(tmp_path, CRASH + BOOT)
+    recovered = inspect_content(tmp_path, CRASH + BOOT)
     assert (recovered["outcome"], recovered["restart_loop"]) == ("ok", False)
     assert "an earlier boot died. It ran out of GPU memory" in findings_text(recovered)
 
@@ -143,7 +152,7 @@ def test_the_original_patcher_failing_on_a_read_only_mount_over_and_over(tmp_pat
         "conflict: P65 and P67 are both on",
         "P85 requires 'P84' too",
     )
-    report = inspected(tmp_path, "".join(f"[INFO:genesis.x] {line}\n" for line in lines) * 3)
+    report = inspect_content(tmp_path, "".join(f"[INFO:genesis.x] {line}\n" for line in lines) * 3)
     assert (report["outcome"], report["starts"], report["restart_loop"]) == ("other_crash", 3, True)
     assert report["original_genesis"] == {
         "totals": {"applied": 2, "skipped": 2, "failed": 1},
@@ -161,5 +170,5 @@ def test_a_long_log_is_cut_down_without_losing_its_middle(tmp_path, monkeypatch)
     filler = SERVED * 1000
     death = CRASH.removeprefix(BOOT)
     text = filler + BOOT + filler + death + filler
-    assert memory_fields(inspected(tmp_path, text)) == MEMORY_FIELDS
+    assert memory_fields(inspect_content(tmp_path, text)) == MEMORY_FIELDS
     assert len(digest.read_digest(tmp_path / "file.txt").text) < len(text) / 10

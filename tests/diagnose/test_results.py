@@ -4,14 +4,14 @@ import pytest
 
 from genesis_lab.errors import InputError
 from genesis_lab.server import synthetic
-from tests.user_files import BENCH, TABLE, findings_text, inspected
+from tests.user_files import BENCH, TABLE, findings_text, inspect_content
 
 RESULT = {"model_id": "m", "num_prompts": 20, "completed": 18, "output_throughput": 99.5}
 
 
 def test_bench_output_leaves_out_warm_ups_and_tells_runs_apart(tmp_path):
     summary = "=== summary [PROSE] (n=2) ===\n  wall_TPS  mean= 45,01  std= 1\n"
-    report = inspected(tmp_path, f"First:\n{BENCH}\nAnd on Windows:\n{BENCH}{summary}")
+    report = inspect_content(tmp_path, f"First:\n{BENCH}\nAnd on Windows:\n{BENCH}{summary}")
     first, second = report["runs"]
     assert first["workloads"] == [
         {"name": "prose", "requests": 2, "failed": 0}
@@ -24,16 +24,18 @@ def test_bench_output_leaves_out_warm_ups_and_tells_runs_apart(tmp_path):
 
 def test_vllms_benchmark_with_results_appended(tmp_path):
     lines = [json.dumps(RESULT | {"p99_ttft_ms": 7, "ttfts": [1]}), json.dumps(RESULT)]
-    report = inspected(tmp_path, "\n".join(lines))
+    report = inspect_content(tmp_path, "\n".join(lines))
     assert (report["kind"], report["runs"]) == ("vllm_bench", [RESULT | {"p99_ttft_ms": 7}, RESULT])
     assert "2 of its requests failed" in findings_text(report)
 
 
 def test_a_model_config_gives_its_shape(tmp_path):
-    report = inspected(tmp_path, json.dumps(synthetic.MODELS["synthetic:qwen3.6-27b"]))
+    report = inspect_content(tmp_path, json.dumps(synthetic.MODELS["synthetic:qwen3.6-27b"]))
     assert (report["kind"], report["layers"]) == ("model_config", {"gdn": 48, "full": 16})
     assert (report["kv_heads"], report["has_mtp"]) == (4, True)
-    assert "has no num_hidden_layers" in findings_text(inspected(tmp_path, '{"model_type": "odd"}'))
+    assert "has no num_hidden_layers" in findings_text(
+        inspect_content(tmp_path, '{"model_type": "odd"}')
+    )
 
 
 @pytest.mark.parametrize(
@@ -52,9 +54,9 @@ def test_a_model_config_gives_its_shape(tmp_path):
     ids=["semicolons", "tabs", "case", "title", "empty rows", "markdown", "total"],
 )
 def test_a_table_as_people_save_it(tmp_path, text):
-    report = inspected(tmp_path, text)
+    report = inspect_content(tmp_path, text)
     assert report["columns"] == ["arm", "boot", "decode_tok_s"]
-    assert report["rows"] == inspected(tmp_path, TABLE)["rows"]
+    assert report["rows"] == inspect_content(tmp_path, TABLE)["rows"]
     assert [row["decode_tok_s"] for row in report["rows"]] == [75.5, 76.25, 1099.5, 101]
 
 
@@ -71,11 +73,11 @@ def test_a_table_as_people_save_it(tmp_path, text):
 )
 def test_an_ambiguous_table_is_refused_with_the_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
-        inspected(tmp_path, text, "a.csv")
+        inspect_content(tmp_path, text, "a.csv")
 
 
 def test_formulas_stay_text_and_doubtful_cells_are_named(tmp_path):
-    report = inspected(tmp_path, "arm,speed\n=1+1,1\nStock,2\nstock,#REF!\n", "a.csv")
+    report = inspect_content(tmp_path, "arm,speed\n=1+1,1\nStock,2\nstock,#REF!\n", "a.csv")
     assert report["rows"][0] == {"arm": "=1+1", "speed": 1}
     assert "on line 4" in findings_text(report)
     assert "'Stock' and 'stock'" in findings_text(report)

@@ -6,7 +6,7 @@ import pytest
 from genesis_lab.cli import recommend
 from genesis_lab.errors import InputError
 from genesis_lab.recommend import advice
-from genesis_lab.recommend.request import PURPOSES, Cards, Request, purpose_named
+from genesis_lab.recommend.request import PURPOSES, Cards, Request, find_purpose
 from genesis_lab.server import options, synthetic
 from genesis_lab.sizing.fit import LIKELY
 from genesis_lab.studies import registry
@@ -16,7 +16,7 @@ from tests.sizing.configs import DENSE, EXPERTS, HYBRID, SLIDING, TOWER
 
 
 def request(config, card="24", purpose="long-context", bits=None):
-    return Request("model", config, Cards.parsed(card), purpose_named(purpose), bits)
+    return Request("model", config, Cards.parse(card), find_purpose(purpose), bits)
 
 
 def ids(found):

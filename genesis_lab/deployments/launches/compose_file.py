@@ -12,7 +12,7 @@ from genesis_lab.deployments.launches.compose_merge import Service, as_list, as_
 from genesis_lab.deployments.launches.interpolation import Variables, read_env_file
 from genesis_lab.deployments.launches.launch import Launch, Mount, host_path, parse_short_mount
 from genesis_lab.errors import InputError, unknown
-from genesis_lab.findings import Finding, listing
+from genesis_lab.findings import Finding, join_truncated
 
 MAX_SERVICES = 100
 MAX_EXTENDS_DEPTH = 16
@@ -54,10 +54,10 @@ def _short_port(entry: Any) -> str:
 def _unset_variable_findings(variables: Variables) -> Iterator[Finding]:
     advice = "Export it, or put it in .env beside the file."
     if required := [name for name, is_required in variables.missing.items() if is_required]:
-        message = f"{listing(required)} must be set, and is not set here."
+        message = f"{join_truncated(required)} must be set, and is not set here."
         yield Finding("warning", message, f"Compose stops without it. {advice}")
     if optional := [name for name in variables.missing if name not in required]:
-        message = f"{listing(optional)} is not set here, and reads as empty."
+        message = f"{join_truncated(optional)} is not set here, and reads as empty."
         yield Finding("warning", message, advice)
 
 

@@ -78,7 +78,7 @@ def _parse_value(name: str, words: Sequence[str]) -> Any:
     return _mask_secrets("" if name in options.known_options() else name, value)
 
 
-def typed(name: str, value: Any) -> Any:
+def validate_option(name: str, value: Any) -> Any:
     """Returns an option's value in its proper type. Raises InputError if vLLM would refuse it."""
     if name not in options.known_options():
         match = nearest(name, options.known_options(), cutoff=0.8)
@@ -110,7 +110,7 @@ def parse_engine_args(words: Sequence[str]) -> tuple[dict[str, Any], list[Findin
         try:
             engine = options.merged(engine, {name: _parse_value(name, option_words)})
             if name in engine:
-                engine[name] = typed(name, engine[name])
+                engine[name] = validate_option(name, engine[name])
         except InputError as error:
             findings.append(Finding("error", str(error), "Correct or remove that flag."))
     return engine, findings

@@ -6,7 +6,7 @@ from typing import Any
 
 from genesis_lab.catalogue.plan import Plan
 from genesis_lab.deployments.launches.launch import Launch
-from genesis_lab.findings import VLLM_VERSION, Finding, listing
+from genesis_lab.findings import VLLM_VERSION, Finding, join_truncated
 
 OFFICIAL_IMAGE = f"vllm/vllm-openai:v{VLLM_VERSION}"
 # Below this, stock's copies of the context are small.
@@ -18,7 +18,7 @@ def container_findings(launch: Launch, plan: Plan, ran_original: bool) -> Iterat
     vllm_mounts = [
         mount for mount in launch.mounts if mount.replaces_vllm and not mount.is_original_genesis
     ]
-    if names := listing(PurePosixPath(mount.target).name for mount in vllm_mounts):
+    if names := join_truncated(PurePosixPath(mount.target).name for mount in vllm_mounts):
         yield Finding(
             "warning",
             f"It mounts files over vLLM's own: {names}.",

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from genesis_lab.deployments.launches import flags, shell
 from genesis_lab.deployments.launches.launch import Launch
-from genesis_lab.findings import Finding, listing
+from genesis_lab.findings import Finding, join_truncated
 
 MAX_SHELL_DEPTH = 4
 _SHELLS = ("bash", "sh", "zsh", "dash")
@@ -62,13 +62,13 @@ def script_findings(script: shell.Script, launch: Launch) -> Iterator[Finding]:
         yield Finding("warning", "Part of the script is not valid shell, so it may be misread.")
     launch_repr = str([launch.engine, launch.environment, launch.mounts, launch.image])
     if unevaluated := [text[:40] for text in script.unevaluated if repr(text)[1:-1] in launch_repr]:
-        message = f"Only running it would give {listing(unevaluated)}, which stays text."
+        message = f"Only running it would give {join_truncated(unevaluated)}, which stays text."
         yield Finding("warning", message, "Write the value in its place.")
     if script.set_in_branches:
-        names = listing(script.set_in_branches)
+        names = join_truncated(script.set_in_branches)
         yield Finding("note", f"It sets {names} under a condition. The first value counts.")
     if script.variables.missing:
-        names = listing(f"${name}" for name in script.variables.missing)
+        names = join_truncated(f"${name}" for name in script.variables.missing)
         yield Finding("note", f"{names} had no value here, and so read as empty.")
 
 

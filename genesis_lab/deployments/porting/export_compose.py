@@ -5,7 +5,7 @@ import os
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from genesis_lab.deployments.launches import flags, shell, switches
+from genesis_lab.deployments.launches import flags, patch_flags, shell
 from genesis_lab.deployments.launches.compose_file import ComposeFile, command_words
 from genesis_lab.deployments.launches.compose_merge import Service, as_list, as_variables
 from genesis_lab.deployments.launches.interpolation import escape_dollars
@@ -19,7 +19,7 @@ from genesis_lab.deployments.porting.settings import (
     secret_options,
 )
 from genesis_lab.errors import InputError
-from genesis_lab.findings import Finding, listing
+from genesis_lab.findings import Finding, join_truncated
 from genesis_lab.server.compose import HUB_CACHE
 
 OUR_IMAGE = "genesis-lab"
@@ -149,9 +149,15 @@ class _ComposeBuilder:
             for name in secrets:
                 if name not in launch.declared_environment:
                     environment[name] = None
-        kept = {name: value for name, value in environment.items() if not switches.is_ours(name)}
+        kept = {
+            name: value
+            for name, value in environment.items()
+            if not patch_flags.is_genesis_variable(name)
+        }
         # An env file's flags stay in force unless they are emptied here.
-        return kept | dict.fromkeys(filter(switches.is_ours, launch.env_file_names), "")
+        return kept | dict.fromkeys(
+            filter(patch_flags.is_genesis_variable, launch.env_file_names), ""
+        )
 
     def _environment(self, command: list[str]) -> dict[str, Any]:
         environment = self._user_environment()
@@ -178,7 +184,7 @@ class _ComposeBuilder:
         if dropped := [
             mount for mount in mounts if mount.replaces_vllm or mount.is_original_genesis
         ]:
-            names = listing((PurePosixPath(mount.target).name for mount in dropped), 40)
+            names = join_truncated((PurePosixPath(mount.target).name for mount in dropped), 40)
             self._warn(f"Mounts that change vLLM are left out, as in the arm: {names}.")
             pairs = zip(entries, mounts, strict=True)
             entries = [entry for entry, mount in pairs if mount not in dropped]
@@ -197,7 +203,9 @@ class _ComposeBuilder:
         }
         programs = [words[0] for words in self.launch.other_commands if words and words[0] != "set"]
         if programs:
-            self._warn(f"These other commands of its script are left out: {listing(programs)}.")
+            self._warn(
+                f"These other commands of its script are left out: {join_truncated(programs)}."
+            )
         if "build" in service:
             del service["build"]
             self._warn("Its `build` is left out, and it takes an image instead.")

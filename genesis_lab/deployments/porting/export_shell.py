@@ -13,7 +13,7 @@ from genesis_lab.deployments.porting.settings import (
     secret_options,
 )
 from genesis_lab.errors import InputError
-from genesis_lab.findings import Finding, listing
+from genesis_lab.findings import Finding, join_truncated
 
 
 def _listen_options(origin: Origin) -> dict[str, str | int]:
@@ -31,7 +31,7 @@ def _variables(settings: ExportSettings, origin: Origin | None) -> dict[str, str
     if origin is None:
         return settings.variables
     if secrets := [*origin.secrets, *secret_options(origin.launch.engine)]:
-        message = f"Secrets are left out: {listing(secrets)}."
+        message = f"Secrets are left out: {join_truncated(secrets)}."
         advice = f"Export them. An API key goes in {API_KEY_VARIABLE}."
         settings.findings.append(Finding("warning", message, advice))
     return origin.variables | settings.variables
@@ -70,5 +70,7 @@ def format_env_file(settings: ExportSettings, origin: Origin | None) -> str:
             )
         lines.append(f"{name}={shlex.quote(text)}\n")
     command = " ".join(_command_parts(settings, origin))
-    header = yaml_text.comment(["An env file cannot hold vLLM's options. They are:", command])
+    header = yaml_text.format_comment(
+        ["An env file cannot hold vLLM's options. They are:", command]
+    )
     return header + "".join(lines)

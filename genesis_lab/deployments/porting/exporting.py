@@ -38,11 +38,13 @@ def export_arm(
     if container and container.compose and not into:
         into = Path(container.compose).expanduser()
         service = container.service
-    user_launch = origin.read(into, service, environ) if into else None
+    user_launch = origin.read_origin(into, service, environ) if into else None
     merged = settings.apply_winner(best, user_launch)
-    header = yaml_text.comment([f"Exported by genesis-lab from {Path(source).name}: {best.arm}."])
+    header = yaml_text.format_comment(
+        [f"Exported by genesis-lab from {Path(source).name}: {best.arm}."]
+    )
     if output_format == "compose":
-        text = yaml_text.dumped(export_compose.build_document(merged, user_launch, image))
+        text = yaml_text.dump(export_compose.build_document(merged, user_launch, image))
     elif output_format == "env":
         text = export_shell.format_env_file(merged, user_launch)
     else:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from genesis_lab.catalogue.plan import RECOMMENDED
-from genesis_lab.deployments.launches import flags, switches
+from genesis_lab.deployments.launches import flags, patch_flags
 from genesis_lab.deployments.porting import yaml_text
 from genesis_lab.deployments.porting.origin import Origin
 from genesis_lab.errors import InputError
-from genesis_lab.findings import Finding, listing
+from genesis_lab.findings import Finding, join_truncated
 from genesis_lab.privacy import HIDDEN
 from genesis_lab.runs.servers.arms import STOCK
 from genesis_lab.server import options
@@ -28,7 +28,7 @@ SHORT_FOR_SPECULATION = {
 
 def is_valid(name: str, value: Any) -> bool:
     try:
-        flags.typed(name, value)
+        flags.validate_option(name, value)
     except InputError:
         return False
     return True
@@ -54,13 +54,19 @@ def _left_out(origin: Origin, engine: dict[str, Any]) -> Iterator[Finding]:
     launch, variables = origin.launch, origin.variables
     quiet = (*engine, "model", "host", "port", "served_model_name", *SHORT_FOR_SPECULATION)
     if rest := [f"--{name.replace('_', '-')}" for name in launch.engine if name not in quiet]:
-        yield Finding("warning", f"These options are not in the experiment: {listing(rest, 40)}.")
-    if secrets := [name for name in origin.secrets if not switches.is_ours(name)]:
-        message = f"Secrets are not in the experiment: {listing(secrets, 40)}."
+        yield Finding(
+            "warning", f"These options are not in the experiment: {join_truncated(rest, 40)}."
+        )
+    if secrets := [name for name in origin.secrets if not patch_flags.is_genesis_variable(name)]:
+        message = f"Secrets are not in the experiment: {join_truncated(secrets, 40)}."
         yield Finding("note", message, "Export any that the run needs, such as HF_TOKEN.")
     told = {*variables, *secrets}
-    if rest := [n for n in launch.environment if n not in told and not switches.is_ours(n)]:
-        yield Finding("note", f"The container's own variables are left out: {listing(rest, 40)}.")
+    if rest := [
+        n for n in launch.environment if n not in told and not patch_flags.is_genesis_variable(n)
+    ]:
+        yield Finding(
+            "note", f"The container's own variables are left out: {join_truncated(rest, 40)}."
+        )
     if any(mount.replaces_vllm and not mount.is_original_genesis for mount in launch.mounts):
         yield Finding("warning", "The files that it mounts over vLLM's are not measured.")
     for name, path in origin.paths.items():
@@ -75,7 +81,7 @@ def experiment(origin: Origin, study: str) -> tuple[str, list[Finding]]:
     model = origin.engine.get("model")
     if not model or not isinstance(model, str) or HIDDEN in model:
         raise InputError(f"{origin.path}: it names no model. Is a variable not set?")
-    own = switches.of(launch, with_defaults=switches.ran_original(launch))
+    own = patch_flags.resolve_patches(launch, with_defaults=patch_flags.ran_original(launch))
     arms: dict[str, Any] = {STOCK: {}}
     if own.plan.settings:
         arms[IMPORTED] = {"patches": list(dict.fromkeys([*own.plan.settings, *own.defaults]))}
@@ -100,8 +106,9 @@ def experiment(origin: Origin, study: str) -> tuple[str, list[Finding]]:
     findings += [*own.findings, *_left_out(origin, engine)]
     if own.defaults:
         message = (
-            f"It ran the original Genesis, which had these on by default: {listing(own.defaults)}."
+            f"It ran the original Genesis, which had these on by default: "
+            f"{join_truncated(own.defaults)}."
         )
         findings.append(Finding("note", f"{message} The arm `{IMPORTED}` has them too."))
-    header = yaml_text.comment([f"Imported from {origin.path.name} ({launch.name})."])
-    return header + yaml_text.dumped(keys), findings
+    header = yaml_text.format_comment([f"Imported from {origin.path.name} ({launch.name})."])
+    return header + yaml_text.dump(keys), findings

@@ -7,7 +7,7 @@ from typing import Any
 
 from genesis_lab.deployments.file_errors import prefix_errors_with
 from genesis_lab.deployments.file_formats import detect_format
-from genesis_lab.deployments.launches import script_file, switches
+from genesis_lab.deployments.launches import patch_flags, script_file
 from genesis_lab.deployments.launches.compose_file import ComposeFile
 from genesis_lab.deployments.launches.launch import Launch
 from genesis_lab.errors import InputError, unknown
@@ -68,7 +68,7 @@ class Origin:
             is_unmounted_path = value.startswith("/") and host_value == value
             needs_container = name.startswith(_CONTAINER_ONLY) or is_cache or is_unmounted_path
             is_portable = name.isidentifier() and not (self.launch.in_container and needs_container)
-            if is_portable and name not in secrets and not switches.is_ours(name):
+            if is_portable and name not in secrets and not patch_flags.is_genesis_variable(name):
                 portable[name] = host_value
         return portable
 
@@ -84,7 +84,7 @@ def _select_launch(launches: list[Launch], service: str | None) -> Launch:
     return servers[service or next(iter(servers))]
 
 
-def read(path: Path, service: str | None, environ: Mapping[str, str]) -> Origin:
+def read_origin(path: Path, service: str | None, environ: Mapping[str, str]) -> Origin:
     """Reads a compose file or a launch script. `service` selects one of several vLLM servers."""
     with prefix_errors_with(path):
         file_format = detect_format(path)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from genesis_lab.deployments.launches import switches
+from genesis_lab.deployments.launches import patch_flags
 from genesis_lab.deployments.porting import importing
 from genesis_lab.deployments.porting.origin import Origin
 from genesis_lab.deployments.porting.winner import Winner
 from genesis_lab.errors import InputError
-from genesis_lab.findings import VLLM_VERSION, Finding, listing
+from genesis_lab.findings import VLLM_VERSION, Finding, join_truncated
 from genesis_lab.privacy import HIDDEN
 from genesis_lab.server import options, revisions, synthetic
 
@@ -45,12 +45,14 @@ def secret_options(engine: dict[str, Any]) -> list[str]:
 
 
 def _lost_patch_findings(winner: Winner, origin: Origin) -> list[Finding]:
-    ran_original = switches.ran_original(origin.launch)
-    user_plan = switches.of(origin.launch, with_defaults=ran_original).plan
+    ran_original = patch_flags.ran_original(origin.launch)
+    user_plan = patch_flags.resolve_patches(origin.launch, with_defaults=ran_original).plan
     lost = [patch.id for patch in user_plan.patches if not winner.spec.plan.enables(patch)]
     if not lost:
         return []
-    message = f"These patches of yours are not in the arm, so they are off: {listing(lost, 40)}."
+    message = (
+        f"These patches of yours are not in the arm, so they are off: {join_truncated(lost, 40)}."
+    )
     advice = "Add them to GENESIS_PATCHES, or name another arm with --arm."
     return [Finding("warning", message, advice)]
 
@@ -79,11 +81,12 @@ def apply_winner(winner: Winner, origin: Origin | None) -> ExportSettings:
         findings.append(Finding("warning", message))
     invalid = [name for name, value in user_engine.items() if not importing.is_valid(name, value)]
     if invalid:
-        message = f"These are left out, since vLLM {VLLM_VERSION} refuses them: {listing(invalid)}."
+        names = join_truncated(invalid)
+        message = f"These are left out, since vLLM {VLLM_VERSION} refuses them: {names}."
         findings.append(Finding("warning", message))
     experiment_options = winner.decided
     if unmeasured := [name for name in measurable if name not in experiment_options]:
-        names = listing(unmeasured, 40)
+        names = join_truncated(unmeasured, 40)
         message = f"These options of yours are kept, but were not measured: {names}."
         findings.append(Finding("note", message))
     findings += _lost_patch_findings(winner, origin)

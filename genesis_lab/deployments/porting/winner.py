@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from genesis_lab.errors import InputError
-from genesis_lab.findings import Finding, listing
+from genesis_lab.findings import Finding, join_truncated
 from genesis_lab.runs.servers.experiment import ServerExperiment
 from genesis_lab.server import options
 from genesis_lab.server.spec import ServerSpec
@@ -39,7 +39,9 @@ def _winner_of_run(folder: Path, named_arm: str | None) -> Winner:
         raise InputError(f"a {study.name} run has no arms, so there is no server to export.")
     best = study.best_arm(run, named_arm)
     if missing := run.experiment.missing_patches(best.name):
-        raise InputError(f"the arm {best.name!r} needs {listing(missing)}, which is not installed.")
+        raise InputError(
+            f"the arm {best.name!r} needs {join_truncated(missing)}, which is not installed."
+        )
     spec = replace(best.spec, commits=run.revisions)
     return Winner(run.experiment, best.name, spec, best.findings)
 
@@ -60,7 +62,7 @@ def _without_stand_ins(winner: Winner) -> Winner:
         "a 3090's choice of kernels": spec.consumer_kernels,
     }
     if used := [name for name, is_used in stand_ins.items() if is_used]:
-        message = f"The experiment has {listing(used)}, and the export has not."
+        message = f"The experiment has {join_truncated(used)}, and the export has not."
         findings.append(Finding("warning", message, "Check the server: genesis-lab verify URL"))
     return replace(winner, spec=replace(spec, engine=engine), findings=findings)
 

@@ -30,7 +30,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_representer(Tagged, _Dumper.represent_tagged)
 
 
-def comment(paragraphs: Iterable[str]) -> str:
+def format_comment(paragraphs: Iterable[str]) -> str:
     """Returns the paragraphs as wrapped `#` lines, which no character in a name can end early."""
     lines = []
     for paragraph in paragraphs:
@@ -39,6 +39,6 @@ def comment(paragraphs: Iterable[str]) -> str:
     return "".join(f"# {line}\n" for line in lines)
 
 
-def dumped(content: Any) -> str:
+def dump(content: Any) -> str:
     """Returns the content as YAML, in its own order and without anchors."""
     return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**16)

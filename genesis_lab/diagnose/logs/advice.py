@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from genesis_lab.diagnose.logs import log_patches
+from genesis_lab.diagnose.logs import applicability
 from genesis_lab.diagnose.logs.boots import Boot
 from genesis_lab.findings import Finding
 from genesis_lab.server import deaths, log_figures
@@ -80,7 +80,7 @@ def _oom_finding(boot: Boot, death: deaths.Death) -> Finding:
     message += f", {death.reached:,} tokens into a prompt." if death.reached else "."
     steps = [_OOM_ADVICE_BY_SITE.get(death.site or "", "")]
     patch_id = _PATCH_BY_SITE.get(death.site or "", "")
-    if reason := log_patches.inapplicable(boot.text).get(patch_id):
+    if reason := applicability.inapplicable_patches(boot.text).get(patch_id):
         steps = [f"{patch_id} is on but does not apply: {reason}. So {_SMALLER_BATCH}."]
     if death.site == "attention" and "turboquant" in boot.text:
         steps = ["Switch P38 on, so that a TurboQuant prefill's memory stops growing with length."]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from genesis_lab.deployments.file_formats import LOG_SIGNATURE
-from genesis_lab.diagnose.logs import advice, log_patches, original_genesis
+from genesis_lab.diagnose.logs import advice, applicability, original_genesis
 from genesis_lab.diagnose.logs.boots import OK, Boot, last_boots
 from genesis_lab.diagnose.logs.cleanup import clean_log
 from genesis_lab.diagnose.logs.digest import BOOT_MARKER, GENESIS_MARKER, read_digest
@@ -108,7 +108,7 @@ def inspect(path: Path) -> dict[str, Any]:
         "starts": starts,
         "restart_loop": is_restart_loop,
         "patches": patches,
-        "inapplicable_patches": log_patches.inapplicable(reported.text) or None,
+        "inapplicable_patches": applicability.inapplicable_patches(reported.text) or None,
         "original_genesis": original,
         "findings": sorted_findings(findings),
     }

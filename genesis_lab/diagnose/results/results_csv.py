@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from genesis_lab.diagnose.results import csv_numbers
 from genesis_lab.errors import InputError
-from genesis_lab.findings import Finding, listing, sorted_findings
+from genesis_lab.findings import Finding, join_truncated, sorted_findings
 
 MAX_BYTES = 4 * 2**20
 MAX_COLUMNS = 200
@@ -102,7 +102,9 @@ def _column_findings(name: str, values: list[Any], line_numbers: list[int]) -> I
     cells = zip(line_numbers, values, strict=True)
     text_lines = [str(line) for line, value in cells if isinstance(value, str)]
     if text_lines and len(text_lines) < sum(isinstance(value, int | float) for value in values):
-        message = f"The column {name} has text among its numbers, on line {listing(text_lines)}."
+        message = (
+            f"The column {name} has text among its numbers, on line {join_truncated(text_lines)}."
+        )
         yield Finding("warning", message, "Correct or empty those cells.")
     spellings: dict[str, set[str]] = {}
     for text in {value for value in values if isinstance(value, str)}:
@@ -121,7 +123,7 @@ def _table_findings(columns: dict[str, list[Any]], line_numbers: list[int]) -> I
         boots = set(zip(columns["arm"], columns["boot"], strict=True))
         boots_per_arm = Counter(arm for arm, _ in boots)
         if booted_once := sorted(str(arm) for arm, count in boots_per_arm.items() if count == 1):
-            names = listing(booted_once)
+            names = join_truncated(booted_once)
             message = f"These arms have only one boot, which gives no verdict: {names}."
             yield Finding("warning", message, "Boot each arm at least three times.")
     message = "genesis_lab.analysis.effects gives verdicts from the columns arm, boot and value."

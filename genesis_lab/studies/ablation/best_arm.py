@@ -3,7 +3,7 @@
 import numpy as np
 
 from genesis_lab.errors import InputError
-from genesis_lab.findings import Finding, listing
+from genesis_lab.findings import Finding, join_truncated
 from genesis_lab.studies.ablation import decisions
 from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.study import BestArm
@@ -18,7 +18,7 @@ def _fastest(run: AblationRun, sound: list[str]) -> tuple[str, str]:
         if len(sound) > 1:
             raise InputError(
                 f"the baseline {baseline!r} failed, so no arm has a verdict. "
-                f"Give --arm: {listing(sound)}."
+                f"Give --arm: {join_truncated(sound)}."
             )
         return sound[0], "It is the only arm that booted and did not fail the output check."
     gains = {

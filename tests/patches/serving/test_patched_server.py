@@ -19,7 +19,7 @@ from safetensors.torch import load, save_file
 import genesis_kernels
 import genesis_lab
 from genesis_lab.catalogue import registry
-from genesis_lab.diagnose.logs import log_patches
+from genesis_lab.diagnose.logs import applicability
 from genesis_lab.overlay import receipts
 from genesis_lab.patches.serving import _replay, qwen3_parser_demo
 from genesis_lab.server import log_figures, synthetic, synthetic_weights
@@ -232,7 +232,7 @@ def test_each_rank_checks_what_it_loaded_and_one_logs_it(served):
     checks = [receipt["checks"]["PN12"] for receipt in found if "checks" in receipt]
     assert [check["applies"] for check in checks] == [False, False]
     assert log.count("genesis-lab plan ") == log.count("PN12 does not apply") == 1
-    assert log_patches.inapplicable(log) == {
+    assert applicability.inapplicable_patches(log) == {
         "PN12": checks[0]["reason"],
         "PN14": "no layer has a TurboQuant cache",
     }

@@ -30,7 +30,7 @@ class Capacity(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Option:
+class Candidate:
     """One candidate set of vLLM settings, with its memory model."""
 
     request: Request
@@ -65,7 +65,7 @@ def _kv_cache_dtypes(request: Request) -> tuple[str, ...]:
 
 
 def _common_settings(request: Request) -> dict[str, Any]:
-    """Returns the settings that every option shares."""
+    """Returns the settings that every candidate shares."""
     engine: dict[str, Any] = {}
     if request.cards.gpus > 1:
         engine["tensor_parallel_size"] = request.cards.gpus
@@ -84,8 +84,8 @@ def _common_settings(request: Request) -> dict[str, Any]:
     return engine
 
 
-def in_order_of_preference(request: Request) -> Iterator[Option]:
-    """Yields the options, best first. KV cache precision is given up before speculation."""
+def ranked_candidates(request: Request) -> Iterator[Candidate]:
+    """Yields the candidates, best first. KV cache precision is given up before speculation."""
     shape = request.shape
     # Each draft wakes more experts, and no run here shows that to pay.
     can_draft = shape.has("mtp_num_hidden_layers") and not shape.has_experts
@@ -95,4 +95,4 @@ def in_order_of_preference(request: Request) -> Iterator[Option]:
     for speculation in speculation_choices:
         for kv_cache_dtype in _kv_cache_dtypes(request):
             engine = {"kv_cache_dtype": kv_cache_dtype, **speculation, **_common_settings(request)}
-            yield Option(request, request.fit(engine))
+            yield Candidate(request, request.fit(engine))

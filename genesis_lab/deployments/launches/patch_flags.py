@@ -10,7 +10,7 @@ from genesis_lab.catalogue.plan import Plan, resolve
 from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.deployments.launches.launch import Launch
 from genesis_lab.errors import InputError
-from genesis_lab.findings import VLLM_VERSION, Finding, Level, listing
+from genesis_lab.findings import VLLM_VERSION, Finding, Level, join_truncated
 from genesis_lab.overlay.plugin import PREFIXES
 
 # The original Genesis had these on without any flag.
@@ -30,7 +30,7 @@ class PatchSelection:
     findings: list[Finding]
 
 
-def is_ours(name: str) -> bool:
+def is_genesis_variable(name: str) -> bool:
     """Returns whether genesis-lab reads variables with this name's prefix."""
     return name.upper().startswith(PREFIXES)
 
@@ -49,7 +49,9 @@ def ran_original(launch: Launch) -> bool:
     if "genesis-lab" in image or variables.LIST_VARIABLE in launch.environment:
         return False
     is_older_vllm = "vllm" in image and VLLM_VERSION not in image
-    return "genesis" in image or (is_older_vllm and any(map(is_ours, launch.environment)))
+    return "genesis" in image or (
+        is_older_vllm and any(map(is_genesis_variable, launch.environment))
+    )
 
 
 def _is_off(environ: Mapping[str, str], name: str) -> bool:
@@ -97,7 +99,7 @@ def _unknown_variable_findings(messages: Mapping[str, str]) -> list[Finding]:
     later = [name for name, message in messages.items() if "later Genesis" in message]
     if len(later) < 4:
         return [Finding("warning", message) for message in messages.values()]
-    names = listing((name.removeprefix("GENESIS_ENABLE_") for name in later), MAX_FLAGS)
+    names = join_truncated((name.removeprefix("GENESIS_ENABLE_") for name in later), MAX_FLAGS)
     return [
         *(Finding("warning", message) for name, message in messages.items() if name not in later),
         Finding("warning", f"These are from later Genesis releases, and do nothing here: {names}."),
@@ -109,16 +111,20 @@ def _plan_findings(plan: Plan) -> list[Finding]:
     findings = []
     retired = [patch for patch in map(find_patch, plan.retired) if patch.retired]
     if obsolete := [patch.id for patch in retired if not patch.instead]:
-        message = f"These have nothing left to do on vLLM {VLLM_VERSION}: {listing(obsolete, 40)}."
+        message = (
+            f"These have nothing left to do on vLLM {VLLM_VERSION}: {join_truncated(obsolete, 40)}."
+        )
         findings.append(Finding("note", message, "`genesis-lab explain ID` says why."))
     findings += [Finding("note", plan.reasons[patch.id]) for patch in retired if patch.instead]
     reported = tuple(plan.reasons[patch.id] for patch in retired)
     return findings + [Finding("note", note) for note in plan.notes if not note.endswith(reported)]
 
 
-def of(launch: Launch, with_defaults: bool = False) -> PatchSelection:
+def resolve_patches(launch: Launch, with_defaults: bool = False) -> PatchSelection:
     """Returns the patches that the launch switches on. `with_defaults` adds the original's."""
-    environ = {name: value for name, value in launch.environment.items() if is_ours(name)}
+    environ = {
+        name: value for name, value in launch.environment.items() if is_genesis_variable(name)
+    }
     if len(environ) > MAX_FLAGS:
         raise InputError(f"it has over {MAX_FLAGS} GENESIS_* variables.")
     unknown = variables.strays(environ)

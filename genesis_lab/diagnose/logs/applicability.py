@@ -11,7 +11,7 @@ _DOES_NOT_APPLY = re.compile(
 )
 
 
-def inapplicable(text: str) -> dict[str, str]:
+def inapplicable_patches(text: str) -> dict[str, str]:
     """Returns, by patch id, why a patch has nothing to do.
 
     A patch that applies to any pipeline stage is left out.
