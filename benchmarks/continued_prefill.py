@@ -1,8 +1,8 @@
-"""One attention layer of the 27B shape going on with a prompt, through vLLM's own backend.
+"""One attention layer of the 27B shape in continued prefill, through vLLM's own backend.
 
     python benchmarks/continued_prefill.py data/continued-prefill.json
 
-Stock, then P38's two ways: in windows, and reading the compressed cache directly. Memory is what
+Stock, then P38's two paths: in windows, and reading the compressed cache directly. Memory is what
 the call allocates beyond its output, and the workspace that it needs.
 """
 
@@ -17,7 +17,7 @@ import torch
 from peak import peak_mib
 from record import write_record
 from triton.testing import do_bench
-from vllm.config import set_current_vllm_config
+from vllm.config import VllmConfig, set_current_vllm_config
 from vllm.engine.arg_utils import EngineArgs
 from vllm.v1.attention.backends import turboquant_attn
 from vllm.v1.worker import workspace
@@ -30,57 +30,86 @@ from genesis_lab.patches.attention.turboquant.decode_grid import TurboQuantAtten
 from genesis_lab.server import synthetic
 from genesis_lab.studies.tuning.workers import checking
 
-PRESET, HEADS, KV_HEADS, SIZE = "turboquant_3bit_nc", 24, 4, 256
+PRESET = "turboquant_3bit_nc"
+NUM_HEADS = 24
+NUM_KV_HEADS = 4
+HEAD_SIZE = 256
 # (new tokens, context)
 CELLS = [(4128, context) for context in (8256, 32768, 131072, 262144)]
 CELLS += [(rows, 32768) for rows in (16, 32, 64, 128, 256, 2048, 8192)]
-CHECKED_ROWS = 4
+CHECKED_TOKENS = 4
 
 
 @functools.cache
-def work_of(rows: int, context: int) -> Any:
-    shape = {"format": PRESET, "heads": HEADS, "kv_heads": KV_HEADS, "head_size": SIZE}
-    return TurboQuantAttention(shape | {"rows": rows}, context, "cuda")
+def make_kernel(query_len: int, context: int) -> TurboQuantAttention:
+    shape = {"format": PRESET, "heads": NUM_HEADS, "kv_heads": NUM_KV_HEADS, "head_size": HEAD_SIZE}
+    return TurboQuantAttention(shape | {"rows": query_len}, context, "cuda")
 
 
-def measured(backend: Any, config: Any, rows: int, context: int, pages: str) -> dict[str, float]:
-    work, device = work_of(rows, context), torch.device("cuda")
-    workspace._manager = manager = workspace.WorkspaceManager(device)
-    config.model_config.max_model_len, config.scheduler_config.max_num_batched_tokens = (
-        context,
-        rows,
-    )
-    spec = SimpleNamespace(block_size=64, num_kv_heads=KV_HEADS, head_size=SIZE)
+def measure(
+    backend: type[turboquant_attn.TurboQuantAttentionBackend],
+    config: VllmConfig,
+    kernel: TurboQuantAttention,
+    kv_cache: torch.Tensor,
+) -> dict[str, float]:
+    """Returns the time, memory and error of the backend's forward call over the kernel's batch."""
+    device = torch.device("cuda")
+    query_len = kernel.query_len
+    manager = workspace.WorkspaceManager(device)
+    workspace._manager = manager
+    config.model_config.max_model_len = kernel.context
+    config.scheduler_config.max_num_batched_tokens = query_len
+    spec = SimpleNamespace(block_size=64, num_kv_heads=NUM_KV_HEADS, head_size=HEAD_SIZE)
     backend.get_builder_cls()(spec, ["layer"], config, device)
-    attention = backend.get_impl_cls()(HEADS, SIZE, work.scale, KV_HEADS, kv_cache_dtype=PRESET)
-    attention._ensure_on_device(layer := SimpleNamespace(), device)
-    layer._tq_centroids = work.centroids
-
-    # The new tokens are what the cache holds for them, so that every way has the same answer.
-    slots = work.stocks[work.table[0].long()].flatten(0, 1)[work.length - rows : work.length]
-    key, value = (x.bfloat16() for x in reference.dequantise(slots, work.layout, work.centroids))
-    sizes = {"num_actual_tokens": rows, "max_query_len": rows, "max_seq_len": work.length}
-    batch = turboquant_attn.TurboQuantMetadata(
-        *(work.lengths, work.starts, work.table, work.starts),
-        **sizes,
-        is_prefill=True,
-        query_start_loc_cpu=work.starts.cpu(),
-        seq_lens_cpu=work.lengths.cpu(),
+    impl = backend.get_impl_cls()(
+        NUM_HEADS, HEAD_SIZE, kernel.scale, NUM_KV_HEADS, kv_cache_dtype=PRESET
     )
-    out, cache = torch.empty_like(work.query), getattr(work, pages).transpose(1, 2)
+    layer = SimpleNamespace()
+    impl._ensure_on_device(layer, device)
+    layer._tq_centroids = kernel.centroids
 
-    def call() -> None:
-        attention.forward(layer, work.query, key, value, cache, batch, out)
+    # The new tokens are what the cache holds for them, so that every path has the same answer.
+    slots = kernel.stock_cache[kernel.block_table[0].long()].flatten(0, 1)
+    new_slots = slots[kernel.seq_len - query_len : kernel.seq_len]
+    key, value = reference.dequantise(new_slots, kernel.layout, kernel.centroids)
+    key = key.bfloat16()
+    value = value.bfloat16()
+    metadata = turboquant_attn.TurboQuantMetadata(
+        seq_lens=kernel.seq_lens,
+        # A placeholder: the forward call stores nothing.
+        slot_mapping=kernel.query_start_loc,
+        block_table=kernel.block_table,
+        query_start_loc=kernel.query_start_loc,
+        num_actual_tokens=query_len,
+        max_query_len=query_len,
+        max_seq_len=kernel.seq_len,
+        is_prefill=True,
+        query_start_loc_cpu=kernel.query_start_loc.cpu(),
+        seq_lens_cpu=kernel.seq_lens.cpu(),
+    )
+    out = torch.empty_like(kernel.query)
+    layer_cache = kv_cache.transpose(1, 2)
 
-    allocated, reserved = peak_mib(call), manager._current_workspaces[0].numel() / 2**20
-    last = work.query[-CHECKED_ROWS:], work.stocks, work.table, torch.tensor([0, CHECKED_ROWS])
-    known = {"layout": work.layout, "centroids": work.centroids, "scale": work.scale}
-    right = reference.paged_attention(*last, work.lengths, **known)
+    def forward() -> None:
+        impl.forward(layer, kernel.query, key, value, layer_cache, metadata, out)
+
+    allocated_mib = peak_mib(forward)
+    workspace_mib = manager._current_workspaces[0].numel() / 2**20
+    expected = reference.paged_attention(
+        query=kernel.query[-CHECKED_TOKENS:],
+        kv_cache=kernel.stock_cache,
+        block_table=kernel.block_table,
+        query_start_loc=torch.tensor([0, CHECKED_TOKENS]),
+        seq_lens=kernel.seq_lens,
+        layout=kernel.layout,
+        centroids=kernel.centroids,
+        scale=kernel.scale,
+    )
     return {
-        "ms": round(do_bench(call, warmup=0, rep=150, return_mode="median"), 3),
-        "allocated_mib": allocated,
-        "workspace_mib": round(reserved, 1),
-        "error": float(f"{checking.worst_row_error(out[-CHECKED_ROWS:], right):.3g}"),
+        "ms": round(do_bench(forward, warmup=0, rep=150, return_mode="median"), 3),
+        "allocated_mib": allocated_mib,
+        "workspace_mib": round(workspace_mib, 1),
+        "error": float(f"{checking.worst_row_error(out[-CHECKED_TOKENS:], expected):.3g}"),
     }
 
 
@@ -92,14 +121,16 @@ def main(target: Path) -> None:
     config = EngineArgs(model=model, kv_cache_dtype=PRESET, max_num_seqs=1).create_engine_config()
     results: list[dict[str, Any]] = [{"rows": rows, "context": context} for rows, context in CELLS]
     with set_current_vllm_config(config):
-        for cell, result in zip(CELLS, results, strict=True):
+        for result in results:
+            kernel = make_kernel(result["rows"], result["context"])
             stock = turboquant_attn.TurboQuantAttentionBackend
-            result["stock"] = measured(stock, config, *cell, pages="stocks")
+            result["stock"] = measure(stock, config, kernel, kernel.stock_cache)
         installer.install(resolve({**os.environ, "GENESIS_PATCHES": "P38"}))
-        for cell, result in zip(CELLS, results, strict=True):
-            for way, direct_rows in (("windows", 0), ("direct", cell[0])):
+        for result in results:
+            kernel = make_kernel(result["rows"], result["context"])
+            for path, direct_rows in (("windows", 0), ("direct", kernel.query_len)):
                 prefill.settings[prefill.DIRECT_ROWS.variable] = direct_rows
-                result[way] = measured(Backend, config, *cell, pages="ours")
+                result[path] = measure(Backend, config, kernel, kernel.our_cache)
             print(result)
     write_record(target, results)
 

@@ -11,14 +11,13 @@ import functools
 import os
 import statistics
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import activations
 import torch
 from record import write_record
-from turboquant_attention import MODELS, work_of
+from turboquant_attention import MODELS, Case, tuned_kernel
 
 from genesis_kernels.turboquant import attention, reference
 from genesis_kernels.turboquant.layout import SlotLayout
@@ -26,42 +25,74 @@ from genesis_lab.overlay import tuned
 from genesis_lab.server import models
 from genesis_lab.studies.tuning.workers import timing
 
-PRESET, TOKENS, LAYERS, STREAMS, MOST_ROWS = "turboquant_3bit_nc", 8192, 8, 32, 4
+PRESET = "turboquant_3bit_nc"
+NUM_TOKENS = 8192
+NUM_LAYERS = 8
+NUM_REQS = 32
+MAX_QUERY_LEN = 4
 THRESHOLDS = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
 Attend = Callable[..., torch.Tensor]
 
 
 def real_layer(
-    queries: torch.Tensor, slots: torch.Tensor, centroids: torch.Tensor, rows: int
+    queries: torch.Tensor, slots: torch.Tensor, centroids: torch.Tensor, query_len: int
 ) -> tuple[Attend, torch.Tensor]:
-    size, centroids = queries.shape[-1], centroids.cuda()
-    layout = SlotLayout.of(PRESET, size)
-    cache = reference.to_pages(slots.cuda(), layout, centroids).repeat(STREAMS, 1, 1, 1)
-    stream = torch.arange(STREAMS + 1, dtype=torch.int32, device="cuda")
-    table = torch.arange(len(cache), dtype=torch.int32, device="cuda").view(STREAMS, -1)
-    query = queries.cuda().unflatten(0, (STREAMS, MOST_ROWS))[:, -rows:].flatten(0, 1).contiguous()
-    starts, lengths = rows * stream, TOKENS - MOST_ROWS * (STREAMS - stream[1:])
-    known: Any = {"layout": layout, "centroids": centroids, "max_query_length": rows}
-    known["scale"] = size**-0.5
+    """Returns the attention call and the cache for a batch over one captured layer."""
+    head_size = queries.shape[-1]
+    centroids = centroids.cuda()
+    layout = SlotLayout.of(PRESET, head_size)
+    kv_cache = reference.to_pages(slots.cuda(), layout, centroids).repeat(NUM_REQS, 1, 1, 1)
+    request_index = torch.arange(NUM_REQS + 1, dtype=torch.int32, device="cuda")
+    block_table = torch.arange(len(kv_cache), dtype=torch.int32, device="cuda").view(NUM_REQS, -1)
+    query = (
+        queries.cuda()
+        .unflatten(0, (NUM_REQS, MAX_QUERY_LEN))[:, -query_len:]
+        .flatten(0, 1)
+        .contiguous()
+    )
+    query_start_loc = query_len * request_index
+    seq_lens = NUM_TOKENS - MAX_QUERY_LEN * (NUM_REQS - request_index[1:])
 
-    def attend(pages: torch.Tensor, **extra: Any) -> torch.Tensor:
-        return attention.paged_attention(query, pages, table, starts, lengths, **known, **extra)
+    def attend(kv_cache: torch.Tensor, sparsity: attention.Sparsity | None) -> torch.Tensor:
+        return attention.paged_attention(
+            query,
+            kv_cache,
+            block_table,
+            query_start_loc,
+            seq_lens,
+            layout=layout,
+            centroids=centroids,
+            scale=head_size**-0.5,
+            max_query_len=query_len,
+            sparsity=sparsity,
+        )
 
-    return attend, cache
+    return attend, kv_cache
 
 
-def the_27b(rows: int) -> tuple[Attend, torch.Tensor]:
-    work, settings = work_of(MODELS[0], PRESET, rows, 131072, 1)
-    known = {"max_query_length": rows, "launch": attention.LaunchConfig(**settings)}
-    return functools.partial(work.call, attention.paged_attention, **known), work.draw()
+def random_27b_layer(query_len: int) -> tuple[Attend, torch.Tensor]:
+    """Returns the attention call and a random cache for one long request of the 27B's shape."""
+    kernel, settings = tuned_kernel(Case(MODELS[0], PRESET, query_len, context=131072, streams=1))
+    launch = attention.LaunchConfig(**{knob: int(value) for knob, value in settings.items()})
+    attend = functools.partial(
+        kernel.call, attention.paged_attention, max_query_len=query_len, launch=launch
+    )
+    return attend, kernel.draw()
 
 
-def sweep(attend: Attend, cache: torch.Tensor, thresholds: Any) -> Iterator[dict[str, float]]:
-    inputs = timing.rotation(cache.clone, cache.nbytes)
-    rules = [attention.Sparsity(attention.TileCounts(cache.device), t) for t in thresholds]
-    dense, *sparse = replays = [
+def sweep(
+    attend: Attend, kv_cache: torch.Tensor, thresholds: Sequence[float]
+) -> Iterator[dict[str, float]]:
+    """Yields the share of tiles skipped, the error and the time at each threshold."""
+    inputs = timing.rotation(kv_cache.clone, kv_cache.nbytes)
+    rules = [
+        attention.Sparsity(attention.TileCounts(kv_cache.device), threshold)
+        for threshold in thresholds
+    ]
+    replays = [
         timing.Replay(functools.partial(attend, sparsity=rule), inputs) for rule in (None, *rules)
     ]
+    dense, *sparse = replays
     dense_us, *times = map(statistics.median, timing.interleaved(replays, 9))
     exact = dense.output.double()
     for rule, replay, time in zip(rules, sparse, times, strict=True):
@@ -78,16 +109,25 @@ def sweep(attend: Attend, cache: torch.Tensor, thresholds: Any) -> Iterator[dict
 def main(target: Path, saved: Path = Path("runs", "activations.pt")) -> None:
     if not saved.exists():
         saved.parent.mkdir(parents=True, exist_ok=True)
-        read = activations.capture(models.DEFAULT, PRESET, TOKENS, LAYERS, STREAMS * MOST_ROWS)
-        torch.save(read, saved)
+        captured = activations.capture(
+            models.DEFAULT, PRESET, NUM_TOKENS, NUM_LAYERS, NUM_REQS * MAX_QUERY_LEN
+        )
+        torch.save(captured, saved)
     tuned.load(os.environ)
-    read, results = torch.load(saved), []
-    for rows in (1, MOST_ROWS):
-        for layer, (queries, slots) in read["layers"].items():
-            points = sweep(*real_layer(queries, slots, read["centroids"], rows), THRESHOLDS)
-            results += [{"model": read["model"], "layer": layer, "rows": rows} | p for p in points]
-        results += [{"model": MODELS[0], "rows": rows} | p for p in sweep(*the_27b(rows), (0, 1))]
-    write_record(target, results, preset=PRESET, tokens=TOKENS, streams=STREAMS)
+    captured = torch.load(saved)
+    results = []
+    for query_len in (1, MAX_QUERY_LEN):
+        for layer, (queries, slots) in captured["layers"].items():
+            attend, kv_cache = real_layer(queries, slots, captured["centroids"], query_len)
+            points = sweep(attend, kv_cache, THRESHOLDS)
+            results += [
+                {"model": captured["model"], "layer": layer, "rows": query_len} | point
+                for point in points
+            ]
+        attend, kv_cache = random_27b_layer(query_len)
+        points = sweep(attend, kv_cache, (0, 1))
+        results += [{"model": MODELS[0], "rows": query_len} | point for point in points]
+    write_record(target, results, preset=PRESET, tokens=NUM_TOKENS, streams=NUM_REQS)
 
 
 if __name__ == "__main__":

@@ -13,11 +13,12 @@ import statistics
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from record import write_record
 
+from genesis_lab.catalogue.kernel import Rival, Settings
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.overlay import tuned
 from genesis_lab.patches.attention.turboquant.decode_grid import TurboQuantAttention
@@ -31,37 +32,49 @@ OTHERS = [(128, 1), (128, 4), (128, 32), (512, 1), (1024, 8), (4096, 32)]
 ROUNDS = 7
 
 
-def cells() -> Iterator[tuple[str, str, int, int, int]]:
+class Case(NamedTuple):
+    """One measurement. The fields are keys of the record."""
+
+    model: str
+    preset: str
+    rows: int
+    context: int
+    streams: int
+
+
+def cases() -> Iterator[Case]:
     for model, preset in itertools.product(MODELS, TurboQuantAttention.formats):
         for rows, batches in ((1, LONG + OTHERS), (4, LONG + OTHERS), (8, [(128, 1), (32768, 1)])):
             for context, streams in batches:
-                yield model, preset, rows, context, streams
+                yield Case(model, preset, rows, context, streams)
 
 
-def work_of(model: str, preset: str, rows: int, context: int, streams: int) -> Any:
-    (sizes,) = TurboQuantAttention.shapes(ModelShape(models.config(model)))
-    shape = {"format": preset, **sizes, "rows": rows}
-    work = TurboQuantAttention(shape, context, "cuda", streams)
-    return work, work.default() | tuned.settings(work.name, **shape)
+def tuned_kernel(case: Case) -> tuple[TurboQuantAttention, Settings]:
+    """Returns the kernel with this case's inputs, and the settings that a server would use."""
+    (sizes,) = TurboQuantAttention.shapes(ModelShape(models.config(case.model)))
+    shape = {"format": case.preset, **sizes, "rows": case.rows}
+    kernel = TurboQuantAttention(shape, case.context, "cuda", case.streams)
+    return kernel, kernel.default() | tuned.settings(kernel.name, **shape)
 
 
-def compare(*cell: Any) -> dict[str, Any]:
+def compare(case: Case) -> dict[str, Any]:
+    """Returns the median time of each implementation, and the error of ours."""
     torch.manual_seed(0)
-    work, settings = work_of(*cell)
-    stock, flash = work.stock(), work.flash()
-    entrants = {
-        "ours_us": (functools.partial(work.run, settings=settings), work.draw, work.bytes_read()),
-        "stock_us": (stock.run, stock.draw, stock.bytes_read),
-        "flash_bf16_us": (flash.run, flash.draw, flash.bytes_read),
+    kernel, settings = tuned_kernel(case)
+    run_ours = functools.partial(kernel.run, settings=settings)
+    rivals = {
+        "ours_us": Rival(kernel.draw, run_ours, kernel.bytes_read()),
+        "stock_us": kernel.stock(),
+        "flash_bf16_us": kernel.flash_attention(),
     }
-    inputs = {name: timing.rotation(*entrant[1:]) for name, entrant in entrants.items()}
-    replays = [timing.Replay(entrant[0], inputs[name]) for name, entrant in entrants.items()]
+    inputs = {name: timing.rotation(rival.draw, rival.bytes_read) for name, rival in rivals.items()}
+    replays = [timing.Replay(rival.run, inputs[name]) for name, rival in rivals.items()]
     times = map(statistics.median, timing.interleaved(replays, ROUNDS))
-    error = checking.worst_row_error(replays[0].output, work.reference(None))
+    error = checking.worst_row_error(replays[0].output, kernel.reference(None))
     return {
-        **dict(zip(("model", "preset", "rows", "context", "streams"), cell, strict=True)),
-        **dict(zip(entrants, times, strict=True)),
-        "bytes": work.bytes_read(),
+        **case._asdict(),
+        **dict(zip(rivals, times, strict=True)),
+        "bytes": kernel.bytes_read(),
         "error": float(f"{error:.3g}"),
         "settings": settings,
     }
@@ -69,9 +82,10 @@ def compare(*cell: Any) -> dict[str, Any]:
 
 def main(target: Path) -> None:
     tuned.load(os.environ)
-    card, results = tasks.describe_gpu(), []
-    for cell in cells():
-        results.append(compare(*cell))
+    card = tasks.describe_gpu()
+    results = []
+    for case in cases():
+        results.append(compare(case))
         print(*list(results[-1].values())[:-1], sep="\t")
     write_record(target, results, card=card)
 

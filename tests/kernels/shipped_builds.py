@@ -1,4 +1,4 @@
-"""In a worker with no GPU: the builds behind the launches that ship with the package."""
+"""Lists the Triton builds behind the launches that ship. It runs in a worker with no GPU."""
 
 import torch
 
@@ -10,50 +10,67 @@ from genesis_kernels.turboquant.store_fp8 import store_fp8
 from genesis_lab.catalogue.registry import all_kernels
 from genesis_lab.studies.tuning.workers import builds
 
+CONTEXT = 256
 
-def of_a_launch(architecture, kernel, shape, settings):
+
+def tunable_kernel_builds(architecture, kernel_name, shape, settings):
     builds.pretend(architecture)
-    work = all_kernels()[kernel](shape, 256, "meta")
-    with builds.listed() as found:
-        work.run(work.draw(), work.default() | settings)
-    return found
+    kernel = all_kernels()[kernel_name](shape, CONTEXT, "meta")
+    with builds.listed() as listed:
+        kernel.run(kernel.draw(), kernel.default() | settings)
+    return listed
 
 
-def of_a_step_of_prefill(architecture, shape):
-    """A window of continued prefill, and the activation in place."""
+def prefill_step_builds(architecture, shape):
+    """Returns the builds of a window of continued prefill, and of the in-place activation."""
     builds.pretend(architecture)
-    work = all_kernels()["tq-attention"](shape, 256, "meta")
-    rows, heads, size = work.query.shape
-    log_weight = torch.empty(heads, rows, device="meta")
-    shapes = prefix.scratch_shapes(rows, heads, shape["kv_heads"], size, 64)
-    with builds.listed() as found:
+    kernel = all_kernels()["tq-attention"](shape, CONTEXT, "meta")
+    query = kernel.query
+    num_tokens, num_heads, head_size = query.shape
+    lse = torch.empty(num_heads, num_tokens, device="meta")
+    shapes = prefix.scratch_shapes(num_tokens, num_heads, shape["kv_heads"], head_size, 64)
+    with builds.listed() as listed:
         prefix.add_prefix(
-            *(work.query, work.query.clone(), log_weight, work.draw(), work.table[0], 192),
-            layout=work.layout,
-            centroids=work.centroids,
-            attend=lambda *_: log_weight,
-            scratch=[work.query.new_empty(each) for each in shapes],
+            query,
+            out=query.clone(),
+            lse=lse,
+            kv_cache=kernel.draw(),
+            block_ids=kernel.block_table[0],
+            prefix_len=192,
+            layout=kernel.layout,
+            centroids=kernel.centroids,
+            attend=lambda *_: lse,
+            scratch=[query.new_empty(scratch_shape) for scratch_shape in shapes],
         )
-        in_place.silu_and_mul_(work.query.new_empty(rows, 2 * 17408))
-    return found
+        in_place.silu_and_mul_(query.new_empty(num_tokens, 2 * 17408))
+    return listed
 
 
-def of_the_rest(architecture, shape):
-    """What has no knobs: the stores, the expansion, sparse values, and each size of merge."""
+def untuned_builds(architecture, shape):
+    """Returns the builds of the stores, the expansion, sparse values, and each size of merge."""
     builds.pretend(architecture)
-    work = all_kernels()["tq-attention"](shape, 256, "meta")
-    cache, known = work.draw(), {"layout": work.layout, "centroids": work.centroids}
-    head, slots = work.query[:, : shape["kv_heads"]].clone(), work.table[0, : shape["rows"]].long()
-    room = torch.empty(shape["kv_heads"], 256, shape["head_size"], device="meta").half()
+    kernel = all_kernels()["tq-attention"](shape, CONTEXT, "meta")
+    num_kv_heads = shape["kv_heads"]
+    layout = kernel.layout
+    kv_cache = kernel.draw()
+    block_ids = kernel.block_table[0]
+    key = kernel.query[:, :num_kv_heads].clone()
+    slot_mapping = block_ids[: shape["rows"]].long()
+    expanded = torch.empty(num_kv_heads, CONTEXT, shape["head_size"], device="meta").half()
     sparsity = attention.Sparsity(attention.TileCounts(torch.device("meta")))
-    with builds.listed() as found:
-        store(head, head, cache, slots, **known)
-        if not work.layout.coded_keys:
-            store_fp8(head, head, cache, slots)
-        expand(cache, work.table[0], room, room, **known)
-        for splits, _ in attention.MERGE_TILES:
-            launch = attention.LaunchConfig(programs_per_multiprocessor=splits * shape["kv_heads"])
-            batch = work.query, cache, work.table, work.starts, work.lengths
-            options = {"max_query_length": shape["rows"], "launch": launch, "sparsity": sparsity}
-            attention.paged_attention(*batch, **known, scale=0.5, **options)
-    return found
+    with builds.listed() as listed:
+        store(key, key, kv_cache, slot_mapping, layout=layout, centroids=kernel.centroids)
+        if not layout.coded_keys:
+            store_fp8(key, key, kv_cache, slot_mapping)
+        expand(kv_cache, block_ids, expanded, expanded, layout=layout, centroids=kernel.centroids)
+        for num_splits, _ in attention.MERGE_TILES:
+            kernel.call(
+                attention.paged_attention,
+                kv_cache,
+                max_query_len=shape["rows"],
+                launch=attention.LaunchConfig(
+                    programs_per_multiprocessor=num_splits * num_kv_heads
+                ),
+                sparsity=sparsity,
+            )
+    return listed

@@ -14,58 +14,69 @@ from genesis_lab.studies.tuning.workers.process import Worker
 
 ARCHITECTURES = (86, 89, 90, 120)
 PRESETS = all_kernels()["tq-attention"].formats
-THE_27B = {"heads": 24, "kv_heads": 4, "head_size": 256}
+SHAPE_27B = {"heads": 24, "kv_heads": 4, "head_size": 256}
 PACKAGED = tuning_table.read(tuning_table.PACKAGED)
 
 
 @pytest.fixture(scope="module")
-def misfits():
-    """Given calls of `shipped_builds`, the builds that spill or pass the card's shared memory."""
+def oversized_builds():
+    """Returns a function that lists the builds that spill or exceed the card's shared memory."""
     env = worker_environment(NO_GPU)
     with contextlib.closing(Worker(env)) as lister, contextlib.closing(Compilers(env, 300)) as pool:
 
         def find(function, architecture, calls):
-            name, pending = f"tests.kernels.shipped_builds:{function}", []
+            name = f"tests.kernels.shipped_builds:{function}"
+            pending = []
             for call in calls:
                 builds = lister.call(name, architecture, *call, timeout=300)
                 assert builds
                 pending += [(call, build.function, pool.submit(build)) for build in builds]
-            built = [(*what, future.result()) for *what, future in pending]
             limit = 1024 * SHARED_KIB[architecture]
-            return [b for b in built if b[-1].spill_bytes or b[-1].shared_bytes > limit]
+            oversized = []
+            for call, kernel_name, future in pending:
+                resources = future.result()
+                if resources.spill_bytes or resources.shared_bytes > limit:
+                    oversized.append((call, kernel_name, resources))
+            return oversized
 
         yield find
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_the_default_launch_fits(misfits, architecture):
-    shapes = [THE_27B | {"format": f, "rows": n} for f, n in itertools.product(PRESETS, (1, 4))]
-    assert misfits("of_a_launch", architecture, [("tq-attention", s, {}) for s in shapes]) == []
+def test_the_default_launch_fits(oversized_builds, architecture):
+    shapes = [
+        SHAPE_27B | {"format": preset, "rows": rows}
+        for preset, rows in itertools.product(PRESETS, (1, 4))
+    ]
+    calls = [("tq-attention", shape, {}) for shape in shapes]
+    assert oversized_builds("tunable_kernel_builds", architecture, calls) == []
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_the_stores_the_expansion_and_sparse_values_fit(misfits, architecture):
-    shapes = [(THE_27B | {"format": preset, "rows": 4},) for preset in PRESETS]
-    assert misfits("of_the_rest", architecture, shapes) == []
+def test_the_stores_the_expansion_and_sparse_values_fit(oversized_builds, architecture):
+    shapes = [(SHAPE_27B | {"format": preset, "rows": 4},) for preset in PRESETS]
+    assert oversized_builds("untuned_builds", architecture, shapes) == []
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_the_packaged_table_fits(misfits, architecture):
+def test_the_packaged_table_fits(oversized_builds, architecture):
     entries = [(entry.kernel, entry.shape, entry.settings) for entry in PACKAGED]
     assert entries
-    assert misfits("of_a_launch", architecture, entries) == []
+    assert oversized_builds("tunable_kernel_builds", architecture, entries) == []
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_a_step_of_prefill_fits(misfits, architecture):
+def test_a_step_of_prefill_fits(oversized_builds, architecture):
     gdn = {"key_heads": 16, "heads": 48, "key_size": 128, "value_size": 128, "rows": 4096}
-    assert misfits("of_a_launch", architecture, [("gdn-prefill", gdn, {})]) == []
-    shape = THE_27B | {"format": PRESETS[0], "rows": 4128}
-    assert misfits("of_a_step_of_prefill", architecture, [(shape,)]) == []
+    assert oversized_builds("tunable_kernel_builds", architecture, [("gdn-prefill", gdn, {})]) == []
+    shape = SHAPE_27B | {"format": PRESETS[0], "rows": 4128}
+    assert oversized_builds("prefill_step_builds", architecture, [(shape,)]) == []
 
 
 # SM 8.6 has no FP8 product.
 @pytest.mark.parametrize("architecture", ARCHITECTURES[1:])
-def test_the_launch_that_p81_uses_without_a_table_fits(misfits, architecture):
+def test_the_launch_that_p81_uses_without_a_table_fits(oversized_builds, architecture):
     shape = {"outputs": 5120, "inputs": 6144, "rows": 8}
-    assert misfits("of_a_launch", architecture, [("fp8-matmul", shape, {})]) == []
+    assert (
+        oversized_builds("tunable_kernel_builds", architecture, [("fp8-matmul", shape, {})]) == []
+    )

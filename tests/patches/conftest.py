@@ -24,7 +24,9 @@ def switch_on(monkeypatch, tmp_path):
     monkeypatch.setenv(tuning_table.CARD_VARIABLE, "card")
 
     def install(*patch_ids, table=(), **variables):
-        tuning_table.write(tmp_path / "table", [tuning_table.Entry("card", *e) for e in table])
+        tuning_table.write(
+            tmp_path / "table", [tuning_table.Entry("card", *entry) for entry in table]
+        )
         plan = resolve({"GENESIS_PATCHES": ",".join(patch_ids)} | variables)
         for patch in plan.patches:
             patch.install(plan.settings[patch.id])
@@ -107,8 +109,8 @@ def workspace(monkeypatch):
 
 
 @pytest.fixture
-def long_from_five(monkeypatch, workspace):
-    """A continued prefill of five rows or more then expands the cache, as one of 129 would."""
+def low_continuation_threshold(monkeypatch, workspace):
+    """Makes a continued prefill of five tokens or more expand the cache, as one of 129 would."""
     from vllm.v1.attention.backends import turboquant_attn
 
     monkeypatch.setattr(turboquant_attn, "_CONTINUATION_DECODE_THRESHOLD", 4)

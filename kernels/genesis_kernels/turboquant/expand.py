@@ -1,7 +1,4 @@
-"""Unpacks a request's blocks for continued prefill to attend over.
-
-Prefixes: `i_` an index, `p_` a pointer, `b_` a block of data. `G` is a `layout.Geometry`.
-"""
+"""Dequantises a request's cached keys and values, for continued prefill to attend over."""
 
 import torch
 import triton
@@ -10,58 +7,73 @@ import triton.language as tl
 from genesis_kernels.turboquant import unpack
 from genesis_kernels.turboquant.layout import SlotLayout
 
-TILE_TOKENS = 64
+TOKENS_PER_PROGRAM = 64
 
 
-@triton.jit(do_not_specialize=["length"], do_not_specialize_on_alignment=["p_pages"])
+@triton.jit(do_not_specialize=["num_tokens"], do_not_specialize_on_alignment=["p_block_table"])
 def _expand_tile(
-    p_cache: tl.tensor,
-    p_pages: tl.tensor,
+    p_kv_cache: tl.tensor,
+    p_block_table: tl.tensor,
     p_centroids: tl.tensor,
     p_keys: tl.tensor,
     p_values: tl.tensor,
-    length: tl.tensor,
+    num_tokens: tl.tensor,
     head_stride: tl.tensor,
-    G: tl.constexpr,
-    TOKENS: tl.constexpr,
+    CACHE: tl.constexpr,
+    TILE_TOKENS: tl.constexpr,
 ) -> None:
-    WIDTH: tl.constexpr = triton.next_power_of_2(G.D)
-    first, i_head = tl.program_id(0) * TOKENS, tl.program_id(1)
-    tile = p_cache.to(tl.pointer_type(tl.uint32)) + i_head * G.BLOCK, p_pages, first, length
-    i_token, i_column = first + tl.arange(0, TOKENS), tl.arange(0, WIDTH)
-    i_out = i_head.to(tl.int64) * head_stride + i_token[:, None] * G.D + i_column[None, :]
-    b_real = (i_token < length)[:, None] & (i_column < G.D)[None, :]
+    PADDED_D: tl.constexpr = triton.next_power_of_2(CACHE.D)
+    tile_start = tl.program_id(0) * TILE_TOKENS
+    i_head = tl.program_id(1)
+    p_head = p_kv_cache.to(tl.pointer_type(tl.uint32)) + i_head * CACHE.SUB_BLOCK_WORDS
+    tile = p_head, p_block_table, tile_start, num_tokens
+    o_token = tile_start + tl.arange(0, TILE_TOKENS)
+    o_column = tl.arange(0, PADDED_D)
+    o_out = i_head.to(tl.int64) * head_stride + o_token[:, None] * CACHE.D + o_column[None, :]
+    m_out = (o_token < num_tokens)[:, None] & (o_column < CACHE.D)[None, :]
 
-    b_factor, b_scale, b_middle = unpack.token_constants(tile, G, TOKENS, 4)
-    b_keys = unpack.keys(tile, unpack.load_codebook(p_centroids, G), G, TOKENS, 4)
-    tl.store(p_keys + i_out, b_keys * b_factor[:, None], b_real)
+    b_factor, b_scale, b_midpoint = unpack.load_token_scales(tile, CACHE, TILE_TOKENS, K_WIDTH=4)
+    b_keys = unpack.load_keys(
+        tile, unpack.load_codebook(p_centroids, CACHE), CACHE, TILE_TOKENS, K_WIDTH=4
+    )
+    tl.store(p_keys + o_out, b_keys * b_factor[:, None], m_out)
     # Undoes the order of `value_columns`.
-    b_codes = tl.reshape(unpack.values(tile, G, TOKENS), [4, WIDTH // 64, 2, 8, TOKENS])
-    b_codes = tl.reshape(tl.permute(b_codes, 4, 1, 3, 0, 2), [TOKENS, WIDTH])
-    tl.store(p_values + i_out, b_middle[:, None] + b_codes * b_scale[:, None], b_real)
+    b_codes = tl.reshape(
+        unpack.load_value_codes(tile, CACHE, TILE_TOKENS), [4, PADDED_D // 64, 2, 8, TILE_TOKENS]
+    )
+    b_codes = tl.reshape(tl.permute(b_codes, 4, 1, 3, 0, 2), [TILE_TOKENS, PADDED_D])
+    tl.store(p_values + o_out, b_midpoint[:, None] + b_codes * b_scale[:, None], m_out)
 
 
 def expand(
-    cache: torch.Tensor,
-    pages: torch.Tensor,
+    kv_cache: torch.Tensor,
+    block_ids: torch.Tensor,
     keys: torch.Tensor,
     values: torch.Tensor,
     *,
     layout: SlotLayout,
     centroids: torch.Tensor,
 ) -> None:
-    """Fills keys and values [kv_heads, length, head_size]. Coded keys stay rotated.
+    """Fills `keys` and `values` with the first tokens of a request. Coded keys stay rotated.
 
-    pages: the request's row of the page table
+    block_ids: the request's row of the block table
+    keys, values: [num_kv_heads, num_tokens, head_size]
     """
-    kv_heads, length, size = keys.shape
-    assert (kv_heads, size) == (cache.shape[2], layout.head_size) and pages.is_contiguous()
+    num_kv_heads, num_tokens, head_size = keys.shape
+    assert (num_kv_heads, head_size) == (kv_cache.shape[2], layout.head_size)
     assert (values.shape, values.stride()) == (keys.shape, keys.stride())
-    assert keys[0].is_contiguous() and length <= len(pages) * cache.shape[1]
-    _expand_tile[triton.cdiv(length, TILE_TOKENS), kv_heads](
-        *(cache, pages, centroids, keys, values, length, keys.stride(0)),
-        G=layout.geometry(cache),
-        TOKENS=TILE_TOKENS,
+    assert keys[0].is_contiguous() and block_ids.is_contiguous()
+    assert num_tokens <= len(block_ids) * kv_cache.shape[1]
+    _expand_tile[triton.cdiv(num_tokens, TOKENS_PER_PROGRAM), num_kv_heads](
+        p_kv_cache=kv_cache,
+        p_block_table=block_ids,
+        p_centroids=centroids,
+        p_keys=keys,
+        p_values=values,
+        num_tokens=num_tokens,
+        head_stride=keys.stride(0),
+        CACHE=layout.geometry(kv_cache),
+        TILE_TOKENS=TOKENS_PER_PROGRAM,
         num_warps=8,
         # Left to itself, the assembler spills to stay within 64.
         maxnreg=128,

@@ -1,33 +1,53 @@
-"""Device functions that turn a tile of blocks into the float16 operands of two products.
+"""Device functions that unpack a tile of the cache into the float16 operands of two products.
 
 Triton lays a load out over threads in index order. So each load here runs over a flat index whose
 low bits are the lane and the warp that the tensor core wants the data in; all that follows only
 renames registers, and nothing unpacked passes through shared memory. With another tile or number
 of warps the result is the same, and Triton moves the data.
 
-Prefixes: `i_` an index, `p_` a pointer, `b_` a block of data. `G` is a `layout.Geometry`.
-A `tile` is (the head's first block in page 0, the request's page table, first token, end).
+A `tile` is a tuple of a pointer to the KV head's first sub-block in block 0, a pointer to the
+request's row of the block table, the tile's first token, and the end of the tokens to read.
+A run is the neighbouring elements that one thread loads. `K_WIDTH` is Triton's `kWidth`: how many
+neighbours on a product's summed axis one thread holds.
 """
 
 import triton
 import triton.language as tl
 
-from genesis_kernels.turboquant.bits import blend, four, halves, pairs, pick_bytes, word
+from genesis_kernels.turboquant.bits import (
+    as_half2,
+    join_four,
+    permute_bytes,
+    select_bits,
+    split_half2,
+    uint32,
+)
 
 
 @triton.jit
-def _blocks(tile: tl.tuple, i_block: tl.tensor, G: tl.constexpr, TOKENS: tl.constexpr) -> tl.tensor:
-    """Pointers to the tile's blocks. Those past the end point into a page that the request owns."""
-    p_head, p_pages, first, end = tile
-    ROW: tl.constexpr = G.KV_HEADS * G.BLOCK
-    if G.PAGE % TOKENS == 0:
-        p_page = p_head + tl.load(p_pages + first // G.PAGE).to(tl.int64) * G.PAGE_STRIDE
-        p_blocks = p_page + first % G.PAGE // 16 * ROW + i_block * ROW
+def _sub_block_pointers(
+    tile: tl.tuple, o_sub_block: tl.tensor, CACHE: tl.constexpr, TILE_TOKENS: tl.constexpr
+) -> tl.tensor:
+    """Returns pointers to the tile's sub-blocks.
+
+    Those past the end point into a block that the request owns.
+    """
+    p_head, p_block_table, tile_start, end = tile
+    STRIDE: tl.constexpr = CACHE.NUM_KV_HEADS * CACHE.SUB_BLOCK_WORDS
+    if CACHE.BLOCK_SIZE % TILE_TOKENS == 0:
+        p_block = (
+            p_head
+            + tl.load(p_block_table + tile_start // CACHE.BLOCK_SIZE).to(tl.int64)
+            * CACHE.BLOCK_STRIDE
+        )
+        p_sub_blocks = p_block + tile_start % CACHE.BLOCK_SIZE // 16 * STRIDE + o_sub_block * STRIDE
     else:
-        i_token = tl.minimum(first + 16 * i_block, end - 1)
-        i_page = tl.load(p_pages + i_token // G.PAGE).to(tl.int64)
-        p_blocks = p_head + i_page * G.PAGE_STRIDE + i_token % G.PAGE // 16 * ROW
-    return p_blocks
+        o_token = tl.minimum(tile_start + 16 * o_sub_block, end - 1)
+        o_block = tl.load(p_block_table + o_token // CACHE.BLOCK_SIZE).to(tl.int64)
+        p_sub_blocks = (
+            p_head + o_block * CACHE.BLOCK_STRIDE + o_token % CACHE.BLOCK_SIZE // 16 * STRIDE
+        )
+    return p_sub_blocks
 
 
 @triton.jit
@@ -36,61 +56,70 @@ def _load_runs(p_runs: tl.tensor, WORDS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def operand_order(b_tile: tl.tensor, RUN: tl.constexpr, HELD: tl.constexpr) -> tl.tensor:
+def to_operand_order(b_tile: tl.tensor, RUN: tl.constexpr, K_WIDTH: tl.constexpr) -> tl.tensor:
     """Reorders the last axis from runs of RUN a thread to the tensor core's runs of HELD.
 
     A product does not care in which order it sums, if both operands have the same one.
     """
-    if RUN != HELD:
+    if RUN != K_WIDTH:
         b_runs = tl.reshape(
-            b_tile, [b_tile.shape[0], b_tile.shape[1] // (4 * RUN), 4, RUN // HELD, HELD]
+            b_tile, [b_tile.shape[0], b_tile.shape[1] // (4 * RUN), 4, RUN // K_WIDTH, K_WIDTH]
         )
         b_tile = tl.reshape(tl.permute(b_runs, 0, 1, 3, 2, 4), b_tile.shape)
     return b_tile
 
 
 @triton.jit
-def tile_tokens(i_row: tl.tensor, HELD: tl.constexpr) -> tl.tensor:
-    """The token in each row of a tile: the `operand_order` of the values' runs of four."""
-    if HELD == 2:
-        i_row = (i_row & ~14) | ((i_row & 6) << 1) | ((i_row & 8) >> 2)
-    return i_row
+def token_offsets(o_row: tl.tensor, K_WIDTH: tl.constexpr) -> tl.tensor:
+    """Returns the token in each row of a tile: the operand order of the values' runs of four."""
+    if K_WIDTH == 2:
+        o_row = (o_row & ~14) | ((o_row & 6) << 1) | ((o_row & 8) >> 2)
+    return o_row
 
 
 @triton.constexpr_function
-def key_run(G: tl.constexpr) -> int:
-    """Neighbouring key elements that a thread loads: 16 bytes, or 8 from each of three planes."""
-    widest = {8: 16, 4: 32, 3: 64}[G.KEY_BITS]
-    return int(min(widest, triton.next_power_of_2(G.D) // 4))
+def key_run_length(CACHE: tl.constexpr) -> int:
+    """Returns the key elements in a thread's run: 16 bytes, or 8 from each of three planes."""
+    widest = {8: 16, 4: 32, 3: 64}[CACHE.KEY_BITS]
+    return int(min(widest, triton.next_power_of_2(CACHE.D) // 4))
 
 
 @triton.jit
-def _key_words(
-    tile: tl.tuple, PLANE: tl.constexpr, G: tl.constexpr, TOKENS: tl.constexpr, HELD: tl.constexpr
+def _load_key_words(
+    tile: tl.tuple,
+    PLANE: tl.constexpr,
+    CACHE: tl.constexpr,
+    TILE_TOKENS: tl.constexpr,
+    K_WIDTH: tl.constexpr,
 ) -> tl.tensor:
-    """One plane of words [TOKENS, words a token]. Padding repeats a token's last words."""
-    PER_WORD: tl.constexpr = 32 if G.KEY_BITS == 3 else 32 // G.KEY_BITS
-    WORDS: tl.constexpr = triton.next_power_of_2(G.D) // PER_WORD
+    """Returns one plane, [TILE_TOKENS, words per token]. Padding repeats a token's last words."""
+    PER_WORD: tl.constexpr = 32 if CACHE.KEY_BITS == 3 else 32 // CACHE.KEY_BITS
+    WORDS: tl.constexpr = triton.next_power_of_2(CACHE.D) // PER_WORD
     LANES: tl.constexpr = min(4, WORDS)
-    RUN: tl.constexpr = max(key_run(G) // PER_WORD, 1)
+    RUN: tl.constexpr = max(key_run_length(CACHE) // PER_WORD, 1)
     CHUNKS: tl.constexpr = WORDS // (LANES * RUN)
-    BLOCKS: tl.constexpr = TOKENS // 16
-    i_flat = tl.arange(0, CHUNKS * TOKENS * LANES)
-    i_lane, i_row = i_flat % LANES, i_flat // LANES % 8
-    i_block, i_rest = i_flat // (8 * LANES) % BLOCKS, i_flat // (8 * LANES * BLOCKS)
-    i_run = i_rest // 2 * LANES + i_lane
-    if G.D & (G.D - 1):
-        i_run = tl.minimum(i_run, G.D // (PER_WORD * RUN) - 1)
-    i_token = PLANE * 16 + tile_tokens(i_rest % 2 * 8 + i_row, HELD)
-    p_runs = _blocks(tile, i_block, G, TOKENS) + (i_token * (G.D // PER_WORD) + i_run * RUN)
-    b_words = tl.reshape(_load_runs(p_runs, RUN), [CHUNKS, 2, BLOCKS, 8, LANES, RUN])
-    return tl.reshape(tl.permute(b_words, 2, 1, 3, 0, 4, 5), [TOKENS, WORDS])
+    SUB_BLOCKS: tl.constexpr = TILE_TOKENS // 16
+    o_flat = tl.arange(0, CHUNKS * TILE_TOKENS * LANES)
+    o_lane = o_flat % LANES
+    o_row = o_flat // LANES % 8
+    o_sub_block = o_flat // (8 * LANES) % SUB_BLOCKS
+    o_rest = o_flat // (8 * LANES * SUB_BLOCKS)
+    o_run = o_rest // 2 * LANES + o_lane
+    if CACHE.D & (CACHE.D - 1):
+        o_run = tl.minimum(o_run, CACHE.D // (PER_WORD * RUN) - 1)
+    o_token = PLANE * 16 + token_offsets(o_rest % 2 * 8 + o_row, K_WIDTH)
+    p_runs = _sub_block_pointers(tile, o_sub_block, CACHE, TILE_TOKENS) + (
+        o_token * (CACHE.D // PER_WORD) + o_run * RUN
+    )
+    b_words = tl.reshape(_load_runs(p_runs, RUN), [CHUNKS, 2, SUB_BLOCKS, 8, LANES, RUN])
+    return tl.reshape(tl.permute(b_words, 2, 1, 3, 0, 4, 5), [TILE_TOKENS, WORDS])
 
 
 @triton.jit
-def _four_centroids(p_centroids: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """Four centroids in float16: a register of their low bytes and one of their high bytes."""
-    low, high = word(0), word(0)
+def _load_four_centroids(p_centroids: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Returns four float16 centroids as a register of low bytes and a register of high bytes."""
+    low = uint32(0)
+    high = uint32(0)
     for i in tl.static_range(4):
         bits = tl.load(p_centroids + i).to(tl.float16).to(tl.uint16, bitcast=True).to(tl.uint32)
         low |= (bits & 0xFF) << (8 * i)
@@ -99,140 +128,168 @@ def _four_centroids(p_centroids: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
-def load_codebook(p_centroids: tl.tensor, G: tl.constexpr) -> tl.tuple:
-    """Eight centroids in four registers. Of sixteen, the positive ones: a code has a sign bit."""
-    if G.KEY_BITS == 8:
-        codebook = (word(0),)
+def load_codebook(p_centroids: tl.tensor, CACHE: tl.constexpr) -> tl.tuple:
+    """Returns eight centroids in four registers.
+
+    Of sixteen centroids these are the positive ones, because a 4-bit code has a sign bit.
+    """
+    if CACHE.KEY_BITS == 8:
+        codebook = (uint32(0),)
     else:
-        p_eight = p_centroids + (1 << G.KEY_BITS) - 8
-        codebook = _four_centroids(p_eight) + _four_centroids(p_eight + 4)
+        p_eight = p_centroids + (1 << CACHE.KEY_BITS) - 8
+        codebook = _load_four_centroids(p_eight) + _load_four_centroids(p_eight + 4)
     return codebook
 
 
 @triton.jit
-def _look_up(b_words: tl.tensor, codebook: tl.tuple, SIGNED: tl.constexpr) -> tl.tensor:
-    """The centroid of each nibble's three low bits: eight a word, along three new axes."""
-    b_indices, found = b_words & 0x77777777, ()
+def _look_up_centroids(b_words: tl.tensor, codebook: tl.tuple, SIGNED: tl.constexpr) -> tl.tensor:
+    """Returns the centroid of each nibble's three low bits: eight per word, on three new axes."""
+    b_indices = b_words & 0x77777777
+    pairs = ()
     for half in tl.static_range(2):
-        b_low = pick_bytes(codebook[0], codebook[2], b_indices >> (16 * half))
-        b_high = pick_bytes(codebook[1], codebook[3], b_indices >> (16 * half))
+        b_low = permute_bytes(codebook[0], codebook[2], b_indices >> (16 * half))
+        b_high = permute_bytes(codebook[1], codebook[3], b_indices >> (16 * half))
         if SIGNED:
-            b_high = blend(b_words << (4 * half), b_high, 0x80808080)
-        found += (pick_bytes(b_low, b_high, word(0x5140)), pick_bytes(b_low, b_high, word(0x7362)))  # type: ignore[assignment]
-    return pairs(four(found[0], found[1], found[2], found[3]))  # type: ignore[misc]
+            b_high = select_bits(b_words << (4 * half), b_high, 0x80808080)
+        b_first_pair = permute_bytes(b_low, b_high, uint32(0x5140))
+        b_second_pair = permute_bytes(b_low, b_high, uint32(0x7362))
+        pairs += (b_first_pair, b_second_pair)  # type: ignore[assignment]
+    return as_half2(join_four(pairs[0], pairs[1], pairs[2], pairs[3]))  # type: ignore[misc]
 
 
 @triton.jit
 def _widen_fp8(b_bytes: tl.tensor) -> tl.tensor:
-    """Bytes 1 and 3, from e4m3 to 1/256 of that in float16. SM 8.6 has no cast for it."""
-    return blend(b_bytes >> 1, b_bytes & word(0x80008000), 0x3F803F80)
+    """Returns the e4m3 bytes 1 and 3 in float16, divided by 256. SM 8.6 has no cast for it."""
+    return select_bits(b_bytes >> 1, b_bytes & uint32(0x80008000), 0x3F803F80)
 
 
 @triton.jit
-def keys(
-    tile: tl.tuple, codebook: tl.tuple, G: tl.constexpr, TOKENS: tl.constexpr, HELD: tl.constexpr
+def load_keys(
+    tile: tl.tuple,
+    codebook: tl.tuple,
+    CACHE: tl.constexpr,
+    TILE_TOKENS: tl.constexpr,
+    K_WIDTH: tl.constexpr,
 ) -> tl.tensor:
-    """[TOKENS, D up to a power of two]: each key over its factor, in the order of `tile_tokens`."""
-    b_first = _key_words(tile, 0, G, TOKENS, HELD)
-    if G.KEY_BITS == 8:
-        b_keys = pairs(tl.join(_widen_fp8(b_first), _widen_fp8(b_first << 8)))
-    elif G.KEY_BITS == 4:
-        b_keys = _look_up(b_first, codebook, True)
+    """Returns each key divided by its factor, in the order of `token_offsets`.
+
+    The shape is [TILE_TOKENS, D rounded up to a power of two].
+    """
+    b_first = _load_key_words(tile, 0, CACHE, TILE_TOKENS, K_WIDTH)
+    if CACHE.KEY_BITS == 8:
+        b_keys = as_half2(tl.join(_widen_fp8(b_first), _widen_fp8(b_first << 8)))
+    elif CACHE.KEY_BITS == 4:
+        b_keys = _look_up_centroids(b_first, codebook, True)
     else:
-        b_second = _key_words(tile, 1, G, TOKENS, HELD)
-        b_third = _key_words(tile, 2, G, TOKENS, HELD)
+        b_second = _load_key_words(tile, 1, CACHE, TILE_TOKENS, K_WIDTH)
+        b_third = _load_key_words(tile, 2, CACHE, TILE_TOKENS, K_WIDTH)
         # The top bits of three words' nibbles make the nibbles of a fourth.
-        b_fourth = blend(b_first >> 3, blend(b_second >> 2, b_third >> 1, 0x22222222), 0x11111111)
-        b_keys = _look_up(four(b_first, b_second, b_third, b_fourth), codebook, False)
-    return tl.reshape(b_keys, [TOKENS, triton.next_power_of_2(G.D)])
+        b_fourth = select_bits(
+            b_first >> 3, select_bits(b_second >> 2, b_third >> 1, 0x22222222), 0x11111111
+        )
+        b_keys = _look_up_centroids(
+            join_four(b_first, b_second, b_third, b_fourth), codebook, False
+        )
+    return tl.reshape(b_keys, [TILE_TOKENS, triton.next_power_of_2(CACHE.D)])
 
 
 @triton.jit
-def token_constants(
-    tile: tl.tuple, G: tl.constexpr, TOKENS: tl.constexpr, HELD: tl.constexpr
+def load_token_scales(
+    tile: tl.tuple, CACHE: tl.constexpr, TILE_TOKENS: tl.constexpr, K_WIDTH: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """A key is its factor times `keys`; a value, its middle plus its scale times `values`.
+    """Returns each token's key factor, value scale and value midpoint.
 
-    Past the end, where a page may hold anything, they are made harmless.
+    A key is its factor times `load_keys`. A value is its midpoint plus its scale times
+    `load_value_codes`. Past the end, where a block may hold anything, they are made harmless.
     """
-    i_token = tile_tokens(tl.arange(0, TOKENS), HELD)
-    b_live, p_blocks = tile[2] + i_token < tile[3], _blocks(tile, i_token // 16, G, TOKENS)
-    b_range = tl.load(p_blocks + G.RANGES_AT + i_token % 16)
-    b_scale, b_minimum = halves(tl.where(b_live, b_range, 0))
+    o_token = token_offsets(tl.arange(0, TILE_TOKENS), K_WIDTH)
+    tile_start = tile[2]
+    end = tile[3]
+    m_token = tile_start + o_token < end
+    p_sub_blocks = _sub_block_pointers(tile, o_token // 16, CACHE, TILE_TOKENS)
+    b_range = tl.load(p_sub_blocks + CACHE.RANGES_OFFSET + o_token % 16)
+    b_scale, b_minimum = split_half2(tl.where(m_token, b_range, 0))
     # A constant value has a scale of 0, and no logarithm. Any other scale reads it back too.
     b_scale = tl.maximum(b_scale.to(tl.float32), 2.0**-24)
-    b_middle = b_minimum.to(tl.float32) + b_scale * (1 << (G.VALUE_BITS - 1))
-    if G.KEY_BITS == 8:
-        b_factor = tl.full([TOKENS], 256, tl.float32)
+    b_midpoint = b_minimum.to(tl.float32) + b_scale * (1 << (CACHE.VALUE_BITS - 1))
+    if CACHE.KEY_BITS == 8:
+        b_factor = tl.full([TILE_TOKENS], 256, tl.float32)
     else:
         # As whole words, because only those can be fetched ahead.
-        b_two = tl.load(p_blocks + G.FACTORS_AT + i_token % 16 // 2)
-        b_own = (b_two >> (i_token % 2 * 16).to(tl.uint32)) & 0xFFFF
-        b_factor = (b_own << 12).to(tl.float32, bitcast=True) * 2.0**112
-    return b_factor, b_scale, b_middle
+        b_factor_pair = tl.load(p_sub_blocks + CACHE.FACTORS_OFFSET + o_token % 16 // 2)
+        b_factor_bits = (b_factor_pair >> (o_token % 2 * 16).to(tl.uint32)) & 0xFFFF
+        b_factor = (b_factor_bits << 12).to(tl.float32, bitcast=True) * 2.0**112
+    return b_factor, b_scale, b_midpoint
 
 
 @triton.jit
-def _centred(b_words: tl.tensor, AT: tl.constexpr, BITS: tl.constexpr) -> tl.tensor:
-    """The code at bit AT of each half, less half its range, as two float16 numbers.
+def _centred_codes(b_words: tl.tensor, SHIFT: tl.constexpr, BITS: tl.constexpr) -> tl.tensor:
+    """Returns the code at bit SHIFT of each half word, less half its range, as two float16s.
 
-    Under the right exponent the code's bits are worth 1, 2, 4 and 8 as they lie.
+    Under the right exponent the code's bits are worth 1, 2, 4 and 8 where they lie.
     """
-    b_raised = blend(b_words, word((25 - AT) * 0x04000400), ((1 << BITS) - 1 << AT) * 0x10001)
-    return pairs(b_raised) - ((1024 >> AT) + (1 << (BITS - 1)))
+    b_biased = select_bits(
+        b_words, uint32((25 - SHIFT) * 0x04000400), ((1 << BITS) - 1 << SHIFT) * 0x10001
+    )
+    return as_half2(b_biased) - ((1024 >> SHIFT) + (1 << (BITS - 1)))
 
 
 @triton.jit
-def values(tile: tl.tuple, G: tl.constexpr, TOKENS: tl.constexpr) -> tl.tensor:
-    """[D up to a power of two, TOKENS]: centred codes, in the order of `value_columns`."""
-    GROUPS: tl.constexpr = triton.next_power_of_2(G.D) // 8
-    BLOCKS: tl.constexpr = TOKENS // 16
+def load_value_codes(tile: tl.tuple, CACHE: tl.constexpr, TILE_TOKENS: tl.constexpr) -> tl.tensor:
+    """Returns the values' centred codes, in the order of `value_columns`.
+
+    The shape is [D rounded up to a power of two, TILE_TOKENS].
+    """
+    GROUPS: tl.constexpr = triton.next_power_of_2(CACHE.D) // 8
+    SUB_BLOCKS: tl.constexpr = TILE_TOKENS // 16
     # A run is eight columns of four tokens. A word's halves belong to two of those tokens.
-    i_flat = tl.arange(0, BLOCKS * GROUPS * 4)
-    i_run = i_flat % (GROUPS * 4)
-    if G.D & (G.D - 1):
-        i_run = tl.minimum(i_run, G.D // 2 - 1)
-    p_values = _blocks(tile, i_flat // (GROUPS * 4), G, TOKENS) + G.VALUES_AT
-    if G.VALUE_BITS == 4:
-        b_words = tl.reshape(_load_runs(p_values + 4 * i_run, 4), [BLOCKS * GROUPS * 4, 2, 2])
+    o_flat = tl.arange(0, SUB_BLOCKS * GROUPS * 4)
+    o_run = o_flat % (GROUPS * 4)
+    if CACHE.D & (CACHE.D - 1):
+        o_run = tl.minimum(o_run, CACHE.D // 2 - 1)
+    p_values = (
+        _sub_block_pointers(tile, o_flat // (GROUPS * 4), CACHE, TILE_TOKENS) + CACHE.VALUES_OFFSET
+    )
+    if CACHE.VALUE_BITS == 4:
+        b_words = tl.reshape(_load_runs(p_values + 4 * o_run, 4), [SUB_BLOCKS * GROUPS * 4, 2, 2])
         b_low, b_high = tl.split(b_words)
-        b_first = four(
-            _centred(b_low, 0, 4),
-            _centred(b_low, 4, 4),
-            _centred(b_low >> 8, 0, 4),
-            _centred(b_low >> 8, 4, 4),
+        b_first = join_four(
+            _centred_codes(b_low, 0, 4),
+            _centred_codes(b_low, 4, 4),
+            _centred_codes(b_low >> 8, 0, 4),
+            _centred_codes(b_low >> 8, 4, 4),
         )
-        b_second = four(
-            _centred(b_high, 0, 4),
-            _centred(b_high, 4, 4),
-            _centred(b_high >> 8, 0, 4),
-            _centred(b_high >> 8, 4, 4),
+        b_second = join_four(
+            _centred_codes(b_high, 0, 4),
+            _centred_codes(b_high, 4, 4),
+            _centred_codes(b_high >> 8, 0, 4),
+            _centred_codes(b_high >> 8, 4, 4),
         )
     else:
         # Of a token's 24 bits, the low 16 lie in one plane and the high 8 in another.
-        b_low = _load_runs(p_values + 2 * i_run, 2)
-        b_bytes = tl.load(p_values + G.D + i_run)
-        b_middle = blend(b_low >> 9, tl.join(b_bytes << 7, b_bytes >> 1), 0x007F007F)
-        b_first = four(
-            _centred(b_low, 0, 3),
-            _centred(b_low, 3, 3),
-            _centred(b_low, 6, 3),
-            _centred(b_middle, 0, 3),
+        b_low = _load_runs(p_values + 2 * o_run, 2)
+        b_bytes = tl.load(p_values + CACHE.D + o_run)
+        b_middle = select_bits(b_low >> 9, tl.join(b_bytes << 7, b_bytes >> 1), 0x007F007F)
+        b_first = join_four(
+            _centred_codes(b_low, 0, 3),
+            _centred_codes(b_low, 3, 3),
+            _centred_codes(b_low, 6, 3),
+            _centred_codes(b_middle, 0, 3),
         )
-        b_second = four(
-            _centred(b_middle, 3, 3),
-            _centred(b_middle, 6, 3),
-            _centred(b_middle >> 9, 0, 3),
-            _centred(b_middle >> 9, 3, 3),
+        b_second = join_four(
+            _centred_codes(b_middle, 3, 3),
+            _centred_codes(b_middle, 6, 3),
+            _centred_codes(b_middle >> 9, 0, 3),
+            _centred_codes(b_middle >> 9, 3, 3),
         )
-    # Block, group / 8, group % 8, run, token in it; then the column's bits 1, 0 and 2.
-    b_codes = tl.reshape(tl.join(b_first, b_second), [BLOCKS, GROUPS // 8, 8, 16, 2, 2, 2])
-    return tl.reshape(tl.permute(b_codes, 6, 4, 1, 5, 2, 0, 3), [8 * GROUPS, TOKENS])
+    # The axes: sub-block, group / 8, group % 8, run, token in it; the column's bits 1, 0 and 2.
+    b_codes = tl.reshape(tl.join(b_first, b_second), [SUB_BLOCKS, GROUPS // 8, 8, 16, 2, 2, 2])
+    return tl.reshape(tl.permute(b_codes, 6, 4, 1, 5, 2, 0, 3), [8 * GROUPS, TILE_TOKENS])
 
 
 @triton.jit
-def value_columns(i_row: tl.tensor, D: tl.constexpr) -> tl.tensor:
-    """The element of a value that each row of `values` holds. D or more means padding."""
+def value_columns(o_row: tl.tensor, D: tl.constexpr) -> tl.tensor:
+    """Returns the value element in each row of `load_value_codes`. D or more means padding."""
     QUARTER: tl.constexpr = triton.next_power_of_2(D) // 4
-    i_group = i_row % QUARTER // 16 * 8 + i_row % 8
-    return 8 * i_group + i_row // QUARTER * 2 + i_row // 8 % 2
+    o_group = o_row % QUARTER // 16 * 8 + o_row % 8
+    return 8 * o_group + o_row // QUARTER * 2 + o_row // 8 % 2

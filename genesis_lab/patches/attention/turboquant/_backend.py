@@ -1,36 +1,43 @@
-"""vLLM's TurboQuant backend over our blocks: every kernel that touches the cache is ours."""
+"""vLLM's TurboQuant backend over our page layout: every kernel that touches the cache is ours."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from vllm.config import VllmConfig
 from vllm.platforms import current_platform
+from vllm.v1.attention.backend import AttentionLayer, CommonAttentionMetadata
 from vllm.v1.attention.backends import turboquant_attn as stock
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 from vllm.v1.attention.ops import triton_turboquant_decode
+from vllm.v1.kv_cache_interface import AttentionSpec
 
-from genesis_kernels.turboquant.attention import LaunchConfig, paged_attention
 from genesis_kernels.turboquant.expand import expand
-from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
+from genesis_kernels.turboquant.layout import SlotLayout
 from genesis_kernels.turboquant.store import store
-from genesis_lab.overlay import engagement, tuned
+from genesis_lab.overlay import engagement
 from genesis_lab.overlay.hooks import around_launch
-from genesis_lab.patches.attention.turboquant import _continued_prefill, key_range, sparse_values
+from genesis_lab.patches.attention.turboquant import (
+    _continued_prefill,
+    _tuned_attention,
+    key_range,
+    sparse_values,
+)
 
 _enabled: set[str] = set()
-_PRESET_OF_BITS = {bits: preset for preset, bits in PRESETS.items()}
 
 
 def enable(patch_id: str) -> None:
+    """Makes vLLM use this backend for a TurboQuant cache."""
     if current_platform.is_rocm():
         raise RuntimeError("its kernel is written for NVIDIA GPUs")
     _enabled.add(patch_id)
     register_backend(AttentionBackendEnum.TURBOQUANT, f"{__name__}.Backend")
     # Without P38 stock's prefill stays, but for the two places where it reads the cache.
-    stock.triton_turboquant_decode_attention = _short_continuation
+    stock.triton_turboquant_decode_attention = _attend_short_continuation
     around_launch(stock, "_tq_full_dequant_kv")(_expand_prefix)
-    # Our blocks hold e4m3 on every card.
+    # Our pages hold e4m3 on every card.
     stock._use_fp8_e4b15 = lambda device: 0
 
 
@@ -38,109 +45,136 @@ def is_enabled(patch_id: str) -> bool:
     return patch_id in _enabled
 
 
-def step_kind(rows: int) -> str:
-    """The key in `tuned.overrides` of a decode step with so many rows a request."""
-    return "tq-verify" if rows > 1 else "tq-decode"
+def _attend_short_continuation(
+    query: torch.Tensor,
+    kv_cache: torch.Tensor,
+    *,
+    block_table: torch.Tensor,
+    seq_lens: torch.Tensor,
+    centroids: torch.Tensor,
+    scale: float,
+    mse_bits: int,
+    value_quant_bits: int,
+    **_stock_only: Any,
+) -> torch.Tensor:
+    """Attends for the few new tokens of one request, in place of stock's decode kernel.
 
-
-def tuned_attend(
-    query: torch.Tensor, *batch: torch.Tensor, layout: SlotLayout, step: str = "", **rest: Any
-) -> Any:
-    """`attend`, launched as the tuning table and the patches' variables say."""
-    settings: Any = tuned.settings(
-        "tq-attention",
-        format=_PRESET_OF_BITS[layout.key_bits, layout.value_bits],
-        heads=query.shape[1],
-        kv_heads=batch[0].shape[2],
-        head_size=layout.head_size,
-        rows=rest["max_query_length"],
-    )
-    if tuned.overrides.get("tq-attention"):
-        engagement.count("P18b")
-    settings = settings | tuned.overrides.get(step, {})
-    splits = settings.pop("splits", 0)
-    return paged_attention(
-        query, *batch, layout=layout, launch=LaunchConfig(**settings), splits=splits, **rest
-    )
-
-
-def _short_continuation(query: torch.Tensor, kv_cache: torch.Tensor, **given: Any) -> Any:
-    """Stock presents each row of one request as a request, and reads the cache once for each."""
-    rows, _, size = query.shape
-    starts = torch.arange(0, rows + 1, rows, dtype=torch.int32, device=query.device)
-    return tuned_attend(
-        *(query, kv_cache, given["block_table"][:1], starts, given["seq_lens"][-1:]),
-        layout=SlotLayout(size, given["mse_bits"] or 8, given["value_quant_bits"]),
-        centroids=given["centroids"],
-        scale=given["scale"],
-        max_query_length=rows,
+    Stock presents each token as a request of its own, and reads the cache once for each.
+    """
+    query_len, _, head_size = query.shape
+    return _tuned_attention.attend(
+        query,
+        kv_cache,
+        block_table[:1],
+        _tuned_attention.single_request_start_loc(query_len, query.device),
+        seq_lens[-1:],
+        layout=SlotLayout(head_size, key_bits=mse_bits or 8, value_bits=value_quant_bits),
+        centroids=centroids,
+        scale=scale,
+        max_query_len=query_len,
     )
 
 
-def _expand_prefix(_: Callable[..., Any], *args: Any, **given: Any) -> None:
-    cache, page_table, centroids, keys, values = args[:5]
-    layout = SlotLayout(given["HEAD_DIM"], given["MSE_BITS"] or 8, given["VQB"])
-    expand(cache, page_table[0], keys[0], values[0], layout=layout, centroids=centroids)
+def _expand_prefix(
+    _stock_launch: Callable[..., None],
+    kv_cache: torch.Tensor,
+    block_table: torch.Tensor,
+    centroids: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    *_strides: int,
+    HEAD_DIM: int,
+    MSE_BITS: int,
+    VQB: int,
+    **_stock_only: int,
+) -> None:
+    """Dequantises one request's cached tokens, in place of stock's `_tq_full_dequant_kv`."""
+    layout = SlotLayout(HEAD_DIM, key_bits=MSE_BITS or 8, value_bits=VQB)
+    expand(kv_cache, block_table[0], keys[0], values[0], layout=layout, centroids=centroids)
 
 
 @dataclass
 class Metadata(stock.TurboQuantMetadata):
-    """A batch whose decode rows are ours."""
+    """The metadata of a batch that starts with decode requests, which our kernel serves."""
 
     patch_id: str = ""
-    max_decode_rows: int = 1
-    prefill: Any = None
+    max_decode_query_len: int = 1
+    prefill_metadata: stock.TurboQuantMetadata | None = None
 
 
-def _prefill_part(batch: Any) -> Any:
-    """The requests behind the decode rows, as a batch of their own."""
-    requests, tokens = batch.num_decodes, batch.num_decode_tokens
-    lengths = None if batch.seq_lens_cpu is None else batch.seq_lens_cpu[requests:]
+def _prefill_metadata(metadata: stock.TurboQuantMetadata) -> stock.TurboQuantMetadata:
+    """Returns the requests behind the decode requests, as a batch of their own."""
+    num_decodes = metadata.num_decodes
+    num_decode_tokens = metadata.num_decode_tokens
+    seq_lens_cpu = None
+    max_seq_len = metadata.max_seq_len
+    if metadata.seq_lens_cpu is not None:
+        seq_lens_cpu = metadata.seq_lens_cpu[num_decodes:]
+        max_seq_len = int(seq_lens_cpu.max())
     return replace(
-        batch,
-        seq_lens=batch.seq_lens[requests:],
-        seq_lens_cpu=lengths,
-        slot_mapping=batch.slot_mapping[tokens:],
-        block_table=batch.block_table[requests:],
-        query_start_loc=batch.query_start_loc[requests:] - tokens,
-        query_start_loc_cpu=batch.query_start_loc_cpu[requests:] - tokens,
-        num_actual_tokens=batch.num_actual_tokens - tokens,
-        max_seq_len=batch.max_seq_len if lengths is None else int(lengths.max()),
+        metadata,
+        seq_lens=metadata.seq_lens[num_decodes:],
+        seq_lens_cpu=seq_lens_cpu,
+        slot_mapping=metadata.slot_mapping[num_decode_tokens:],
+        block_table=metadata.block_table[num_decodes:],
+        query_start_loc=metadata.query_start_loc[num_decodes:] - num_decode_tokens,
+        query_start_loc_cpu=metadata.query_start_loc_cpu[num_decodes:] - num_decode_tokens,
+        num_actual_tokens=metadata.num_actual_tokens - num_decode_tokens,
+        max_seq_len=max_seq_len,
         num_decodes=0,
         num_decode_tokens=0,
     )
 
 
-class Builder(stock.TurboQuantMetadataBuilder):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+class MetadataBuilder(stock.TurboQuantMetadataBuilder):
+    def __init__(
+        self,
+        kv_cache_spec: AttentionSpec,
+        layer_names: list[str],
+        vllm_config: VllmConfig,
+        device: torch.device,
+    ) -> None:
+        super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         self._init_reorder_batch_threshold(1, supports_spec_as_decode="P67" in _enabled)
         # Lets all of a drafter's steps share one CUDA graph.
         self.supports_draft_decode_metadata_update = True
 
     def _reserve_workspace(self) -> None:
         if "P38" in _enabled:
-            _continued_prefill.reserve(self.vllm_config, self.kv_cache_spec, self.layer_names)
+            _continued_prefill.reserve_workspace(
+                self.vllm_config, self.kv_cache_spec, self.layer_names
+            )
         else:
             super()._reserve_workspace()
 
-    def update_draft_decode_metadata(self, metadata: Any) -> None:
-        """Nothing to do: the kernel reads the drafter's own buffers, on the device."""
+    def update_draft_decode_metadata(self, metadata: stock.TurboQuantMetadata) -> None:
+        """Does nothing, because the kernel reads the drafter's own buffers on the device."""
 
-    def build(self, common_prefix_len: int, common_attn_metadata: Any, **kwargs: Any) -> Any:
-        batch = super().build(common_prefix_len, common_attn_metadata, **kwargs)
-        if batch.num_decodes == 0:
-            return batch
-        mixed = batch.num_decodes < common_attn_metadata.num_reqs
-        rows = batch.max_query_len
-        if mixed:
-            rows = int(batch.query_start_loc_cpu[: batch.num_decodes + 1].diff().max())
-        patch_id = "P40" if rows <= 1 and "P40" in _enabled else "P67"
-        prefill = _prefill_part(batch) if mixed else None
-        return Metadata(**vars(batch), patch_id=patch_id, max_decode_rows=rows, prefill=prefill)
+    def build(
+        self,
+        common_prefix_len: int,
+        common_attn_metadata: CommonAttentionMetadata,
+        fast_build: bool = False,
+    ) -> stock.TurboQuantMetadata:
+        """Returns our `Metadata` if the batch has decode requests, and stock's otherwise."""
+        metadata = super().build(common_prefix_len, common_attn_metadata, fast_build)
+        if metadata.num_decodes == 0:
+            return metadata
+        max_query_len = metadata.max_query_len
+        prefill_metadata = None
+        if metadata.num_decodes < common_attn_metadata.num_reqs:
+            decode_start_loc = metadata.query_start_loc_cpu[: metadata.num_decodes + 1]
+            max_query_len = int(decode_start_loc.diff().max())
+            prefill_metadata = _prefill_metadata(metadata)
+        return Metadata(
+            **vars(metadata),
+            patch_id="P40" if max_query_len <= 1 and "P40" in _enabled else "P67",
+            max_decode_query_len=max_query_len,
+            prefill_metadata=prefill_metadata,
+        )
 
 
-class Attention(stock.TurboQuantAttentionImpl):
+class AttentionImpl(stock.TurboQuantAttentionImpl):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         device = torch.cuda.current_device() if current_platform.is_cuda() else 0
@@ -151,67 +185,109 @@ class Attention(stock.TurboQuantAttentionImpl):
             raise RuntimeError(f"P40 and P67 cannot serve this model: {error}. Use P65.") from None
         sparse_values.allocate_counts(torch.device(current_platform.device_type))
 
-    def _store_kv(self, key: Any, value: Any, kv_cache: Any, slot_mapping: Any, layer: Any) -> None:
+    def _store_kv(
+        self,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        kv_cache: torch.Tensor,
+        slot_mapping: torch.Tensor,
+        layer: AttentionLayer,
+    ) -> None:
         store(key, value, kv_cache, slot_mapping, layout=self.layout, centroids=layer._tq_centroids)
         if key_range.installed and self.stock_would_clip and not self.layout.coded_keys:
             engagement.count("GL2")
 
     def forward(
         self,
-        layer: Any,
+        layer: AttentionLayer,
         query: torch.Tensor,
         key: torch.Tensor,
         value: torch.Tensor,
         kv_cache: torch.Tensor,
-        attn_metadata: Any,
+        attn_metadata: stock.TurboQuantMetadata | None,
         output: torch.Tensor,
-        **_: Any,
-    ) -> Any:
-        batch = attn_metadata
-        if not isinstance(batch, Metadata):
-            return self._prefill(layer, query, key, value, kv_cache, batch, output)
+        **_output_scales: torch.Tensor | None,
+    ) -> torch.Tensor:
+        """Attends for the batch's decode requests, and then for the prefills behind them."""
+        if not isinstance(attn_metadata, Metadata):
+            return self._prefill(layer, query, key, value, kv_cache, attn_metadata, output)
 
-        self._ensure_on_device(layer, query.device)
-        requests, tokens = batch.num_decodes, batch.num_decode_tokens
-        shape = (tokens, self.num_heads, self.head_size)
-        tuned_attend(
-            query[:tokens].view(shape),
-            kv_cache.transpose(1, 2),
-            batch.block_table,
-            batch.query_start_loc[: requests + 1],
-            batch.seq_lens[:requests],
-            layout=self.layout,
-            step=step_kind(batch.max_decode_rows),
-            centroids=layer._tq_centroids,
-            scale=self.scale,
-            max_query_length=batch.max_decode_rows,
-            out=output[:tokens].view(shape),
-            sparsity=sparse_values.sparsity(batch.max_decode_rows),
-        )
-        engagement.count(batch.patch_id)
-        if batch.prefill is not None:
-            rest = query[tokens:], key[tokens:], value[tokens:]
-            self._prefill(layer, *rest, kv_cache, batch.prefill, output[tokens:])
+        self._decode(layer, query, kv_cache, attn_metadata, output)
+        if attn_metadata.prefill_metadata is not None:
+            start = attn_metadata.num_decode_tokens
+            self._prefill(
+                layer,
+                query[start:],
+                key[start:],
+                value[start:],
+                kv_cache,
+                attn_metadata.prefill_metadata,
+                output[start:],
+            )
         return output
 
-    def _prefill(self, layer: Any, *step: Any) -> Any:
-        query, key, value, kv_cache, batch, output = step
-        if "P38" not in _enabled or batch is None or batch.num_actual_tokens <= 0:
-            return super().forward(layer, *step)
+    def _decode(
+        self,
+        layer: AttentionLayer,
+        query: torch.Tensor,
+        kv_cache: torch.Tensor,
+        attn_metadata: Metadata,
+        output: torch.Tensor,
+    ) -> None:
         self._ensure_on_device(layer, query.device)
-        rows = batch.num_actual_tokens
-        tensors = (x[:rows].view(rows, -1, self.head_size) for x in (query, key, value, output))
-        known = {"layout": self.layout, "centroids": layer._tq_centroids}
-        prefill = _continued_prefill.Prefill(self.scale, self.fa_version, known, tuned_attend)
-        prefill(*tensors, cache=kv_cache.transpose(1, 2), batch=batch)
+        num_reqs = attn_metadata.num_decodes
+        num_tokens = attn_metadata.num_decode_tokens
+        max_query_len = attn_metadata.max_decode_query_len
+        shape = (num_tokens, self.num_heads, self.head_size)
+        _tuned_attention.attend(
+            query[:num_tokens].view(shape),
+            kv_cache.transpose(1, 2),
+            attn_metadata.block_table,
+            attn_metadata.query_start_loc[: num_reqs + 1],
+            attn_metadata.seq_lens[:num_reqs],
+            layout=self.layout,
+            centroids=layer._tq_centroids,
+            scale=self.scale,
+            max_query_len=max_query_len,
+            out=output[:num_tokens].view(shape),
+            step_kind=_tuned_attention.step_kind(max_query_len),
+            sparsity=sparse_values.sparsity(max_query_len),
+        )
+        engagement.count(attn_metadata.patch_id)
+
+    def _prefill(
+        self,
+        layer: AttentionLayer,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        kv_cache: torch.Tensor,
+        attn_metadata: stock.TurboQuantMetadata | None,
+        output: torch.Tensor,
+    ) -> torch.Tensor:
+        if "P38" not in _enabled or attn_metadata is None or attn_metadata.num_actual_tokens <= 0:
+            return super().forward(layer, query, key, value, kv_cache, attn_metadata, output)
+        self._ensure_on_device(layer, query.device)
+        num_tokens = attn_metadata.num_actual_tokens
+        shape = (num_tokens, -1, self.head_size)
+        _continued_prefill.forward(
+            self,
+            query=query[:num_tokens].view(shape),
+            key=key[:num_tokens].view(shape),
+            value=value[:num_tokens].view(shape),
+            kv_cache=kv_cache.transpose(1, 2),
+            attn_metadata=attn_metadata,
+            out=output[:num_tokens].view(shape),
+            centroids=layer._tq_centroids,
+        )
         return output
 
 
 class Backend(stock.TurboQuantAttentionBackend):
     @staticmethod
-    def get_impl_cls() -> type[Attention]:
-        return Attention
+    def get_impl_cls() -> type[AttentionImpl]:
+        return AttentionImpl
 
     @staticmethod
-    def get_builder_cls() -> type[Builder]:
-        return Builder
+    def get_builder_cls() -> type[MetadataBuilder]:
+        return MetadataBuilder

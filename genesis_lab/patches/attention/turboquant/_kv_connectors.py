@@ -42,13 +42,15 @@ LMCACHE_LOCAL_SETTINGS = frozenset(
 
 @dataclass(frozen=True)
 class Connector:
+    """One KV connector, as a `KVTransferConfig` names it."""
+
     name: str | None
     module_path: str | None
     extra_config: Mapping[str, Any]
 
 
-def connectors(transfer_config: Mapping[str, Any]) -> Iterator[Connector]:
-    """Of the fields of a `KVTransferConfig`, with each MultiConnector replaced by its members."""
+def flatten_connectors(transfer_config: Mapping[str, Any]) -> Iterator[Connector]:
+    """Yields the connectors in a `KVTransferConfig`'s fields, and a MultiConnector's members."""
     connector = Connector(
         transfer_config.get("kv_connector"),
         transfer_config.get("kv_connector_module_path"),
@@ -56,17 +58,19 @@ def connectors(transfer_config: Mapping[str, Any]) -> Iterator[Connector]:
     )
     if connector.name == "MultiConnector" and not connector.module_path:
         for member in connector.extra_config.get("connectors") or ():
-            yield from connectors(member)
+            yield from flatten_connectors(member)
     elif connector.name:
         yield connector
 
 
-def why_unsafe(
-    connector: Connector, environ: Mapping[str, str], *, keys_name_layout: bool
+def unsafe_reason(
+    connector: Connector, environ: Mapping[str, str], *, layout_in_keys: bool
 ) -> str | None:
-    """None if the connector's store is private, or tells layouts apart.
+    """Returns why the connector could mix page layouts.
 
-    keys_name_layout: whether this server's `FileMapper` has its layout in its keys
+    It returns None if the connector's store is private, or tells layouts apart.
+
+    layout_in_keys: whether this server's `FileMapper` has its layout in its keys
     """
     name, extra_config = connector.name, connector.extra_config
     if connector.module_path:
@@ -78,15 +82,13 @@ def why_unsafe(
             return None
         return f"{name} does not check its peers while enforce_handshake_compat is false"
     if name == "OffloadingConnector":
-        return _why_offloading_is_unsafe(extra_config, keys_name_layout)
+        return _offloading_unsafe_reason(extra_config, layout_in_keys)
     if name == "LMCacheConnectorV1":
-        return _why_lmcache_is_unsafe(extra_config, environ)
+        return _lmcache_unsafe_reason(extra_config, environ)
     return f"{name} does not record the layout of a page"
 
 
-def _why_offloading_is_unsafe(
-    extra_config: Mapping[str, Any], keys_name_layout: bool
-) -> str | None:
+def _offloading_unsafe_reason(extra_config: Mapping[str, Any], layout_in_keys: bool) -> str | None:
     spec = extra_config.get("spec_name", "CPUOffloadingSpec")
     if spec == "CPUOffloadingSpec":
         return None
@@ -99,12 +101,12 @@ def _why_offloading_is_unsafe(
     for tier in tiers:
         if tier not in (*PRIVATE_TIERS, *KEYED_TIERS):
             return f"the offloading tier {tier} does not record the layout of a page"
-        if tier in KEYED_TIERS and not keys_name_layout:
+        if tier in KEYED_TIERS and not layout_in_keys:
             return f"the keys of the offloading tier {tier} do not cover the drafter's cache type"
     return None
 
 
-def _why_lmcache_is_unsafe(
+def _lmcache_unsafe_reason(
     extra_config: Mapping[str, Any], environ: Mapping[str, str]
 ) -> str | None:
     import yaml
@@ -118,13 +120,16 @@ def _why_lmcache_is_unsafe(
             settings += dict(yaml.safe_load(Path(file).read_text()) or {}).items()
         except (OSError, TypeError, ValueError, yaml.YAMLError):
             return f"LMCache's settings cannot be read from {file}"
-    in_use = {str(name) for name, value in settings if _is_set(value)}
-    if shared := sorted(in_use - LMCACHE_LOCAL_SETTINGS):
-        return f"with {', '.join(shared)} set, LMCache may keep pages outside this server's memory"
+    set_names = {str(name) for name, value in settings if _is_set(value)}
+    if non_local := sorted(set_names - LMCACHE_LOCAL_SETTINGS):
+        return (
+            f"with {', '.join(non_local)} set, LMCache may keep pages outside this server's memory"
+        )
     return None
 
 
 def _with_prefix(settings: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """Returns the settings whose names have the prefix, keyed by the rest in lower case."""
     return {
         name.removeprefix(prefix).lower(): value
         for name, value in settings.items()

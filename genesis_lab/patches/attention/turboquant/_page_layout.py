@@ -9,14 +9,17 @@ import importlib
 import inspect
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from genesis_lab.overlay import ampere_path
 from genesis_lab.overlay.hooks import around
 from genesis_lab.patches.attention.turboquant import _kv_connectors
 
+if TYPE_CHECKING:
+    from vllm.config import VllmConfig
+
 # Change a name whenever its bytes change meaning: stored pages outlive a release.
-BLOCKS = "genesis-blocks-v1"
+SUB_BLOCKS = "genesis-blocks-v1"
 E4M3_SLOTS = "genesis-e4m3-slots-v1"
 
 _CONNECTORS = "vllm.distributed.kv_transfer.kv_connector"
@@ -32,7 +35,7 @@ _patch_ids: set[str] = set()
 
 
 def guard(patch_id: str) -> None:
-    """For a patch that changes what a page holds: P40, P67 or GL2."""
+    """Records that the patch changes what a page holds, and hooks vLLM's connectors once."""
     if not _patch_ids:
         _name_layout_in_tier_keys()
         _name_layout_in_nixl_handshakes()
@@ -45,13 +48,15 @@ def _some_card_lacks_e4m3() -> bool:
 
     if ampere_path.is_requested(os.environ):
         return True
+    if not current_platform.is_cuda():
+        return False
     # Through NVML: the API server and the scheduler must not create a CUDA context.
-    cards = range(current_platform.device_count()) if current_platform.is_cuda() else ()
+    cards = range(current_platform.device_count())
     return not all(current_platform.has_device_capability(89, card) for card in cards)
 
 
-def _changed_by(cache_dtype: str) -> set[str]:
-    """The patches that each make this cache's pages differ from stock's."""
+def _patches_changing(cache_dtype: str) -> set[str]:
+    """Returns the patches that each make this cache's pages differ from stock's."""
     if not cache_dtype.startswith("turboquant_"):
         return set()
     if "GL2" in _patch_ids and cache_dtype == "turboquant_k8v4" and _some_card_lacks_e4m3():
@@ -60,38 +65,46 @@ def _changed_by(cache_dtype: str) -> set[str]:
 
 
 def layout_name(cache_dtype: str) -> str | None:
-    """None where the pages are stock's."""
-    patch_ids = _changed_by(cache_dtype)
+    """Returns the name of this cache's page layout, or None if its pages are stock's."""
+    patch_ids = _patches_changing(cache_dtype)
     if not patch_ids:
         return None
-    return E4M3_SLOTS if patch_ids == {"GL2"} else BLOCKS
+    return E4M3_SLOTS if patch_ids == {"GL2"} else SUB_BLOCKS
 
 
-def _cache_dtypes(vllm_config: Any) -> list[str]:
-    """The model's, and then the drafter's if it has its own."""
-    of_drafter = getattr(vllm_config.speculative_config, "kv_cache_dtype", None)
-    return [str(dtype) for dtype in (vllm_config.cache_config.cache_dtype, of_drafter) if dtype]
+def _cache_dtypes(vllm_config: "VllmConfig") -> list[str]:
+    """Returns the model's cache dtype, and then the drafter's if it has its own."""
+    drafter_dtype = getattr(vllm_config.speculative_config, "kv_cache_dtype", None)
+    return [str(dtype) for dtype in (vllm_config.cache_config.cache_dtype, drafter_dtype) if dtype]
 
 
-def _connectors(vllm_config: Any) -> list[_kv_connectors.Connector]:
+def _connectors(vllm_config: "VllmConfig") -> list[_kv_connectors.Connector]:
     transfer_config = vllm_config.kv_transfer_config
-    return list(_kv_connectors.connectors(vars(transfer_config))) if transfer_config else []
+    if not transfer_config:
+        return []
+    return list(_kv_connectors.flatten_connectors(vars(transfer_config)))
 
 
 def _name_layout_in_tier_keys() -> None:
     from vllm.v1.kv_offload.file_mapper import FileMapper
 
     @around(FileMapper, "__init__")
-    def name_layout(stock: Callable[..., None], mapper: Any, *args: Any, **kwargs: Any) -> None:
-        given = inspect.signature(stock).bind(mapper, *args, **kwargs).arguments
-        if layout := layout_name(str(given["dtype"])):
-            given["dtype"] = f"{given['dtype']}+{layout}"
-        stock(**given)
+    def name_layout(
+        stock: Callable[..., None], mapper: FileMapper, *args: Any, **kwargs: Any
+    ) -> None:
+        arguments = inspect.signature(stock).bind(mapper, *args, **kwargs).arguments
+        if layout := layout_name(str(arguments["dtype"])):
+            arguments["dtype"] = f"{arguments['dtype']}+{layout}"
+        stock(**arguments)
 
 
-def _nixl_hash(stock: Callable[..., str], vllm_config: Any, *args: Any, **kwargs: Any) -> str:
+def _nixl_hash(
+    stock: Callable[..., str], vllm_config: "VllmConfig", *args: Any, **kwargs: Any
+) -> str:
+    """Returns stock's compatibility hash, with the names of our layouts hashed into it."""
     stock_hash = stock(vllm_config, *args, **kwargs)
-    layouts = sorted(set(filter(None, map(layout_name, _cache_dtypes(vllm_config)))))
+    names = {layout_name(cache_dtype) for cache_dtype in _cache_dtypes(vllm_config)}
+    layouts = sorted(name for name in names if name)
     if not layouts:
         return stock_hash
     return hashlib.sha256("+".join([stock_hash, *layouts]).encode()).hexdigest()
@@ -101,8 +114,12 @@ def _name_layout_in_nixl_handshakes() -> None:
     from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 
     @around(KVConnectorFactory, "create_connector")
-    def create(stock: Callable[..., Any], config: Any, *args: Any, **kwargs: Any) -> Any:
-        if any(each.name in _kv_connectors.NIXL_CONNECTORS for each in _connectors(config)):
+    def create_connector(
+        stock: Callable[..., Any], config: "VllmConfig", *args: Any, **kwargs: Any
+    ) -> Any:
+        if any(
+            connector.name in _kv_connectors.NIXL_CONNECTORS for connector in _connectors(config)
+        ):
             module_name, _, function = NIXL_HASH.partition(":")
             module = importlib.import_module(module_name)
             # One process can create a connector for its scheduler and one for its worker.
@@ -116,31 +133,37 @@ def _refuse_unsafe_connectors() -> None:
 
     # The finished config, as --kv-offloading-size also picks a connector.
     @around(EngineArgs, "create_engine_config")
-    def create(stock: Callable[..., Any], arguments: Any, *args: Any, **kwargs: Any) -> Any:
-        vllm_config = stock(arguments, *args, **kwargs)
-        if vllm_config.kv_transfer_config and (reason := refusal(vllm_config)):
+    def create_engine_config(
+        stock: Callable[..., Any], engine_args: EngineArgs, *args: Any, **kwargs: Any
+    ) -> "VllmConfig":
+        vllm_config = stock(engine_args, *args, **kwargs)
+        if vllm_config.kv_transfer_config and (reason := refusal_message(vllm_config)):
             raise SystemExit(f"genesis-lab stopped the boot: {reason}")
         return vllm_config
 
 
-def refusal(vllm_config: Any) -> str | None:
-    """Why this server must not boot, and what to do about it."""
+def refusal_message(vllm_config: "VllmConfig") -> str | None:
+    """Returns why this server must not boot and what to do about it, or None if it may."""
     cache_dtypes = _cache_dtypes(vllm_config)
-    patch_ids = sorted({patch_id for dtype in cache_dtypes for patch_id in _changed_by(dtype)})
+    patch_ids = sorted(
+        {patch_id for dtype in cache_dtypes for patch_id in _patches_changing(dtype)}
+    )
     if not patch_ids:
         return None
-    has_keys = layout_name(cache_dtypes[0]) is not None
+    layout_in_keys = layout_name(cache_dtypes[0]) is not None
     for connector in _connectors(vllm_config):
-        if cause := _kv_connectors.why_unsafe(connector, os.environ, keys_name_layout=has_keys):
+        if cause := _kv_connectors.unsafe_reason(
+            connector, os.environ, layout_in_keys=layout_in_keys
+        ):
             return (
                 f"with {' and '.join(patch_ids)}, TurboQuant pages differ from stock's, and "
                 f"{cause}. A server that read the other kind would give wrong output in silence. "
-                f"{_ways_out(patch_ids)}"
+                f"{_remedies(patch_ids)}"
             )
     return None
 
 
-def _ways_out(patch_ids: list[str]) -> str:
+def _remedies(patch_ids: list[str]) -> str:
     flags = [f"GENESIS_DISABLE_{patch_id}=1" for patch_id in patch_ids]
     if "P67" in patch_ids:
         flags.append("GENESIS_ENABLE_P65=1")

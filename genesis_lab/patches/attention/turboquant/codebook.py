@@ -9,12 +9,18 @@ from genesis_lab.overlay import engagement
 from genesis_lab.overlay.hooks import around
 
 # The positive centroids at unit variance, by bits, where vLLM's solver stops. A head's elements
-# have a variance of one over its size. A test holds the result to vLLM's, bit for bit.
+# have a variance of one over its size. A test compares the result with vLLM's, bit for bit.
 UNIT_CENTROIDS = {
     3: (0.24498359555, 0.755645507286, 1.343180013387, 2.150349550193),
     4: (
-        *(0.128427660743, 0.388137790895, 0.65687991853, 0.942448243276),
-        *(1.256257569672, 1.617881759577, 2.068447118683, 2.730922218774),
+        0.128427660743,
+        0.388137790895,
+        0.65687991853,
+        0.942448243276,
+        1.256257569672,
+        1.617881759577,
+        2.068447118683,
+        2.730922218774,
     ),
 }
 HEAD_SIZES = (64, 128, 256, 512)
@@ -25,12 +31,15 @@ def install(_: Mapping[str, Any]) -> None:
     from vllm.v1.attention.backends import turboquant_attn
 
     @around(turboquant_attn, "get_centroids")
-    def centroids(stock: Callable[..., Any], head_size: int, bits: int) -> Any:
+    def get_centroids(
+        stock: Callable[[int, int], torch.Tensor], head_size: int, bits: int
+    ) -> torch.Tensor:
         if head_size not in HEAD_SIZES or bits not in UNIT_CENTROIDS:
             return stock(head_size, bits)
         engagement.count("PN26")
         positive = [centroid / head_size**0.5 for centroid in UNIT_CENTROIDS[bits]]
-        return torch.tensor([-c for c in reversed(positive)] + positive, dtype=torch.float32)
+        negative = [-centroid for centroid in reversed(positive)]
+        return torch.tensor(negative + positive, dtype=torch.float32)
 
 
 PN26 = Patch(

@@ -9,11 +9,11 @@ from genesis_lab.catalogue.traffic import needs_drafts, needs_plain_decode
 from genesis_lab.overlay import tuned, warm_up
 from genesis_lab.patches.attention.turboquant import _page_layout
 
-SPLITS = "GENESIS_P67_NUM_KV_SPLITS"
-BACKEND = "vllm.v1.attention.backends.turboquant_attn"
+NUM_SPLITS_VARIABLE = "GENESIS_P67_NUM_KV_SPLITS"
+STOCK_BACKEND = "vllm.v1.attention.backends.turboquant_attn"
 
 
-def _route(patch_id: str) -> None:
+def _use_our_backend(patch_id: str) -> None:
     from genesis_lab.patches.attention.turboquant import _backend, _warm_up
 
     _backend.enable(patch_id)
@@ -22,9 +22,9 @@ def _route(patch_id: str) -> None:
 
 
 def _install_p67(tunables: Mapping[str, Any]) -> None:
-    if tunables.get(SPLITS):
-        tuned.overrides["tq-verify"] = {"splits": tunables[SPLITS]}
-    _route("P67")
+    if tunables.get(NUM_SPLITS_VARIABLE):
+        tuned.overrides["tq-verify"] = {"splits": tunables[NUM_SPLITS_VARIABLE]}
+    _use_our_backend("P67")
 
 
 P40 = Patch(
@@ -39,18 +39,18 @@ P40 = Patch(
     applies_when="the cache is TurboQuant",
     applies=lambda engine: engine.turboquant,
     why_unreached=needs_plain_decode,
-    install=lambda _: _route("P40"),
-    counts="attention calls with one row a request",
+    install=lambda _: _use_our_backend("P40"),
+    counts="attention calls with one query token per request",
     depends_on=(
-        f"{BACKEND}:TurboQuantAttentionImpl.forward",
-        f"{BACKEND}:TurboQuantAttentionImpl._ensure_on_device",
-        f"{BACKEND}:TurboQuantMetadataBuilder.build",
+        f"{STOCK_BACKEND}:TurboQuantAttentionImpl.forward",
+        f"{STOCK_BACKEND}:TurboQuantAttentionImpl._ensure_on_device",
+        f"{STOCK_BACKEND}:TurboQuantMetadataBuilder.build",
         "vllm.v1.attention.ops.triton_turboquant_decode:_use_fp8_e4b15",
-        f"{BACKEND}:TurboQuantAttentionImpl._store_kv",
-        f"{BACKEND}:triton_turboquant_decode_attention",
-        f"{BACKEND}:_tq_full_dequant_kv",
-        f"{BACKEND}:_CONTINUATION_DECODE_THRESHOLD",
-        f"{BACKEND}:TurboQuantAttentionImpl.do_kv_cache_update",
+        f"{STOCK_BACKEND}:TurboQuantAttentionImpl._store_kv",
+        f"{STOCK_BACKEND}:triton_turboquant_decode_attention",
+        f"{STOCK_BACKEND}:_tq_full_dequant_kv",
+        f"{STOCK_BACKEND}:_CONTINUATION_DECODE_THRESHOLD",
+        f"{STOCK_BACKEND}:TurboQuantAttentionImpl.do_kv_cache_update",
         "vllm.v1.attention.backend:max_decode_query_len",
         warm_up.INITIALIZE_CACHE,
         *_page_layout.DEPENDS_ON,
@@ -69,20 +69,20 @@ P67 = replace(
         "Stock verifies drafts in a Python loop over host-side lengths, so a full CUDA graph "
         "never reads the cache and the output is wrong. This verifies them in one kernel that "
         "reads lengths on the device, which is right under full graphs and much faster. It "
-        "brings P40's pages, so steps of one row use the kernel too."
+        "brings P40's pages, so single-token steps use the kernel too."
     ),
     applies_when="the cache is TurboQuant and speculation is on",
     applies=lambda engine: engine.turboquant and engine.speculative_method is not None,
     why_unreached=needs_drafts,
     install=_install_p67,
-    counts="attention calls with several rows a request; without P40, with one too",
+    counts="attention calls with several query tokens per request; without P40, with one too",
     credit="Genesis; vllm#40880, vllm#40914, vllm#53410",
     conflicts=("P65",),
     tunables=(
         Tunable(
-            SPLITS,
+            NUM_SPLITS_VARIABLE,
             "",
-            "spans that verification cuts a context into; by default, enough to fill the card",
+            "the splits that verification cuts a context into; by default, enough to fill the GPU",
             optional(number(int, 1, 512)),
         ),
     ),

@@ -1,6 +1,7 @@
-"""Our attention kernel over a TurboQuant cache. Tables are tuned for one stream."""
+"""Makes our TurboQuant attention kernel tunable. Tables are tuned for one request."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ from genesis_lab.catalogue.kernel import Kernel, Knob, Rival, Settings, Shape
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.errors import InputError
 
-PAGE = 64
+BLOCK_SIZE = 64
 
 
 class TurboQuantAttention(Kernel):
@@ -29,38 +30,45 @@ class TurboQuantAttention(Kernel):
     formats = tuple(reversed(PRESETS))
     contexts = (4096, 32768, 131072)
 
-    def __init__(self, shape: Shape, context: int | None, device: str, streams: int = 1) -> None:
+    def __init__(self, shape: Shape, context: int | None, device: str, num_reqs: int = 1) -> None:
         super().__init__(shape, context, device)
         assert context is not None
-        rows, size = shape["rows"], shape["head_size"]
-        self.layout, self.scale = SlotLayout.of(shape["format"], size), size**-0.5
+        head_size = shape["head_size"]
+        self.layout = SlotLayout.of(shape["format"], head_size)
+        self.scale = head_size**-0.5
+        self.num_reqs = num_reqs
+        self.query_len = shape["rows"]
         # Three short, so that every check sees a partial tile.
-        self.length = context - 3
-        self.slots = streams * -(-context // PAGE), PAGE, shape["kv_heads"]
-        self.query_rows, self.streams = rows, streams
+        self.seq_len = context - 3
+        num_blocks = num_reqs * math.ceil(context / BLOCK_SIZE)
+        self.slots_shape = num_blocks, BLOCK_SIZE, shape["kv_heads"]
         self.dtype = torch.float16 if device == "cpu" else torch.bfloat16
-        self.query = torch.randn(streams * rows, shape["heads"], size, device=device).to(self.dtype)
-        self.table = torch.randperm(self.slots[0]).int().view(streams, -1).to(device)
-        self.starts = self._ints(range(0, len(self.query) + 1, rows))
-        self.lengths = self._ints([self.length] * streams)
+        num_tokens = num_reqs * self.query_len
+        query = torch.randn(num_tokens, shape["heads"], head_size, device=device)
+        self.query = query.to(self.dtype)
+        self.block_table = torch.randperm(num_blocks).int().view(num_reqs, -1).to(device)
+        self.query_start_loc = self._int_tensor(range(0, num_tokens + 1, self.query_len))
+        self.seq_lens = self._int_tensor([self.seq_len] * num_reqs)
         self.centroids = example_centroids(self.layout, device)
         generator = torch.Generator("cuda" if device == "cuda" else "cpu").manual_seed(0)
-        self.stocks = random_slots(self.slots, self.layout, generator).to(device)
-        # In parts, since the reference spends many bytes on each bit.
-        parts = self.stocks.split(256)
-        self.ours = torch.cat([reference.to_pages(p, self.layout, self.centroids) for p in parts])
+        self.stock_cache = random_slots(self.slots_shape, self.layout, generator).to(device)
+        # In chunks, since the reference spends many bytes on each bit.
+        chunks = self.stock_cache.split(256)
+        self.our_cache = torch.cat(
+            [reference.to_pages(chunk, self.layout, self.centroids) for chunk in chunks]
+        )
 
-    def _ints(self, values: Any) -> torch.Tensor:
+    def _int_tensor(self, values: Sequence[int]) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.int32, device=self.device)
 
     @classmethod
     def shapes(cls, model: ModelShape) -> list[Shape]:
-        heads, kv_heads, size = model.attention()
+        num_heads, num_kv_heads, head_size = model.attention()
         try:
-            SlotLayout.of("turboquant_k8v4", size)
+            SlotLayout.of("turboquant_k8v4", head_size)
         except ValueError as error:
             raise InputError(f"its {error}.") from None
-        return [{"heads": heads, "kv_heads": kv_heads, "head_size": size}]
+        return [{"heads": num_heads, "kv_heads": num_kv_heads, "head_size": head_size}]
 
     @classmethod
     def miniature(cls, shape: Shape) -> Shape:
@@ -70,73 +78,101 @@ class TurboQuantAttention(Kernel):
         return asdict(attention.LaunchConfig())
 
     def draw(self) -> torch.Tensor:
-        return self.ours.clone()
+        return self.our_cache.clone()
 
-    def call(self, attend: Callable[..., Any], cache: torch.Tensor, **extra: Any) -> Any:
-        batch = self.query, cache, self.table, self.starts, self.lengths
+    def call(
+        self, attend: Callable[..., torch.Tensor], kv_cache: torch.Tensor, **options: Any
+    ) -> torch.Tensor:
+        """Returns what a `paged_attention` function gives for this batch over the cache."""
         return attend(
-            *batch, layout=self.layout, centroids=self.centroids, scale=self.scale, **extra
+            self.query,
+            kv_cache,
+            self.block_table,
+            self.query_start_loc,
+            self.seq_lens,
+            layout=self.layout,
+            centroids=self.centroids,
+            scale=self.scale,
+            **options,
         )
 
-    def run(self, inputs: torch.Tensor, settings: Settings) -> Any:
+    def run(self, inputs: torch.Tensor, settings: Settings) -> torch.Tensor:
         launch = attention.LaunchConfig(**{knob: int(value) for knob, value in settings.items()})
         return self.call(
-            attention.paged_attention, inputs, max_query_length=self.query_rows, launch=launch
+            attention.paged_attention, inputs, max_query_len=self.query_len, launch=launch
         )
 
-    def reference(self, inputs: torch.Tensor) -> Any:
-        return self.call(reference.paged_attention, self.stocks)
+    def reference(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.call(reference.paged_attention, self.stock_cache)
+
+    def _num_slots_read(self) -> int:
+        return int(self.num_reqs * self.seq_len * self.shape["kv_heads"])
 
     def bytes_read(self) -> int:
-        return int(self.streams * self.length * self.shape["kv_heads"] * self.layout.size)
+        return self._num_slots_read() * self.layout.slot_size
 
     def rivals(self) -> dict[str, Callable[[], Rival]]:
-        return {"stock": self.stock, "FlashAttention, BF16 cache": self.flash}
+        return {"stock": self.stock, "FlashAttention, BF16 cache": self.flash_attention}
 
     def stock(self) -> Rival:
+        """Returns stock's decode kernel over the same codes in stock's slots."""
         from vllm.v1.attention.ops.triton_turboquant_decode import (
             triton_turboquant_decode_attention,
         )
 
-        # One launch for all rows, which is more than stock's backend does for several streams.
-        layout, table = self.layout, self.table.repeat_interleave(self.query_rows, 0)
-        lengths = self._ints(
-            [*range(self.length - self.query_rows + 1, self.length + 1)] * self.streams
-        )
+        # One launch for all tokens, which is more than stock's backend does for several requests.
+        layout = self.layout
+        block_table = self.block_table.repeat_interleave(self.query_len, 0)
+        causal_lens = list(range(self.seq_len - self.query_len + 1, self.seq_len + 1))
+        seq_lens = self._int_tensor(causal_lens * self.num_reqs)
         rotation = reference.hadamard(layout.head_size).float().to(self.device)
 
-        def run(cache: torch.Tensor) -> Any:
+        def run(kv_cache: torch.Tensor) -> torch.Tensor:
             return triton_turboquant_decode_attention(
-                *(self.query, cache, table, lengths, rotation, self.centroids, self.scale),
-                mse_bits=layout.key_bits * layout.coded_keys,
-                key_packed_size=layout.values_at,
+                query=self.query,
+                kv_cache=kv_cache,
+                block_table=block_table,
+                seq_lens=seq_lens,
+                Pi=rotation,
+                centroids=self.centroids,
+                scale=self.scale,
+                mse_bits=layout.key_bits if layout.coded_keys else 0,
+                key_packed_size=layout.values_offset,
                 value_quant_bits=layout.value_bits,
                 key_fp8=not layout.coded_keys,
                 norm_correction=layout.coded_keys,
                 PiT=rotation,
             )
 
-        return Rival(self.stocks.clone, run, self.bytes_read())
+        return Rival(self.stock_cache.clone, run, self.bytes_read())
 
-    def flash(self) -> Rival:
+    def flash_attention(self) -> Rival:
+        """Returns FlashAttention over an uncompressed cache of the same shape."""
         from vllm.v1.attention.backends import fa_utils
 
-        size = self.layout.head_size
-        version = fa_utils.get_flash_attn_version(head_size=size)
+        head_size = self.layout.head_size
+        fa_version = fa_utils.get_flash_attn_version(head_size=head_size)
 
         def draw() -> torch.Tensor:
-            return torch.randn(2, *self.slots, size, device=self.device, dtype=self.dtype)
+            shape = (2, *self.slots_shape, head_size)
+            return torch.randn(shape, device=self.device, dtype=self.dtype)
 
-        def run(cache: torch.Tensor) -> Any:
+        def run(kv_cache: torch.Tensor) -> torch.Tensor:
             return fa_utils.flash_attn_varlen_func(
-                *(self.query, cache[0], cache[1], self.query_rows, self.starts, self.length),
-                seqused_k=self.lengths,
+                self.query,
+                kv_cache[0],
+                kv_cache[1],
+                max_seqlen_q=self.query_len,
+                cu_seqlens_q=self.query_start_loc,
+                max_seqlen_k=self.seq_len,
+                seqused_k=self.seq_lens,
                 causal=True,
-                block_table=self.table,
-                fa_version=version,
+                block_table=self.block_table,
+                fa_version=fa_version,
             )
 
-        return Rival(draw, run, self.bytes_read() // self.layout.size * size * 4)
+        # A key and a value, of two bytes per element.
+        return Rival(draw, run, self._num_slots_read() * head_size * 4)
 
 
 KERNEL = TurboQuantAttention

@@ -11,30 +11,38 @@ from genesis_lab.overlay.hooks import around
 def install(_: Mapping[str, Any]) -> None:
     from vllm.config.compilation import CompilationConfig, CUDAGraphMode
     from vllm.v1.attention.backend import AttentionCGSupport, max_decode_query_len
-    from vllm.v1.attention.backends.turboquant_attn import TurboQuantMetadataBuilder
+    from vllm.v1.attention.backends.turboquant_attn import (
+        TurboQuantMetadata,
+        TurboQuantMetadataBuilder,
+    )
 
     TurboQuantMetadataBuilder._cudagraph_support = AttentionCGSupport.UNIFORM_SINGLE_TOKEN_DECODE
 
     @around(CompilationConfig, "resolve_cudagraph_mode_and_sizes")
-    def keep_piecewise_graphs(stock: Callable[..., Any], config: Any, *args: Any, **kw: Any) -> Any:
+    def keep_piecewise_graphs(
+        stock: Callable[..., Any], config: CompilationConfig, *args: Any, **kwargs: Any
+    ) -> CUDAGraphMode:
         # On an uncompiled model, such as Qwen3.6, vLLM's downgrade would drop all graphs.
-        had_pieces = config.use_breakable_cudagraph and (
+        had_piecewise_graphs = config.use_breakable_cudagraph and (
             config.cudagraph_mode is not None and config.cudagraph_mode.has_piecewise_cudagraphs()
         )
-        if stock(config, *args, **kw) == CUDAGraphMode.NONE and had_pieces:
+        if stock(config, *args, **kwargs) == CUDAGraphMode.NONE and had_piecewise_graphs:
             config.cudagraph_mode = CUDAGraphMode.PIECEWISE
         return config.cudagraph_mode
 
     @around(TurboQuantMetadataBuilder, "build")
-    def use_true_lengths(stock: Callable[..., Any], builder: Any, *args: Any, **kw: Any) -> Any:
-        batch = stock(builder, *args, **kw)
-        rows = batch.query_start_loc_cpu.diff()
-        if ((rows > 1) & (rows <= max_decode_query_len(builder.vllm_config))).any():
+    def use_device_seq_lens(
+        stock: Callable[..., Any], builder: TurboQuantMetadataBuilder, *args: Any, **kwargs: Any
+    ) -> TurboQuantMetadata:
+        metadata = stock(builder, *args, **kwargs)
+        query_lens = metadata.query_start_loc_cpu.diff()
+        is_verify = (query_lens > 1) & (query_lens <= max_decode_query_len(builder.vllm_config))
+        if is_verify.any():
             # Async scheduling counts rejected drafts into the host's lengths, which would let a
-            # row attend to the drafts after it.
-            batch.seq_lens_cpu = batch.seq_lens.cpu()
+            # token attend to the drafts after it.
+            metadata.seq_lens_cpu = metadata.seq_lens.cpu()
             engagement.count("P65")
-        return batch
+        return metadata
 
 
 PATCHES = (

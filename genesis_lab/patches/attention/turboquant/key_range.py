@@ -1,23 +1,38 @@
 """GL2: keep the whole range of FP8 keys on cards below SM 8.9."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.overlay import engagement, warm_up
 from genesis_lab.overlay.hooks import around, around_launch
 from genesis_lab.patches.attention.turboquant import _page_layout
 
+if TYPE_CHECKING:
+    import torch
+
 # e4m3 and e4b15 lay their bits out alike, with exponent biases of 7 and 15. So a reader of stock's,
 # which takes our bytes for e4b15, gets every key exactly this much too small.
-MISREAD_BY = 2.0 ** (15 - 7)
+KEY_CORRECTION = 2.0 ** (15 - 7)
 
 installed = False
 
 
+def _stock_clips_keys(device: "torch.device") -> bool:
+    from vllm.v1.attention.ops import triton_turboquant_decode
+
+    return bool(triton_turboquant_decode._use_fp8_e4b15(device.index or 0))
+
+
+def _reads_e4b15(constexprs: Mapping[str, Any]) -> bool:
+    """Returns whether this launch of a stock kernel takes the keys for e4b15."""
+    return bool(constexprs["KEY_FP8"] and constexprs["FP8_E4B15"])
+
+
 def install(_: Mapping[str, Any]) -> None:
-    from vllm.v1.attention.backends import turboquant_attn as backend
-    from vllm.v1.attention.ops import triton_turboquant_decode as decode
+    import torch
+    from vllm.v1.attention.backends import turboquant_attn
+    from vllm.v1.attention.ops import triton_turboquant_decode
 
     from genesis_kernels.turboquant.store_fp8 import store_fp8
     from genesis_lab.patches.attention.turboquant import _warm_up
@@ -27,26 +42,42 @@ def install(_: Mapping[str, Any]) -> None:
     _page_layout.guard("GL2")
     warm_up.register(_warm_up.warm_up)
 
-    @around(backend, "triton_turboquant_store")
-    def store(stock: Callable[..., None], key: Any, *args: Any, **kwargs: Any) -> None:
-        if kwargs["key_fp8"] and decode._use_fp8_e4b15(key.device.index or 0):
-            store_fp8(key, *args[:3])
+    @around(turboquant_attn, "triton_turboquant_store")
+    def store_e4m3(
+        stock: Callable[..., None],
+        key: torch.Tensor,
+        value: torch.Tensor,
+        kv_cache: torch.Tensor,
+        slot_mapping: torch.Tensor,
+        *args: Any,
+        key_fp8: bool,
+        **kwargs: Any,
+    ) -> None:
+        if key_fp8 and _stock_clips_keys(key.device):
+            store_fp8(key, value, kv_cache, slot_mapping)
             engagement.count("GL2")
         else:
-            stock(key, *args, **kwargs)
+            stock(key, value, kv_cache, slot_mapping, *args, key_fp8=key_fp8, **kwargs)
 
-    @around_launch(decode, "_tq_decode_stage1")
-    def score(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if kwargs["KEY_FP8"] and kwargs["FP8_E4B15"]:
-            kwargs["ATTN_SCALE"] *= MISREAD_BY
-        return stock(*args, **kwargs)
+    @around_launch(triton_turboquant_decode, "_tq_decode_stage1")
+    def rescale_scores(stock: Callable[..., Any], *args: Any, **constexprs: Any) -> Any:
+        if _reads_e4b15(constexprs):
+            constexprs["ATTN_SCALE"] *= KEY_CORRECTION
+        return stock(*args, **constexprs)
 
-    @around_launch(backend, "_tq_full_dequant_kv")
-    def expand(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-        stock(*args, **kwargs)
-        if kwargs["KEY_FP8"] and kwargs["FP8_E4B15"]:
-            keys = args[3]
-            keys.mul_(MISREAD_BY)
+    @around_launch(turboquant_attn, "_tq_full_dequant_kv")
+    def rescale_keys(
+        stock: Callable[..., Any],
+        kv_cache: torch.Tensor,
+        block_table: torch.Tensor,
+        centroids: torch.Tensor,
+        keys: torch.Tensor,
+        *args: Any,
+        **constexprs: Any,
+    ) -> None:
+        stock(kv_cache, block_table, centroids, keys, *args, **constexprs)
+        if _reads_e4b15(constexprs):
+            keys.mul_(KEY_CORRECTION)
 
 
 PATCHES = (

@@ -7,28 +7,33 @@ from genesis_lab.catalogue.declaration import Patch, Tunable, one_of, optional
 from genesis_lab.overlay import engagement, tuned
 from genesis_lab.overlay.hooks import around_launch
 
-TILE, WARPS, STAGES = (f"VLLM_TQ_DECODE_{end}" for end in ("BLOCK_KV", "NUM_WARPS", "NUM_STAGES"))
-OURS = {TILE: "tile_tokens", WARPS: "warps", STAGES: "stages"}
-STOCKS = {TILE: "BLOCK_KV", WARPS: "num_warps", STAGES: "num_stages"}
+TILE = "VLLM_TQ_DECODE_BLOCK_KV"
+WARPS = "VLLM_TQ_DECODE_NUM_WARPS"
+STAGES = "VLLM_TQ_DECODE_NUM_STAGES"
+OUR_KNOBS = {TILE: "tile_tokens", WARPS: "warps", STAGES: "stages"}
+STOCK_OPTIONS = {TILE: "BLOCK_KV", WARPS: "num_warps", STAGES: "num_stages"}
 # A tensor core takes no fewer tokens.
-OUR_SMALLEST_TILE = 16
+MIN_TILE_TOKENS = 16
+TILE_SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
 
 def install(tunables: Mapping[str, Any]) -> None:
     from vllm.v1.attention.ops import triton_turboquant_decode
 
-    given = {variable: value for variable, value in tunables.items() if value is not None}
+    set_variables = {variable: value for variable, value in tunables.items() if value is not None}
     tuned.overrides["tq-attention"] = {
-        OURS[variable]: value
-        for variable, value in given.items()
-        if variable != TILE or value >= OUR_SMALLEST_TILE
+        OUR_KNOBS[variable]: value
+        for variable, value in set_variables.items()
+        if variable != TILE or value >= MIN_TILE_TOKENS
     }
+
+    stock_options = {STOCK_OPTIONS[variable]: value for variable, value in set_variables.items()}
 
     @around_launch(triton_turboquant_decode, "_tq_decode_stage1")
     def launch(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if given:
+        if stock_options:
             engagement.count("P18b")
-        return stock(*args, **kwargs | {STOCKS[name]: value for name, value in given.items()})
+        return stock(*args, **kwargs | stock_options)
 
 
 def _tunable(variable: str, meaning: str, *choices: int) -> Tunable:
@@ -41,7 +46,7 @@ PATCHES = (
         name="tq-decode-launch-tuning",
         flag="GENESIS_ENABLE_P18B",
         purpose=(
-            "Stock launches TurboQuant decode with 4 tokens a tile, 1 warp and 1 stage on every "
+            "Stock launches TurboQuant decode with 4 tokens per tile, 1 warp and 1 stage on every "
             "card. This sets them by hand, in stock's kernel and in that of P40 and P67, where "
             "they override the tuning table."
         ),
@@ -54,10 +59,10 @@ PATCHES = (
         tunables=(
             _tunable(
                 TILE,
-                f"tokens a tile; under {OUR_SMALLEST_TILE}, for stock's kernel only",
-                *(2**power for power in range(9)),
+                f"tokens per tile; under {MIN_TILE_TOKENS}, for stock's kernel only",
+                *TILE_SIZES,
             ),
-            _tunable(WARPS, "warps a program", 1, 2, 4, 8, 16),
+            _tunable(WARPS, "warps per program", 1, 2, 4, 8, 16),
             _tunable(STAGES, "stages of software pipelining", *range(1, 8)),
         ),
     ),

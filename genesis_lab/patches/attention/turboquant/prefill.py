@@ -1,15 +1,16 @@
 """P38, P26, P101 and PN31: continued prefill whose scratch does not grow with the context."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch, Tunable, number
 from genesis_lab.catalogue.traffic import needs_cached_tokens
-from genesis_lab.patches.attention.turboquant.decode import BACKEND
+from genesis_lab.patches.attention.turboquant.decode import STOCK_BACKEND
 
-# A window is whole pages, and no page is larger.
-PAGE_TOKENS = 128
+# A window is whole blocks, and no block is larger.
+MAX_BLOCK_SIZE = 128
 WINDOW = Tunable(
     "GENESIS_P38_WINDOW_MIB",
     "64",
@@ -26,16 +27,19 @@ settings: dict[str, Any] = {}
 
 
 def window_tokens(
-    kv_heads: int, head_size: int, max_model_len: int, chosen: Mapping[str, Any] = settings
+    num_kv_heads: int, head_size: int, max_model_len: int, tunables: Mapping[str, Any]
 ) -> int:
-    pages = int(chosen[WINDOW.variable] * 2**20) // (4 * kv_heads * head_size * PAGE_TOKENS)
-    return PAGE_TOKENS * min(max(pages, 1), -(-max_model_len // PAGE_TOKENS))
+    """Returns how many tokens of the prefix one window holds."""
+    # A key and a value, of two bytes per element.
+    bytes_per_block = 4 * num_kv_heads * head_size * MAX_BLOCK_SIZE
+    num_blocks = max(int(tunables[WINDOW.variable] * 2**20) // bytes_per_block, 1)
+    return MAX_BLOCK_SIZE * min(num_blocks, math.ceil(max_model_len / MAX_BLOCK_SIZE))
 
 
-def install(chosen: Mapping[str, Any]) -> None:
+def install(tunables: Mapping[str, Any]) -> None:
     from genesis_lab.patches.attention.turboquant import _backend
 
-    settings.update(chosen)
+    settings.update(tunables)
     _backend.enable("P38")
 
 
@@ -54,8 +58,8 @@ P38 = Patch(
     install=install,
     counts="times that a layer attended over a request's cached prefix",
     depends_on=(
-        f"{BACKEND}:TurboQuantMetadataBuilder._reserve_workspace",
-        f"{BACKEND}:_HAS_FLASH_ATTN",
+        f"{STOCK_BACKEND}:TurboQuantMetadataBuilder._reserve_workspace",
+        f"{STOCK_BACKEND}:_HAS_FLASH_ATTN",
         "vllm.v1.attention.backends.utils:get_num_attention_heads_from_layers",
         "vllm.v1.worker.workspace:WorkspaceManager.get_simultaneous",
     ),

@@ -1,112 +1,140 @@
 """PN26b and P67c: skip the value work for tiles of negligible weight."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from genesis_lab.catalogue.declaration import Patch, Tunable, number, one_of, optional
 from genesis_lab.overlay import engagement, tuned
 from genesis_lab.patches.attention.turboquant.decode import P40
-from genesis_lab.patches.attention.turboquant.launch import OUR_SMALLEST_TILE
+from genesis_lab.patches.attention.turboquant.launch import MIN_TILE_TOKENS, TILE_SIZES
+
+if TYPE_CHECKING:
+    import torch
+
+    from genesis_kernels.turboquant.attention import Sparsity
+
+DECODE_PREFIX = "GENESIS_PN26_SPARSE_V"
+VERIFY_PREFIX = "GENESIS_P67_SPARSE_V"
+
+
+def _remark_on_small_tile(tile_tokens: int) -> str:
+    if tile_tokens < MIN_TILE_TOKENS:
+        return f"not used, since a tile has at least {MIN_TILE_TOKENS} tokens"
+    return ""
+
 
 TILE = Tunable(
     "GENESIS_PN26_SPARSE_V_BLOCK_KV",
     "",
-    f"tokens a tile, in steps of one row; under {OUR_SMALLEST_TILE} it is not used",
-    optional(one_of(*(2**power for power in range(9)))),
-    remark=lambda tokens: (
-        f"not used, since a tile has at least {OUR_SMALLEST_TILE} tokens"
-        * (tokens < OUR_SMALLEST_TILE)
-    ),
+    f"tokens per tile, in single-token steps; under {MIN_TILE_TOKENS} it is not used",
+    optional(one_of(*TILE_SIZES)),
+    remark=_remark_on_small_tile,
 )
 WARPS = Tunable(
     "GENESIS_PN26_SPARSE_V_NUM_WARPS",
     "",
-    "warps a program, in steps of one row",
+    "warps per program, in single-token steps",
     optional(one_of(1, 2, 4, 8, 16)),
 )
 
 _rules: dict[str, dict[str, Any]] = {}
-_ready: dict[str, Any] = {}
+_ready: dict[str, "Sparsity"] = {}
 
 
-def allocate_counts(device: Any) -> None:
-    """While the model is built: memory allocated in a graph's capture would belong to the graph."""
+def allocate_counts(device: "torch.device") -> None:
+    """Allocates the tile counters while the model is built.
+
+    Memory allocated during a graph's capture would belong to the graph.
+    """
+    for patch_id in _rules.keys() - _ready.keys():
+        _ready[patch_id] = _counted_sparsity(patch_id, device, **_rules[patch_id])
+
+
+def sparsity(max_query_len: int) -> "Sparsity | None":
+    """Returns the rule for a step with so many query tokens per request, if there is one."""
+    return _ready.get("PN26b" if max_query_len <= 1 else "P67c")
+
+
+def _counted_sparsity(
+    patch_id: str,
+    device: "torch.device",
+    *,
+    threshold: float,
+    scale_factor: float,
+    min_seq_len: int,
+) -> "Sparsity":
+    """Returns the kernel's rule for skipping, with new counters that the receipt reports."""
     from genesis_kernels.turboquant.attention import Sparsity, TileCounts
 
-    for patch_id in _rules.keys() - _ready.keys():
-        counts = TileCounts(device)
-        _ready[patch_id] = Sparsity(counts, **_rules[patch_id])
-        seen_and_skipped = counts.on_host.numpy()
-        engagement.watch(f"{patch_id} tiles seen", lambda n=seen_and_skipped: int(n[0]))  # type: ignore[misc]
-        engagement.watch(patch_id, lambda n=seen_and_skipped: int(n[1]))  # type: ignore[misc]
+    counts = TileCounts(device)
+    seen_and_skipped = counts.on_host.numpy()
+    engagement.watch(f"{patch_id} tiles seen", lambda: int(seen_and_skipped[0]))
+    engagement.watch(patch_id, lambda: int(seen_and_skipped[1]))
+    return Sparsity(counts, threshold, scale_factor, min_seq_len)
 
 
-def sparsity(rows: int) -> Any:
-    return _ready.get("PN26b" if rows <= 1 else "P67c")
-
-
-def _declare(patch_id: str, prefix: str, *launch: Tunable, **rest: Any) -> Patch:
-    threshold, factor, start = (
-        f"{prefix}_{end}" for end in ("THRESHOLD", "SCALE_FACTOR", "MIN_CTX")
-    )
-
-    def install(tunables: Mapping[str, Any]) -> None:
-        rule = {"scale_factor": tunables[factor], "threshold": 0.0}
-        if not tunables[factor]:
-            rule["threshold"] = tunables[threshold]
-        if any(rule.values()):
-            _rules[patch_id] = rule | {"from_length": tunables[start]}
-        if (tunables.get(TILE.variable) or 0) >= OUR_SMALLEST_TILE:
-            tuned.overrides.setdefault("tq-decode", {})["tile_tokens"] = tunables[TILE.variable]
-        if tunables.get(WARPS.variable):
-            tuned.overrides.setdefault("tq-decode", {})["warps"] = tunables[WARPS.variable]
-
-    return Patch(
-        id=patch_id,
-        install=install,
-        counts="tiles whose values were skipped",
-        depends_on=P40.depends_on,
-        exact=False,
-        tunables=(
-            Tunable(
-                threshold,
-                "0.001",
-                "skips a tile whose weights are all under this share of the largest; 0 is exact",
-                number(float, 0, 1),
-            ),
-            Tunable(
-                factor,
-                "0",
-                "if not 0, the threshold is this over the context's length",
-                number(float, 0, 1e6),
-            ),
-            Tunable(start, "8192", "the shortest context", number(int, 0, 2**30)),
-            *launch,
+def _threshold_tunables(prefix: str) -> tuple[Tunable, ...]:
+    return (
+        Tunable(
+            f"{prefix}_THRESHOLD",
+            "0.001",
+            "skips a tile whose weights are all under this share of the largest; 0 is exact",
+            number(float, 0, 1),
         ),
-        **rest,
+        Tunable(
+            f"{prefix}_SCALE_FACTOR",
+            "0",
+            "if not 0, the threshold is this over the context's length",
+            number(float, 0, 1e6),
+        ),
+        Tunable(f"{prefix}_MIN_CTX", "8192", "the shortest context", number(int, 0, 2**30)),
     )
+
+
+def _install_sparsity(patch_id: str, prefix: str, tunables: Mapping[str, Any]) -> None:
+    scale_factor = tunables[f"{prefix}_SCALE_FACTOR"]
+    threshold = 0.0 if scale_factor else tunables[f"{prefix}_THRESHOLD"]
+    if threshold or scale_factor:
+        _rules[patch_id] = {
+            "threshold": threshold,
+            "scale_factor": scale_factor,
+            "min_seq_len": tunables[f"{prefix}_MIN_CTX"],
+        }
+
+
+def _install_pn26b(tunables: Mapping[str, Any]) -> None:
+    _install_sparsity("PN26b", DECODE_PREFIX, tunables)
+    if (tunables.get(TILE.variable) or 0) >= MIN_TILE_TOKENS:
+        tuned.overrides.setdefault("tq-decode", {})["tile_tokens"] = tunables[TILE.variable]
+    if tunables.get(WARPS.variable):
+        tuned.overrides.setdefault("tq-decode", {})["warps"] = tunables[WARPS.variable]
+
+
+def _install_p67c(tunables: Mapping[str, Any]) -> None:
+    _install_sparsity("P67c", VERIFY_PREFIX, tunables)
 
 
 PATCHES = (
-    _declare(
-        "PN26b",
-        "GENESIS_PN26_SPARSE_V",
-        TILE,
-        WARPS,
+    Patch(
+        id="PN26b",
         name="tq-sparse-values",
         flag="GENESIS_ENABLE_PN26_SPARSE_V",
         purpose=(
-            "In steps of one row, skips the values of a tile whose weights are negligible for "
+            "In single-token steps, skips the values of a tile whose weights are negligible for "
             "every query head of its group. Its keys are still read."
         ),
         applies_when="the cache is TurboQuant",
         applies=lambda engine: engine.turboquant,
+        install=_install_pn26b,
+        counts="tiles whose values were skipped",
+        depends_on=P40.depends_on,
+        exact=False,
         requires=("P40",),
+        tunables=(*_threshold_tunables(DECODE_PREFIX), TILE, WARPS),
         credit="Genesis; vllm#41422, BLASST (arXiv 2512.12087)",
     ),
-    _declare(
-        "P67c",
-        "GENESIS_P67_SPARSE_V",
+    Patch(
+        id="P67c",
         name="tq-multi-query-sparse-values",
         flag="GENESIS_ENABLE_P67_SPARSE_V",
         purpose=(
@@ -115,7 +143,12 @@ PATCHES = (
         ),
         applies_when="the cache is TurboQuant and speculation is on",
         applies=lambda engine: engine.turboquant and engine.speculative_method is not None,
+        install=_install_p67c,
+        counts="tiles whose values were skipped",
+        depends_on=P40.depends_on,
+        exact=False,
         requires=("P67",),
+        tunables=_threshold_tunables(VERIFY_PREFIX),
         credit="Genesis; vllm#41422, TensorRT-LLM#9821",
     ),
 )

@@ -1,8 +1,14 @@
-"""P40, P65 and P67 against vLLM's real backend, a layer at a time."""
+"""P40, P65 and P67 against vLLM's real backend, one layer at a time."""
 
 import pytest
 
-from tests.patches.attention.turboquant.one_layer import DEVICE, PRESET, error, outputs, step
+from tests.patches.attention.turboquant.one_layer import (
+    DEVICE,
+    PRESET,
+    relative_error,
+    run_step,
+    step_errors,
+)
 
 
 @pytest.mark.parametrize(
@@ -10,13 +16,16 @@ from tests.patches.attention.turboquant.one_layer import DEVICE, PRESET, error, 
 )
 def test_verification_when_the_hosts_length_is_stale(backend_with, config, patches, is_right):
     """Under a captured graph or async scheduling, only the device knows the true length."""
-    (off,), engaged = step(backend_with(*patches), config, [(4, 10)], host_lengths=[13])
-    assert off < 5e-3 if is_right else off > 0.1
+    (error,), engaged = step_errors(backend_with(*patches), config, [(4, 10)], host_seq_lens=[13])
+    if is_right:
+        assert error < 5e-3
+    else:
+        assert error > 0.1
     assert engaged == set(patches)
 
 
 @pytest.mark.parametrize(
-    ("patches", "requests", "engages"),
+    ("patches", "requests", "expected_engaged"),
     [
         (["P40"], [(1, 18), (1, 5)], {"P40"}),
         (["P40"], [(4, 9)], set()),
@@ -29,40 +38,43 @@ def test_verification_when_the_hosts_length_is_stale(backend_with, config, patch
     ],
     ids=str,
 )
-def test_each_patch_takes_its_own_rows(backend_with, config, patches, requests, engages):
-    errors, engaged = step(backend_with(*patches), config, requests)
+def test_each_patch_takes_its_own_requests(
+    backend_with, config, patches, requests, expected_engaged
+):
+    errors, engaged = step_errors(backend_with(*patches), config, requests)
     assert max(errors) < 5e-3
-    assert engaged == engages
+    assert engaged == expected_engaged
 
 
 @pytest.mark.parametrize("preset", ["turboquant_k8v4", "turboquant_4bit_nc", PRESET])
-def test_a_long_continuation_over_our_blocks_is_stocks(
-    backend_with, config, long_from_five, preset
+def test_a_long_continuation_over_our_pages_matches_stock(
+    backend_with, config, low_continuation_threshold, preset
 ):
     if DEVICE == "cpu" and preset == "turboquant_k8v4":
         pytest.skip("the interpreter rounds stock's FP8 keys wrongly; GL2's test covers ours")
-    stocks, _, _ = outputs(backend_with(), config, [(6, 27)], preset=preset)
-    ours, _, _ = outputs(backend_with("P40"), config, [(6, 27)], preset=preset)
-    assert error(ours, stocks) < 5e-3
+    stock_out = run_step(backend_with(), config, [(6, 27)], preset=preset).out
+    our_out = run_step(backend_with("P40"), config, [(6, 27)], preset=preset).out
+    assert relative_error(our_out, stock_out) < 5e-3
 
 
 def test_p40_replaces_stocks_program_for_each_query_head(backend_with, config, monkeypatch):
     from vllm.v1.attention.backends import turboquant_attn
 
-    kernel, calls = turboquant_attn.triton_turboquant_decode_attention, []
+    kernel = turboquant_attn.triton_turboquant_decode_attention
+    calls = []
     monkeypatch.setattr(
         turboquant_attn,
         "triton_turboquant_decode_attention",
         lambda **arguments: calls.append(1) or kernel(**arguments),
     )
-    step(backend_with(), config, [(1, 5)])
+    step_errors(backend_with(), config, [(1, 5)])
     assert len(calls) == 1
-    step(backend_with("P40"), config, [(1, 5)])
+    step_errors(backend_with("P40"), config, [(1, 5)])
     assert len(calls) == 1
 
 
 @pytest.mark.parametrize(
-    ("patches", "rows", "mode"),
+    ("patches", "query_len", "mode"),
     [
         ((), 4, "FULL_AND_PIECEWISE"),
         (("P67",), 4, "FULL_AND_PIECEWISE"),
@@ -71,14 +83,14 @@ def test_p40_replaces_stocks_program_for_each_query_head(backend_with, config, m
     ],
     ids=str,
 )
-def test_graph_mode_of_an_uncompiled_model(backend_with, config, patches, rows, mode):
+def test_graph_mode_of_an_uncompiled_model(backend_with, config, patches, query_len, mode):
     from vllm.config import CompilationConfig
 
     support = backend_with(*patches).get_builder_cls().get_cudagraph_support(config, None)
     graphs = CompilationConfig(
         mode=0, cudagraph_mode="FULL_AND_PIECEWISE", splitting_ops=[], use_breakable_cudagraph=True
     )
-    assert graphs.resolve_cudagraph_mode_and_sizes(support, "TURBOQUANT", rows).name == mode
+    assert graphs.resolve_cudagraph_mode_and_sizes(support, "TURBOQUANT", query_len).name == mode
 
 
 def test_a_head_size_beyond_the_kernel_points_to_p65(backend_with):

@@ -16,21 +16,22 @@ from genesis_lab.patches.attention.turboquant import _page_layout
 from genesis_lab.server import synthetic
 from tests.patches.attention.turboquant.one_layer import PRESET
 
-K8V4, PAGE_BYTES = "turboquant_k8v4", 4096
+K8V4 = "turboquant_k8v4"
+PAGE_BYTES = 4096
 # By layout of a k8v4 cache on an RTX 3090, the patches that make it.
 LAYOUTS = {"stock": (), "e4m3 slots": ("GL2",), "blocks": ("GL2", "P40")}
 
 
 @pytest.fixture
-def process(monkeypatch):
-    """A context in which vLLM is as a server with these patches has it."""
+def server_process(monkeypatch):
+    """Returns a context manager in which vLLM is hooked as in a server with these patches."""
     monkeypatch.setenv("GENESIS_LAB_AMPERE_PATH", "1")
 
     @contextlib.contextmanager
     def with_patches(*patch_ids):
-        with pytest.MonkeyPatch.context() as undone:
-            undone.setattr(hooks, "setattr", undone.setattr, raising=False)
-            undone.setattr(_page_layout, "_patch_ids", set())
+        with pytest.MonkeyPatch.context() as patcher:
+            patcher.setattr(hooks, "setattr", patcher.setattr, raising=False)
+            patcher.setattr(_page_layout, "_patch_ids", set())
             for patch_id in patch_ids:
                 _page_layout.guard(patch_id)
             yield
@@ -41,10 +42,10 @@ def process(monkeypatch):
 @pytest.mark.parametrize(
     ("patches", "cache_dtype", "is_ampere", "layout"),
     [
-        (["P40"], PRESET, False, _page_layout.BLOCKS),
-        (["P67"], K8V4, False, _page_layout.BLOCKS),
-        (["P38"], PRESET, False, _page_layout.BLOCKS),
-        (["P40", "GL2"], K8V4, True, _page_layout.BLOCKS),
+        (["P40"], PRESET, False, _page_layout.SUB_BLOCKS),
+        (["P67"], K8V4, False, _page_layout.SUB_BLOCKS),
+        (["P38"], PRESET, False, _page_layout.SUB_BLOCKS),
+        (["P40", "GL2"], K8V4, True, _page_layout.SUB_BLOCKS),
         (["GL2"], K8V4, True, _page_layout.E4M3_SLOTS),
         (["GL2"], K8V4, False, None),
         (["GL2"], PRESET, True, None),
@@ -61,14 +62,14 @@ def test_which_patches_name_a_layout(
     assert _page_layout.layout_name(cache_dtype) == layout
 
 
-def test_one_older_card_among_newer_ones_names_gl2s_layout(process, monkeypatch):
+def test_one_older_card_among_newer_ones_names_gl2s_layout(server_process, monkeypatch):
     from vllm.platforms import current_platform
 
     monkeypatch.delenv("GENESIS_LAB_AMPERE_PATH")
     monkeypatch.setattr(current_platform, "is_cuda", lambda: True)
     monkeypatch.setattr(current_platform, "device_count", lambda: 2, raising=False)
     monkeypatch.setattr(current_platform, "has_device_capability", lambda _, card: card == 0)
-    with process("GL2"):
+    with server_process("GL2"):
         assert _page_layout.layout_name(K8V4) == _page_layout.E4M3_SLOTS
 
 
@@ -127,26 +128,29 @@ class DiskTier:
         self._transfer(self.manager.submit_store, is_load=False)
 
     def read(self):
-        """None on a miss."""
+        """Returns the stored text, or None on a miss."""
         from vllm.v1.kv_offload.base import LookupResult
 
-        while (found := self.manager.lookup(self.key, self.request)) == LookupResult.RETRY:
+        while (result := self.manager.lookup(self.key, self.request)) == LookupResult.RETRY:
             self.manager.on_schedule_end(None)
             time.sleep(0.001)
-        if found == LookupResult.MISS:
+        if result == LookupResult.MISS:
             return None
         self._transfer(self.manager.submit_load, is_load=True)
         return self.page[:].decode().strip()
 
 
 @pytest.fixture
-def disk_tier(process, tmp_path):
+def disk_tier(server_process, tmp_path):
     @contextlib.contextmanager
-    def of_a_server(layout, cache_dtype=K8V4):
-        with process(*LAYOUTS[layout]), contextlib.closing(DiskTier(tmp_path, cache_dtype)) as tier:
+    def open_tier(layout, cache_dtype=K8V4):
+        with (
+            server_process(*LAYOUTS[layout]),
+            contextlib.closing(DiskTier(tmp_path, cache_dtype)) as tier,
+        ):
             yield tier
 
-    return of_a_server
+    return open_tier
 
 
 @pytest.mark.parametrize(("writer", "reader"), list(itertools.permutations(LAYOUTS, 2)))
@@ -189,19 +193,19 @@ def connector(name, **extra_config):
     return {"kv_connector": name, "kv_role": "kv_both", "kv_connector_extra_config": extra_config}
 
 
-def tiers(*types):
-    listed = [{"type": each} for each in types]
+def tiered_offloading(*types):
+    secondary_tiers = [{"type": tier_type} for tier_type in types]
     return connector(
-        "OffloadingConnector", spec_name="TieringOffloadingSpec", secondary_tiers=listed
+        "OffloadingConnector", spec_name="TieringOffloadingSpec", secondary_tiers=secondary_tiers
     )
 
 
-def several(*members):
+def multi_connector(*members):
     return connector("MultiConnector", connectors=list(members))
 
 
-def with_connector(fields, cache_dtype=PRESET, drafter_cache_dtype=None):
-    """As much of a config as the guard reads. Many connectors cannot be imported here."""
+def config_with_connector(fields, cache_dtype=PRESET, drafter_cache_dtype=None):
+    """Returns what the guard reads of a config. Many connectors cannot be imported here."""
     from vllm.config import KVTransferConfig
 
     return SimpleNamespace(
@@ -216,18 +220,18 @@ def with_connector(fields, cache_dtype=PRESET, drafter_cache_dtype=None):
     [
         connector("OffloadingConnector"),
         connector("OffloadingConnector", spec_name="FSOffloadingSpec"),
-        tiers("example", "fs", "obj", "p2p"),
+        tiered_offloading("example", "fs", "obj", "p2p"),
         connector("SimpleCPUOffloadConnector", disk_path="pages"),
         connector("DecodeBenchConnector"),
         connector("NixlPushConnector"),
         connector("LMCacheConnectorV1", **{"lmcache.chunk_size": 256, "lmcache.remote_url": None}),
-        several(connector("NixlConnector"), several(tiers("fs"))),
+        multi_connector(connector("NixlConnector"), multi_connector(tiered_offloading("fs"))),
     ],
     ids=lambda fields: fields["kv_connector"],
 )
-def test_a_private_or_keyed_store_is_allowed(process, fields):
-    with process("P40"):
-        assert _page_layout.refusal(with_connector(fields)) is None
+def test_a_private_or_keyed_store_is_allowed(server_process, fields):
+    with server_process("P40"):
+        assert _page_layout.refusal_message(config_with_connector(fields)) is None
 
 
 @pytest.mark.parametrize(
@@ -238,21 +242,26 @@ def test_a_private_or_keyed_store_is_allowed(process, fields):
         (connector("MooncakeStoreConnector"), "MooncakeStoreConnector"),
         (connector("NixlConnector", enforce_handshake_compat=False), "enforce_handshake_compat"),
         (connector("OffloadingConnector") | {"kv_connector_module_path": "theirs"}, "theirs"),
-        (several() | {"kv_connector_module_path": "theirs"}, "theirs"),
+        (multi_connector() | {"kv_connector_module_path": "theirs"}, "theirs"),
         (connector("OffloadingConnector", spec_name="TheirSpec"), "TheirSpec"),
-        (tiers("fs", "kvcr"), "kvcr"),
+        (tiered_offloading("fs", "kvcr"), "kvcr"),
         (connector("LMCacheConnectorV1", **{"lmcache.local_disk": "pages"}), "local_disk"),
-        (several(tiers("fs"), several(connector("HF3FSKVConnector"))), "HF3FSKVConnector"),
+        (
+            multi_connector(
+                tiered_offloading("fs"), multi_connector(connector("HF3FSKVConnector"))
+            ),
+            "HF3FSKVConnector",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_any_other_store_is_refused_for_our_pages_only(process, fields, cause):
-    with process("P40"):
-        assert cause in _page_layout.refusal(with_connector(fields))
-        assert _page_layout.refusal(with_connector(fields, "fp8")) is None
-    with process("GL2"):
-        assert cause in _page_layout.refusal(with_connector(fields, K8V4))
-        assert _page_layout.refusal(with_connector(fields)) is None
+def test_any_other_store_is_refused_for_our_pages_only(server_process, fields, cause):
+    with server_process("P40"):
+        assert cause in _page_layout.refusal_message(config_with_connector(fields))
+        assert _page_layout.refusal_message(config_with_connector(fields, "fp8")) is None
+    with server_process("GL2"):
+        assert cause in _page_layout.refusal_message(config_with_connector(fields, K8V4))
+        assert _page_layout.refusal_message(config_with_connector(fields)) is None
 
 
 @pytest.mark.parametrize(
@@ -265,28 +274,35 @@ def test_any_other_store_is_refused_for_our_pages_only(process, fields, cause):
     ],
 )
 def test_lmcaches_variables_and_file_count_too(
-    process, monkeypatch, tmp_path, variables, file_text, cause
+    server_process, monkeypatch, tmp_path, variables, file_text, cause
 ):
     file = tmp_path / "lmcache.yaml"
     file.write_text(file_text)
     for name, value in (variables | {"LMCACHE_CONFIG_FILE": str(file)}).items():
         monkeypatch.setenv(name, value)
-    with process("P40"):
-        refusal = _page_layout.refusal(with_connector(connector("LMCacheConnectorV1")))
-    assert cause in refusal if cause else refusal is None
+    with server_process("P40"):
+        refusal = _page_layout.refusal_message(
+            config_with_connector(connector("LMCacheConnectorV1"))
+        )
+    if cause:
+        assert cause in refusal
+    else:
+        assert refusal is None
 
 
-def test_keys_cannot_name_the_layout_of_a_drafters_own_cache(process):
-    with process("P40"):
-        assert "drafter" in _page_layout.refusal(with_connector(tiers("fs"), "auto", PRESET))
-        assert _page_layout.refusal(with_connector(tiers("fs"), PRESET, "auto")) is None
+def test_keys_cannot_name_the_layout_of_a_drafters_own_cache(server_process):
+    drafter_only = config_with_connector(tiered_offloading("fs"), "auto", PRESET)
+    model_only = config_with_connector(tiered_offloading("fs"), PRESET, "auto")
+    with server_process("P40"):
+        assert "drafter" in _page_layout.refusal_message(drafter_only)
+        assert _page_layout.refusal_message(model_only) is None
 
 
-def test_the_boot_stops_with_a_way_out_that_works(process):
+def test_the_boot_stops_with_a_way_out_that_works(server_process):
     from vllm.config import KVTransferConfig
 
     shared = KVTransferConfig(**connector("ExampleConnector"))
-    with process("GL2", "P40", "P67"), pytest.raises(SystemExit) as stopped:
+    with server_process("GL2", "P40", "P67"), pytest.raises(SystemExit) as stopped:
         engine_config(K8V4, kv_transfer_config=shared)
     message = str(stopped.value)
     assert message.startswith("genesis-lab stopped the boot") and "ExampleConnector" in message
@@ -295,18 +311,18 @@ def test_the_boot_stops_with_a_way_out_that_works(process):
     assert "P65" in plan.settings and not {"GL2", "P40", "P67", "P38"} & plan.settings.keys()
 
 
-def test_nixl_peers_agree_only_on_one_layout(process, config, monkeypatch):
+def test_nixl_peers_agree_only_on_one_layout(server_process, config, monkeypatch):
     from vllm.config import KVTransferConfig
     from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
     from vllm.distributed.kv_transfer.kv_connector.v1.nixl import base_worker
 
     def create_connector(config, role):
-        """A real one would open sockets. This gives the hash that it would send."""
+        """A real one would open sockets. This returns the hash that it would send."""
         return base_worker.compute_nixl_compatibility_hash(config, "TURBOQUANT")
 
     def handshake(layout, cache_dtype=K8V4):
         monkeypatch.setattr(config.cache_config, "cache_dtype", cache_dtype)
-        with process(*LAYOUTS[layout]):
+        with server_process(*LAYOUTS[layout]):
             first, second = (
                 KVConnectorFactory.create_connector(config=config, role=role)
                 for role in ("worker", "scheduler")
@@ -314,7 +330,7 @@ def test_nixl_peers_agree_only_on_one_layout(process, config, monkeypatch):
         assert first == second
         return first
 
-    transfer_config = KVTransferConfig(**several(connector("NixlConnector")))
+    transfer_config = KVTransferConfig(**multi_connector(connector("NixlConnector")))
     monkeypatch.setattr(config, "kv_transfer_config", transfer_config)
     monkeypatch.setattr(KVConnectorFactory, "create_connector", create_connector)
     assert len({handshake(layout) for layout in LAYOUTS}) == len(LAYOUTS)

@@ -17,7 +17,7 @@ PATCHES = {"stock": (), "ours": ("P40", "P38")}
 PROMPT_TOKENS = 600
 
 
-def sharing(folder, patches):
+def spec_with_disk_tier(folder, patches):
     tiers = {
         "spec_name": "TieringOffloadingSpec",
         "cpu_bytes_to_use": 2**26,
@@ -42,7 +42,7 @@ def sharing(folder, patches):
 
 
 def tokens_loaded(server, prompt):
-    """Of the prompt, from the tier."""
+    """Returns how many of the prompt's tokens the server loaded from the tier."""
     name = "vllm:external_prefix_cache_hits_total"
     before = server.client.counters()[name]
     # Several tokens, so that the step that counted the hits has been reported.
@@ -51,34 +51,35 @@ def tokens_loaded(server, prompt):
 
 
 def wait_for_pages(folder, more_than):
-    """Pages are written in the background."""
-    last = None
+    """Waits until the background writes have settled, and returns the number of pages."""
+    previous_count = None
     for _ in range(60):
         time.sleep(0.5)
-        now = len(list(folder.rglob("*.bin")))
-        if now == last and now > more_than:
-            return now
-        last = now
+        count = len(list(folder.rglob("*.bin")))
+        if count == previous_count and count > more_than:
+            return count
+        previous_count = count
     pytest.fail("no page reached the disk")
 
 
 def test_a_server_loads_only_pages_of_its_own_layout(tmp_path):
     folder = tmp_path / "pages"
     with contextlib.ExitStack() as stack:
-        writers, readers = {}, {}
+        writers = {}
+        readers = {}
         for layout, patches in PATCHES.items():
             for role, servers in (("writer", writers), ("reader", readers)):
                 log = tmp_path / f"{layout}-{role}.log"
-                server = LocalServer(sharing(folder, patches), "cuda", log, timeout=300)
+                server = LocalServer(spec_with_disk_tier(folder, patches), "cuda", log, timeout=300)
                 servers[layout] = stack.enter_context(server)
         for server in (*writers.values(), *readers.values()):
             server.wait_until_ready()
 
         pages = 0
-        for own, other in (("stock", "ours"), ("ours", "stock")):
-            prompt = filler(writers[own].client, PROMPT_TOKENS, seed=own)
-            assert tokens_loaded(writers[own], prompt) == 0
+        for layout, other_layout in (("stock", "ours"), ("ours", "stock")):
+            prompt = filler(writers[layout].client, PROMPT_TOKENS, seed=layout)
+            assert tokens_loaded(writers[layout], prompt) == 0
             pages = wait_for_pages(folder, pages)
-            assert tokens_loaded(readers[own], prompt) > 0
-            assert tokens_loaded(readers[other], prompt) == 0
+            assert tokens_loaded(readers[layout], prompt) > 0
+            assert tokens_loaded(readers[other_layout], prompt) == 0
             pages = wait_for_pages(folder, pages)

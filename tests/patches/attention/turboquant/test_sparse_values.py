@@ -3,13 +3,13 @@
 import pytest
 
 from genesis_lab.overlay import engagement
-from tests.patches.attention.turboquant.one_layer import error, outputs
+from tests.patches.attention.turboquant.one_layer import relative_error, run_step
 
 SPREAD = {"key_spread": 8}
 PREFIXES = {"PN26b": "GENESIS_PN26_SPARSE_V", "P67c": "GENESIS_P67_SPARSE_V"}
 
 
-@pytest.mark.parametrize(("patch", "rows"), [("PN26b", 1), ("P67c", 2)])
+@pytest.mark.parametrize(("patch", "query_len"), [("PN26b", 1), ("P67c", 2)])
 @pytest.mark.parametrize(
     ("tunables", "skips"),
     [
@@ -21,15 +21,15 @@ PREFIXES = {"PN26b": "GENESIS_PN26_SPARSE_V", "P67c": "GENESIS_P67_SPARSE_V"}
     ids=str,
 )
 def test_skips_are_what_counts_as_engaged(
-    backend_with, config, monkeypatch, patch, rows, tunables, skips
+    backend_with, config, monkeypatch, patch, query_len, tunables, skips
 ):
-    monkeypatch.setattr("genesis_kernels.turboquant.attention._split_count", lambda *_: 1)
+    monkeypatch.setattr("genesis_kernels.turboquant.attention._default_num_splits", lambda *_: 1)
     variables = {f"{PREFIXES[patch]}_{name}": value for name, value in tunables.items()}
     backend = backend_with(patch, VLLM_TQ_DECODE_BLOCK_KV="16", **variables)
     # A second tile of two tokens, which is unlikely to hold any row's largest weight.
-    out, expected, engaged = outputs(backend, config, [(rows, 18)], **SPREAD)
+    out, expected, engaged = run_step(backend, config, [(query_len, 18)], **SPREAD)
     assert (patch in engaged) == skips
     if skips:
         assert engagement.totals()[f"{patch} tiles seen"] == 2 * engagement.totals()[patch] == 2
     else:
-        assert error(out, expected) < 5e-3
+        assert relative_error(out, expected) < 5e-3

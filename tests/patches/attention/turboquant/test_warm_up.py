@@ -17,18 +17,24 @@ from tests.patches.attention.turboquant import variants
 from tests.patches.attention.turboquant.one_layer import DEVICE, PRESET
 
 # One attention layer of the 27B.
-HEADS, KV_HEADS, SIZE, PAGE = 24, 4, 256, 64
-PAGES, MAX_REQUESTS, VERIFY_ROWS, STEPS = 12, 24, 4, 60
+NUM_HEADS = 24
+NUM_KV_HEADS = 4
+HEAD_SIZE = 256
+BLOCK_SIZE = 64
+NUM_BLOCKS = 12
+MAX_REQUESTS = 24
+MAX_VERIFY_TOKENS = 4
+NUM_STEPS = 60
 UNTOUCHED = 0x11
-on_the_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="compares launches without compiling them")
+cpu_only = pytest.mark.skipif(DEVICE != "cpu", reason="compares launches without compiling them")
 
 
-def tuned_for(rows, **settings):
-    shape = {"format": PRESET, "heads": HEADS, "kv_heads": KV_HEADS, "head_size": SIZE}
+def table_entry(rows, **settings):
+    shape = {"format": PRESET, "heads": NUM_HEADS, "kv_heads": NUM_KV_HEADS, "head_size": HEAD_SIZE}
     return "tq-attention", shape | {"rows": rows}, settings
 
 
-# Windows of two pages, so that short contexts have several.
+# Windows of two blocks, so that short contexts have several.
 RECOMMENDED = ("P40", "P67", "P38"), {"GENESIS_P38_WINDOW_MIB": "0.5"}
 PLANS = {
     "recommended": RECOMMENDED,
@@ -36,7 +42,11 @@ PLANS = {
     "tuned": (
         ("P40", "P67", "P38"),
         {
-            "table": [tuned_for(1, stages=5), tuned_for(3, warps=8), tuned_for(50, tile_tokens=32)],
+            "table": [
+                table_entry(1, stages=5),
+                table_entry(3, warps=8),
+                table_entry(50, tile_tokens=32),
+            ],
             "GENESIS_P38_DIRECT_ROWS": "200",
             "GENESIS_P67_NUM_KV_SPLITS": "200",
         },
@@ -52,61 +62,75 @@ class ServedLayer:
         from vllm.v1.kv_cache_interface import AttentionSpec
 
         self.dtype = torch.bfloat16
-        self.impl = backend.get_impl_cls()(HEADS, SIZE, SIZE**-0.5, KV_HEADS, kv_cache_dtype=preset)
+        self.impl = backend.get_impl_cls()(
+            NUM_HEADS, HEAD_SIZE, HEAD_SIZE**-0.5, NUM_KV_HEADS, kv_cache_dtype=preset
+        )
         # Padded pages, as beside another kind of layer.
-        shape = PAGES, PAGE + 16, KV_HEADS, SlotLayout.of(preset, SIZE).size
+        shape = (
+            NUM_BLOCKS,
+            BLOCK_SIZE + 16,
+            NUM_KV_HEADS,
+            SlotLayout.of(preset, HEAD_SIZE).slot_size,
+        )
         padded = torch.full(shape, UNTOUCHED, dtype=torch.uint8, device=DEVICE)
-        self.kv_cache = padded[:, :PAGE].transpose(1, 2)
+        self.kv_cache = padded[:, :BLOCK_SIZE].transpose(1, 2)
         spec = AttentionSpec(
-            block_size=PAGE, num_kv_heads=KV_HEADS, head_size=SIZE, dtype=torch.uint8
+            block_size=BLOCK_SIZE, num_kv_heads=NUM_KV_HEADS, head_size=HEAD_SIZE, dtype=torch.uint8
         )
         self.builder = backend.get_builder_cls()(spec, ["layer"], config, torch.device(DEVICE))
 
     def step(self, requests):
-        """Stores and attends for (rows, length) requests."""
+        """Stores and attends for (query_len, seq_len) requests."""
         from vllm.v1.attention.backend import CommonAttentionMetadata
 
-        rows, lengths = zip(*requests, strict=True)
-        starts = torch.tensor([0, *itertools.accumulate(rows)], dtype=torch.int32)
-        lengths, tokens = torch.tensor(lengths, dtype=torch.int32), sum(rows)
+        query_lens, seq_lens = zip(*requests, strict=True)
+        query_start_loc = torch.tensor([0, *itertools.accumulate(query_lens)], dtype=torch.int32)
+        seq_lens = torch.tensor(seq_lens, dtype=torch.int32)
+        num_tokens = sum(query_lens)
         # Neither its rows nor the slots start at a round address.
-        table = torch.zeros(len(requests), PAGES + 1, dtype=torch.int32, device=DEVICE)
-        slots = torch.arange(tokens + tokens % 2, device=DEVICE).remainder(PAGE)[-tokens:]
+        block_table = torch.zeros(len(requests), NUM_BLOCKS + 1, dtype=torch.int32, device=DEVICE)
+        positions = torch.arange(num_tokens + num_tokens % 2, device=DEVICE)
+        slot_mapping = positions.remainder(BLOCK_SIZE)[-num_tokens:]
         common = CommonAttentionMetadata(
-            query_start_loc=starts.to(DEVICE),
-            query_start_loc_cpu=starts,
-            seq_lens=lengths.to(DEVICE),
-            seq_lens_cpu_upper_bound=lengths,
+            query_start_loc=query_start_loc.to(DEVICE),
+            query_start_loc_cpu=query_start_loc,
+            seq_lens=seq_lens.to(DEVICE),
+            seq_lens_cpu_upper_bound=seq_lens,
             num_reqs=len(requests),
-            num_actual_tokens=tokens,
-            max_query_len=max(rows),
-            max_seq_len=int(lengths.max()),
-            block_table_tensor=table,
-            slot_mapping=slots,
+            num_actual_tokens=num_tokens,
+            max_query_len=max(query_lens),
+            max_seq_len=int(seq_lens.max()),
+            block_table_tensor=block_table,
+            slot_mapping=slot_mapping,
         )
-        fused = torch.empty(tokens, HEADS + 2 * KV_HEADS, SIZE, dtype=self.dtype, device=DEVICE)
-        query, key, value = fused.split([HEADS, KV_HEADS, KV_HEADS], dim=1)
-        batch = self.builder.build(common_prefix_len=0, common_attn_metadata=common)
-        self.impl.do_kv_cache_update(self, key, value, self.kv_cache, slots)
+        fused = torch.empty(
+            num_tokens, NUM_HEADS + 2 * NUM_KV_HEADS, HEAD_SIZE, dtype=self.dtype, device=DEVICE
+        )
+        query, key, value = fused.split([NUM_HEADS, NUM_KV_HEADS, NUM_KV_HEADS], dim=1)
+        metadata = self.builder.build(common_prefix_len=0, common_attn_metadata=common)
+        self.impl.do_kv_cache_update(self, key, value, self.kv_cache, slot_mapping)
         output = query.new_empty(query.shape)
-        self.impl.forward(self, query, key, value, self.kv_cache, batch, output=output)
+        self.impl.forward(self, query, key, value, self.kv_cache, metadata, output=output)
 
 
 def random_steps():
-    """Decoding requests, and behind them new prompts and continued ones, short and long."""
-    draw = random.Random(0)
-    for _ in range(STEPS):
-        most_rows = draw.randint(1, VERIFY_ROWS)
-        decodes = draw.choice([0, 1, 1, 2, 3, 7, MAX_REQUESTS - 2])
-        requests = [(draw.randint(1, most_rows), draw.randint(5, 700)) for _ in range(decodes)]
-        for _ in range(draw.randint(0 if decodes else 1, 2)):
-            rows = draw.choice([draw.randint(5, 20), draw.randint(5, 128), draw.randint(129, 220)])
-            requests.append((rows, rows + draw.choice([0, 1, 128, 301, draw.randint(1, 500)])))
+    """Yields batches of decode requests, and behind them new and continued prompts."""
+    rng = random.Random(0)
+    for _ in range(NUM_STEPS):
+        max_query_len = rng.randint(1, MAX_VERIFY_TOKENS)
+        num_decodes = rng.choice([0, 1, 1, 2, 3, 7, MAX_REQUESTS - 2])
+        requests = [
+            (rng.randint(1, max_query_len), rng.randint(5, 700)) for _ in range(num_decodes)
+        ]
+        for _ in range(rng.randint(0 if num_decodes else 1, 2)):
+            query_len = rng.choice([rng.randint(5, 20), rng.randint(5, 128), rng.randint(129, 220)])
+            prefix_len = rng.choice([0, 1, 128, 301, rng.randint(1, 500)])
+            requests.append((query_len, prefix_len + query_len))
         yield requests
 
 
 @pytest.fixture
-def strict(monkeypatch):
+def raise_warm_up_errors(monkeypatch):
     """A warm-up that fails then raises its error, which a boot would only log."""
 
     def reraise(*_, **__):
@@ -116,8 +140,8 @@ def strict(monkeypatch):
 
 
 @pytest.fixture
-def served(backend_with, config, workspace, strict, monkeypatch):
-    """Gives the layer of a server with these patches, and the variants launched so far."""
+def boot_layer(backend_with, config, workspace, raise_warm_up_errors, monkeypatch):
+    """Returns a function that builds a patched layer, and the set of variants launched so far."""
     from vllm.v1.attention.backends import turboquant_attn
 
     def no_attention(query, *_, **__):
@@ -125,7 +149,7 @@ def served(backend_with, config, workspace, strict, monkeypatch):
 
     if DEVICE == "cpu":
         # No kernel runs, so torch's share of the work can go too.
-        monkeypatch.setattr(reference, "plain", no_attention)
+        monkeypatch.setattr(reference, "dense_attention", no_attention)
         monkeypatch.setattr(
             turboquant_attn.F, "scaled_dot_product_attention", lambda q, *_, **__: q
         )
@@ -139,105 +163,107 @@ def served(backend_with, config, workspace, strict, monkeypatch):
     return boot
 
 
-def new_variants_while_serving(layer, found):
-    at_boot = set(found)
+def new_variants_while_serving(layer, launched):
+    at_boot = set(launched)
     for requests in random_steps():
         layer.step(requests)
-    return found - at_boot
+    return launched - at_boot
 
 
-@on_the_cpu
+@cpu_only
 @pytest.mark.parametrize(
     ("plan", "preset"), [*((plan, PRESET) for plan in PLANS), ("recommended", "turboquant_k8v4")]
 )
-def test_serving_reaches_no_variant_that_the_warm_up_missed(served, config, plan, preset):
-    layer, found = served(*PLANS[plan], preset)
+def test_serving_reaches_no_variant_that_the_warm_up_missed(boot_layer, config, plan, preset):
+    layer, launched = boot_layer(*PLANS[plan], preset)
     warm_up.run(config)
-    assert not new_variants_while_serving(layer, found)
+    assert not new_variants_while_serving(layer, launched)
 
 
-@on_the_cpu
-def test_the_warm_up_compiles_just_what_serving_would(served, config):
-    layer, found = served(*RECOMMENDED)
-    unwarmed = new_variants_while_serving(layer, found)
+@cpu_only
+def test_the_warm_up_compiles_just_what_serving_would(boot_layer, config):
+    layer, launched = boot_layer(*RECOMMENDED)
+    unwarmed = new_variants_while_serving(layer, launched)
     kernels = {"_store_token", "rotate", "attend_split", "merge_splits", "_expand_tile", "_merge"}
     assert {kernel for kernel, _ in unwarmed} == kernels
     warm_up.run(config)
-    assert found == unwarmed
+    assert launched == unwarmed
 
 
 @pytest.mark.gpu
-def test_nothing_compiles_after_the_warm_up_on_a_gpu(served, config):
-    layer, found = served(*RECOMMENDED)
+def test_nothing_compiles_after_the_warm_up_on_a_gpu(boot_layer, config):
+    layer, launched = boot_layer(*RECOMMENDED)
     warm_up.run(config)
-    assert "attend_split" in dict(found) and (layer.kv_cache == UNTOUCHED).all()
-    assert not new_variants_while_serving(layer, found)
+    assert "attend_split" in dict(launched) and (layer.kv_cache == UNTOUCHED).all()
+    assert not new_variants_while_serving(layer, launched)
     torch.cuda.synchronize()
 
 
-@on_the_cpu
-def test_gl2s_store_is_warmed_without_our_pages(served, config, monkeypatch):
+@cpu_only
+def test_gl2s_store_is_warmed_without_our_pages(boot_layer, config, monkeypatch):
     from vllm.v1.attention.ops import triton_turboquant_decode
 
-    layer, found = served(["GL2"], {}, "turboquant_k8v4")
+    layer, launched = boot_layer(["GL2"], {}, "turboquant_k8v4")
     monkeypatch.setattr(triton_turboquant_decode, "_FP8_E4B15", {0: 1})
     warm_up.run(config)
-    assert {kernel for kernel, _ in found} == {"_store_slot"}
-    assert "_store_slot" not in dict(new_variants_while_serving(layer, found))
+    assert {kernel for kernel, _ in launched} == {"_store_slot"}
+    assert "_store_slot" not in dict(new_variants_while_serving(layer, launched))
 
 
-def test_the_warm_up_leaves_no_trace(backend_with, config, workspace, strict, monkeypatch):
+def test_the_warm_up_leaves_no_trace(
+    backend_with, config, workspace, raise_warm_up_errors, monkeypatch
+):
     """Here the kernels really run."""
     monkeypatch.setattr(config.scheduler_config, "max_num_seqs", 1)
     variables = {"GENESIS_P38_DIRECT_ROWS": "1", "VLLM_TQ_DECODE_NUM_STAGES": "3"}
     backend = backend_with("P40", "P38", "PN26", "PN26b", **variables)
-    shape = 2, 16, 1, SlotLayout.of(PRESET, 64).size
-    cache = torch.full(shape, UNTOUCHED, dtype=torch.uint8, device=DEVICE).transpose(1, 2)
+    shape = 2, 16, 1, SlotLayout.of(PRESET, 64).slot_size
+    kv_cache = torch.full(shape, UNTOUCHED, dtype=torch.uint8, device=DEVICE).transpose(1, 2)
     impl = backend.get_impl_cls()(1, 64, 1.0, 1, kv_cache_dtype=PRESET)
-    layer = SimpleNamespace(impl=impl, kv_cache=cache, dtype=torch.float16)
+    layer = SimpleNamespace(impl=impl, kv_cache=kv_cache, dtype=torch.float16)
     monkeypatch.setitem(config.compilation_config.static_forward_context, "layer", layer)
     before = engagement.totals()
     warm_up.run(config)
-    assert (cache == UNTOUCHED).all() and not hasattr(layer, "_tq_centroids")
+    assert (kv_cache == UNTOUCHED).all() and not hasattr(layer, "_tq_centroids")
     assert engagement.totals() == before and not tuned.used()
 
 
-@on_the_cpu
-def test_the_fold_has_one_variant_a_width(switch_on, config, monkeypatch):
+@cpu_only
+def test_silu_and_mul_has_one_variant_per_width(switch_on, config, monkeypatch):
     from genesis_lab.patches.layers import _swiglu_op
 
     monkeypatch.setattr(_swiglu_op, "enabled", set())
     monkeypatch.setattr(_swiglu_op, "widths", {1024, 17408})
     switch_on("PN12")
-    found = variants.record(monkeypatch)
+    launched = variants.record(monkeypatch)
     warm_up.run(config)
-    assert len(found) == 2
+    assert len(launched) == 2
     for rows, width in itertools.product([1, 512, 513], _swiglu_op.widths):
         in_place.silu_and_mul_(torch.empty(rows, 2 * width, dtype=config.model_config.dtype))
-    assert len(found) == 2
+    assert len(launched) == 2
 
 
-@on_the_cpu
+@cpu_only
 def test_gdn_prefill_has_only_the_variants_of_vllms_own_warm_up(monkeypatch):
     """That launches one sequence of 64 tokens, with and without a checkpoint."""
-    found = variants.record(monkeypatch)
+    launched = variants.record(monkeypatch)
 
     def prefill(lengths, decodes_ahead):
         tokens = random_tokens(
             decodes_ahead + sum(lengths), 1, 3, 32, 32, dtype=torch.bfloat16, device="cpu"
         )
-        starts = [*[0] * decodes_ahead, 0, *itertools.accumulate(lengths)]
+        starts = [0] * decodes_ahead + [0, *itertools.accumulate(lengths)]
         starts = torch.tensor(starts, dtype=torch.int32)[decodes_ahead:]
         states = torch.zeros(len(lengths), 3, 32, 32)
-        own_tokens = [each[decodes_ahead:] for each in tokens]
+        prefill_tokens = [tensor[decodes_ahead:] for tensor in tokens]
         for checkpoint in (None, (states, starts[:-1])):
-            gdn.prefill(*own_tokens, starts, states, scale=1.0, checkpoint=checkpoint)
+            gdn.prefill(*prefill_tokens, starts, states, scale=1.0, checkpoint=checkpoint)
 
     prefill([64], 0)
-    at_boot = set(found)
+    at_boot = set(launched)
     for lengths, decodes_ahead in itertools.product([[1], [33, 7], [5] * 16], [0, 1, 3]):
         prefill(lengths, decodes_ahead)
-    assert found == at_boot
+    assert launched == at_boot
 
 
 @pytest.mark.parametrize("is_cuda", [True, False])
@@ -255,7 +281,7 @@ def test_a_cuda_worker_warms_up_once_and_boots_though_that_fails(switch_on, monk
         WorkerWrapperBase, "initialize_from_config", lambda *_: events.append("cache")
     )
     monkeypatch.setattr(current_platform, "is_cuda", lambda: is_cuda)
-    for each in (out_of_memory, out_of_memory, lambda _: events.append("next")):
-        warm_up.register(each)
+    for callback in (out_of_memory, out_of_memory, lambda _: events.append("next")):
+        warm_up.register(callback)
     WorkerWrapperBase.initialize_from_config(SimpleNamespace(vllm_config="config"), [])
     assert events == (["cache", "config", "next"] if is_cuda else ["cache"])

@@ -16,29 +16,29 @@ RTX_3090_MULTIPROCESSORS = 82
 
 @functools.cache
 def _binder(kernel):
-    """Triton's own rule for what a launch is specialised on."""
+    """Returns Triton's own rule for what a launch is specialised on."""
     compilable = JITFunction(kernel.fn, **kernel.kwargs)
     backend = make_backend(RTX_3090)
     return create_function_from_signature(compilable.signature, compilable.params, backend)
 
 
 def record(monkeypatch):
-    """A set that gains (kernel, key) for each variant from now on.
+    """Returns a set that gains (kernel, key) for each variant from now on.
 
     On a GPU these are real compiles, as vLLM's monitor sees them. Without one, no kernel runs.
     """
-    found = set()
+    variants = set()
 
-    def note_launch(kernel, *args, grid, warmup, **kwargs):
+    def record_launch(kernel, *args, grid, warmup, **kwargs):
         _, specialisation, options = _binder(kernel)(*args, **kwargs)
-        found.add((kernel.fn.__name__, str((specialisation, options))))
+        variants.add((kernel.fn.__name__, str((specialisation, options))))
 
-    def note_compile(fn, key, **_):
-        found.add((fn.name, str(key)))
+    def record_compile(fn, key, **_):
+        variants.add((fn.name, str(key)))
 
     if triton.knobs.runtime.interpret:
-        monkeypatch.setattr(InterpretedFunction, "run", note_launch)
-        monkeypatch.setattr(attention, "_multiprocessors", lambda _: RTX_3090_MULTIPROCESSORS)
+        monkeypatch.setattr(InterpretedFunction, "run", record_launch)
+        monkeypatch.setattr(attention, "_num_multiprocessors", lambda _: RTX_3090_MULTIPROCESSORS)
     else:
-        monkeypatch.setattr(triton.knobs.runtime, "jit_post_compile_hook", note_compile)
-    return found
+        monkeypatch.setattr(triton.knobs.runtime, "jit_post_compile_hook", record_compile)
+    return variants
