@@ -25,7 +25,7 @@ from vllm.v1.worker import workspace
 from genesis_kernels.turboquant import reference
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay import installer
-from genesis_lab.patches.attention.turboquant import prefill
+from genesis_lab.patches.attention.turboquant import _parts
 from genesis_lab.patches.attention.turboquant.decode_grid import TurboQuantAttention
 from genesis_lab.server import synthetic
 from genesis_lab.studies.tuning.workers import checking
@@ -116,6 +116,7 @@ def measure(
 @torch.inference_mode()
 def main(target: Path) -> None:
     from genesis_lab.patches.attention.turboquant._backend import Backend
+    from genesis_lab.patches.attention.turboquant._continued_prefill import WindowedPrefill
 
     model = str(synthetic.folder(synthetic.SHAPE_27B))
     config = EngineArgs(model=model, kv_cache_dtype=PRESET, max_num_seqs=1).create_engine_config()
@@ -126,10 +127,12 @@ def main(target: Path) -> None:
             stock = turboquant_attn.TurboQuantAttentionBackend
             result["stock"] = measure(stock, config, kernel, kernel.stock_cache)
         installer.install(resolve({**os.environ, "GENESIS_PATCHES": "P38"}))
+        prefill = _parts.installed.prefill
+        assert isinstance(prefill, WindowedPrefill)
         for result in results:
             kernel = make_kernel(result["rows"], result["context"])
             for path, direct_rows in (("windows", 0), ("direct", kernel.query_len)):
-                prefill.settings[prefill.DIRECT_ROWS.variable] = direct_rows
+                prefill.max_direct_query_len = direct_rows
                 result[path] = measure(Backend, config, kernel, kernel.our_cache)
             print(result)
     write_record(target, results)

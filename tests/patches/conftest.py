@@ -6,7 +6,7 @@ import torch
 from genesis_lab.catalogue import tuning_table
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay import engagement, hooks, tuned, warm_up
-from genesis_lab.patches.attention.turboquant import _page_layout, sparse_values
+from genesis_lab.patches.attention.turboquant import _page_layout, _parts
 from genesis_lab.server import synthetic
 from tests.patches.attention.turboquant.one_layer import DEVICE, PRESET
 
@@ -18,9 +18,8 @@ def switch_on(monkeypatch, tmp_path):
     monkeypatch.setattr(tuned, "overrides", {})
     monkeypatch.setattr(engagement, "_watched", {})
     monkeypatch.setattr(warm_up, "_warm_ups", [])
-    monkeypatch.setattr(_page_layout, "_patch_ids", set())
-    monkeypatch.setattr(sparse_values, "_rules", {})
-    monkeypatch.setattr(sparse_values, "_ready", {})
+    monkeypatch.setattr(_page_layout, "_changes", [])
+    monkeypatch.setattr(_parts, "installed", _parts.Parts())
     monkeypatch.setenv(tuning_table.CARD_VARIABLE, "card")
 
     def install(*patch_ids, table=(), **variables):
@@ -73,8 +72,6 @@ def backend_with(config, monkeypatch, switch_on):
     from vllm.v1.attention.backends.turboquant_attn import TurboQuantMetadataBuilder
     from vllm.v1.attention.ops import triton_turboquant_decode
 
-    from genesis_lab.patches.attention.turboquant import _backend, key_range
-
     for owner, name in [
         (TurboQuantMetadataBuilder, "build"),
         (TurboQuantMetadataBuilder, "_cudagraph_support"),
@@ -86,11 +83,9 @@ def backend_with(config, monkeypatch, switch_on):
         (turboquant_attn, "triton_turboquant_decode_attention"),
         (triton_turboquant_decode, "_tq_decode_stage1"),
         (triton_turboquant_decode, "_FP8_E4B15"),
-        (key_range, "installed"),
     ]:
         monkeypatch.setattr(owner, name, getattr(owner, name))
     monkeypatch.setattr(registry, "_ATTN_OVERRIDES", dict(registry._ATTN_OVERRIDES))
-    monkeypatch.setattr(_backend, "_enabled", set())
 
     def install(*patch_ids, **variables):
         switch_on(*patch_ids, **variables)

@@ -1,4 +1,7 @@
-"""vLLM's TurboQuant backend over our page layout: every kernel that touches the cache is ours."""
+"""vLLM's TurboQuant backend over our page layout: every kernel that touches the cache is ours.
+
+Which code serves a step is up to the parts that patches register in `_parts`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,7 +13,6 @@ from vllm.platforms import current_platform
 from vllm.v1.attention.backend import AttentionLayer, CommonAttentionMetadata
 from vllm.v1.attention.backends import turboquant_attn as stock
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
-from vllm.v1.attention.ops import triton_turboquant_decode
 from vllm.v1.kv_cache_interface import AttentionSpec
 
 from genesis_kernels.turboquant.expand import expand
@@ -18,31 +20,19 @@ from genesis_kernels.turboquant.layout import SlotLayout
 from genesis_kernels.turboquant.store import store
 from genesis_lab.overlay import engagement
 from genesis_lab.overlay.hooks import around_launch
-from genesis_lab.patches.attention.turboquant import (
-    _continued_prefill,
-    _tuned_attention,
-    key_range,
-    sparse_values,
-)
-
-_enabled: set[str] = set()
+from genesis_lab.patches.attention.turboquant import _parts, _tuned_attention
 
 
-def enable(patch_id: str) -> None:
+def enable() -> None:
     """Makes vLLM use this backend for a TurboQuant cache."""
     if current_platform.is_rocm():
         raise RuntimeError("its kernel is written for NVIDIA GPUs")
-    _enabled.add(patch_id)
     register_backend(AttentionBackendEnum.TURBOQUANT, f"{__name__}.Backend")
-    # Without P38 stock's prefill stays, but for the two places where it reads the cache.
+    # Without a prefill part stock's prefill stays, but for the two places where it reads the cache.
     stock.triton_turboquant_decode_attention = _attend_short_continuation
     around_launch(stock, "_tq_full_dequant_kv")(_expand_prefix)
     # Our pages hold e4m3 on every card.
     stock._use_fp8_e4b15 = lambda device: 0
-
-
-def is_enabled(patch_id: str) -> bool:
-    return patch_id in _enabled
 
 
 def _attend_short_continuation(
@@ -97,7 +87,6 @@ def _expand_prefix(
 class Metadata(stock.TurboQuantMetadata):
     """The metadata of a batch that starts with decode requests, which our kernel serves."""
 
-    patch_id: str = ""
     max_decode_query_len: int = 1
     prefill_metadata: stock.TurboQuantMetadata | None = None
 
@@ -135,15 +124,15 @@ class MetadataBuilder(stock.TurboQuantMetadataBuilder):
         device: torch.device,
     ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
-        self._init_reorder_batch_threshold(1, supports_spec_as_decode="P67" in _enabled)
+        has_verify_part = _parts.installed.verify is not None
+        self._init_reorder_batch_threshold(1, supports_spec_as_decode=has_verify_part)
         # Lets all of a drafter's steps share one CUDA graph.
         self.supports_draft_decode_metadata_update = True
 
     def _reserve_workspace(self) -> None:
-        if "P38" in _enabled:
-            _continued_prefill.reserve_workspace(
-                self.vllm_config, self.kv_cache_spec, self.layer_names
-            )
+        prefill = _parts.installed.prefill
+        if prefill is not None:
+            prefill.reserve_workspace(self.vllm_config, self.kv_cache_spec, self.layer_names)
         else:
             super()._reserve_workspace()
 
@@ -168,7 +157,6 @@ class MetadataBuilder(stock.TurboQuantMetadataBuilder):
             prefill_metadata = _prefill_metadata(metadata)
         return Metadata(
             **vars(metadata),
-            patch_id="P40" if max_query_len <= 1 and "P40" in _enabled else "P67",
             max_decode_query_len=max_query_len,
             prefill_metadata=prefill_metadata,
         )
@@ -177,13 +165,11 @@ class MetadataBuilder(stock.TurboQuantMetadataBuilder):
 class AttentionImpl(stock.TurboQuantAttentionImpl):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        device = torch.cuda.current_device() if current_platform.is_cuda() else 0
-        self.stock_would_clip = bool(triton_turboquant_decode._use_fp8_e4b15(device))
         try:
             self.layout = SlotLayout.of(self.kv_cache_dtype, self.head_size)
         except ValueError as error:
             raise RuntimeError(f"P40 and P67 cannot serve this model: {error}. Use P65.") from None
-        sparse_values.allocate_counts(torch.device(current_platform.device_type))
+        _parts.installed.allocate_sparsity(torch.device(current_platform.device_type))
 
     def _store_kv(
         self,
@@ -194,8 +180,8 @@ class AttentionImpl(stock.TurboQuantAttentionImpl):
         layer: AttentionLayer,
     ) -> None:
         store(key, value, kv_cache, slot_mapping, layout=self.layout, centroids=layer._tq_centroids)
-        if key_range.installed and self.stock_would_clip and not self.layout.coded_keys:
-            engagement.count("GL2")
+        for callback in _parts.installed.store_callbacks:
+            callback(self.layout, key.device)
 
     def forward(
         self,
@@ -239,7 +225,9 @@ class AttentionImpl(stock.TurboQuantAttentionImpl):
         num_tokens = attn_metadata.num_decode_tokens
         max_query_len = attn_metadata.max_decode_query_len
         shape = (num_tokens, self.num_heads, self.head_size)
-        _tuned_attention.attend(
+        part = _parts.installed.decode_part(max_query_len)
+        attend = part.attend or _tuned_attention.attend
+        attend(
             query[:num_tokens].view(shape),
             kv_cache.transpose(1, 2),
             attn_metadata.block_table,
@@ -251,9 +239,9 @@ class AttentionImpl(stock.TurboQuantAttentionImpl):
             max_query_len=max_query_len,
             out=output[:num_tokens].view(shape),
             step_kind=_tuned_attention.step_kind(max_query_len),
-            sparsity=sparse_values.sparsity(max_query_len),
+            sparsity=_parts.installed.sparsity(max_query_len),
         )
-        engagement.count(attn_metadata.patch_id)
+        engagement.count(part.patch_id)
 
     def _prefill(
         self,
@@ -265,12 +253,13 @@ class AttentionImpl(stock.TurboQuantAttentionImpl):
         attn_metadata: stock.TurboQuantMetadata | None,
         output: torch.Tensor,
     ) -> torch.Tensor:
-        if "P38" not in _enabled or attn_metadata is None or attn_metadata.num_actual_tokens <= 0:
+        prefill = _parts.installed.prefill
+        if prefill is None or attn_metadata is None or attn_metadata.num_actual_tokens <= 0:
             return super().forward(layer, query, key, value, kv_cache, attn_metadata, output)
         self._ensure_on_device(layer, query.device)
         num_tokens = attn_metadata.num_actual_tokens
         shape = (num_tokens, -1, self.head_size)
-        _continued_prefill.forward(
+        prefill.forward(
             self,
             query=query[:num_tokens].view(shape),
             key=key[:num_tokens].view(shape),

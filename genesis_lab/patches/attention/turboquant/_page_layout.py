@@ -9,9 +9,9 @@ import importlib
 import inspect
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from genesis_lab.overlay import ampere_path
 from genesis_lab.overlay.hooks import around
 from genesis_lab.patches.attention.turboquant import _kv_connectors
 
@@ -31,45 +31,44 @@ DEPENDS_ON = (
 # Importing NIXL loads its library and sets a variable of UCX, so only a server that uses it does.
 NIXL_HASH = f"{_CONNECTORS}.v1.nixl.base_worker:compute_nixl_compatibility_hash"
 
-_patch_ids: set[str] = set()
+
+@dataclass(frozen=True)
+class LayoutChange:
+    """How one patch changes the bytes in a page."""
+
+    patch_id: str
+    layout_name: str
+    # Whether it changes the pages of a cache with this dtype.
+    applies_to: Callable[[str], bool]
+    # The names of the layouts that no page has once this change applies.
+    supersedes: tuple[str, ...] = ()
+    # The flag to set in place of the patch, if switching it off is not enough.
+    fallback_flag: str | None = None
 
 
-def guard(patch_id: str) -> None:
-    """Records that the patch changes what a page holds, and hooks vLLM's connectors once."""
-    if not _patch_ids:
+_changes: list[LayoutChange] = []
+
+
+def register(change: LayoutChange) -> None:
+    """Records a patch's change to the pages. The first call hooks vLLM's connectors."""
+    if not _changes:
         _name_layout_in_tier_keys()
         _name_layout_in_nixl_handshakes()
         _refuse_unsafe_connectors()
-    _patch_ids.add(patch_id)
+    _changes.append(change)
 
 
-def _some_card_lacks_e4m3() -> bool:
-    from vllm.platforms import current_platform
-
-    if ampere_path.is_requested(os.environ):
-        return True
-    if not current_platform.is_cuda():
-        return False
-    # Through NVML: the API server and the scheduler must not create a CUDA context.
-    cards = range(current_platform.device_count())
-    return not all(current_platform.has_device_capability(89, card) for card in cards)
-
-
-def _patches_changing(cache_dtype: str) -> set[str]:
-    """Returns the patches that each make this cache's pages differ from stock's."""
-    if not cache_dtype.startswith("turboquant_"):
-        return set()
-    if "GL2" in _patch_ids and cache_dtype == "turboquant_k8v4" and _some_card_lacks_e4m3():
-        return _patch_ids
-    return _patch_ids - {"GL2"}
+def _changes_to(cache_dtype: str) -> list[LayoutChange]:
+    """Returns the changes that each make this cache's pages differ from stock's."""
+    return [change for change in _changes if change.applies_to(cache_dtype)]
 
 
 def layout_name(cache_dtype: str) -> str | None:
     """Returns the name of this cache's page layout, or None if its pages are stock's."""
-    patch_ids = _patches_changing(cache_dtype)
-    if not patch_ids:
-        return None
-    return E4M3_SLOTS if patch_ids == {"GL2"} else SUB_BLOCKS
+    changes = _changes_to(cache_dtype)
+    names = {change.layout_name for change in changes}
+    superseded = {name for change in changes for name in change.supersedes}
+    return "+".join(sorted(names - superseded)) or None
 
 
 def _cache_dtypes(vllm_config: "VllmConfig") -> list[str]:
@@ -145,11 +144,10 @@ def _refuse_unsafe_connectors() -> None:
 def refusal_message(vllm_config: "VllmConfig") -> str | None:
     """Returns why this server must not boot and what to do about it, or None if it may."""
     cache_dtypes = _cache_dtypes(vllm_config)
-    patch_ids = sorted(
-        {patch_id for dtype in cache_dtypes for patch_id in _patches_changing(dtype)}
-    )
-    if not patch_ids:
+    changes = [change for dtype in cache_dtypes for change in _changes_to(dtype)]
+    if not changes:
         return None
+    patch_ids = sorted({change.patch_id for change in changes})
     layout_in_keys = layout_name(cache_dtypes[0]) is not None
     for connector in _connectors(vllm_config):
         if cause := _kv_connectors.unsafe_reason(
@@ -158,15 +156,15 @@ def refusal_message(vllm_config: "VllmConfig") -> str | None:
             return (
                 f"with {' and '.join(patch_ids)}, TurboQuant pages differ from stock's, and "
                 f"{cause}. A server that read the other kind would give wrong output in silence. "
-                f"{_remedies(patch_ids)}"
+                f"{_remedies(patch_ids, changes)}"
             )
     return None
 
 
-def _remedies(patch_ids: list[str]) -> str:
+def _remedies(patch_ids: list[str], changes: list[LayoutChange]) -> str:
+    fallback_flags = {change.fallback_flag for change in changes if change.fallback_flag}
     flags = [f"GENESIS_DISABLE_{patch_id}=1" for patch_id in patch_ids]
-    if "P67" in patch_ids:
-        flags.append("GENESIS_ENABLE_P65=1")
+    flags += [f"{flag}=1" for flag in sorted(fallback_flags)]
     return (
         "Change that, or use OffloadingConnector (memory, fs, obj or p2p), NixlConnector or a "
         f"cache that is not TurboQuant, or keep stock's pages with {' '.join(flags)}."

@@ -6,7 +6,8 @@ import torch
 
 from genesis_kernels.turboquant.attention import LaunchConfig, Sparsity, paged_attention
 from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
-from genesis_lab.overlay import engagement, tuned
+from genesis_lab.overlay import tuned
+from genesis_lab.patches.attention.turboquant import _parts
 
 _PRESET_BY_BITS = {bits: preset for preset, bits in PRESETS.items()}
 
@@ -48,8 +49,8 @@ def attend(
         head_size=layout.head_size,
         rows=max_query_len,
     )
-    if tuned.overrides.get("tq-attention"):
-        engagement.count("P18b")
+    for callback in _parts.installed.launch_callbacks:
+        callback()
     knobs = cast("dict[str, int]", settings | tuned.overrides.get(step_kind, {}))
     num_splits = knobs.pop("splits", 0)
     return paged_attention(

@@ -1,5 +1,6 @@
 """Launches every variant of our TurboQuant kernels that a server's steps can reach."""
 
+from collections.abc import Callable
 from types import SimpleNamespace
 
 import torch
@@ -11,16 +12,8 @@ from vllm.v1.attention.backends import turboquant_attn as stock
 from genesis_kernels.turboquant import prefix
 from genesis_kernels.turboquant.attention import Sparsity
 from genesis_kernels.turboquant.expand import expand
-from genesis_lab.patches.attention.turboquant import (
-    _backend,
-    _tuned_attention,
-    prefill,
-    sparse_values,
-)
+from genesis_lab.patches.attention.turboquant import _backend, _parts, _tuned_attention
 from genesis_lab.patches.attention.turboquant._dense_attention import DenseAttention
-
-# The first, a middle and the last of several windows each merge other dtypes than a lone one.
-WINDOW_COUNTS = (1, 3)
 
 
 class ScratchLayer:
@@ -56,17 +49,19 @@ class ScratchLayer:
         num_reqs: int = 1,
         step_kind: str = "",
         sparsity: Sparsity | None = None,
+        attend: Callable[..., torch.Tensor] | None = None,
     ) -> None:
-        """Launches the decode kernel for empty requests.
+        """Launches the decode kernel, or a part's own `attend`, for empty requests.
 
         The launch is the same as for real ones, and sparse values count no tile.
         """
-        _tuned_attention.attend(
-            query=self._zeros(1, self.impl.num_heads),
-            kv_cache=self.kv_cache.transpose(1, 2),
-            block_table=self._zero_indices(num_reqs, 1),
-            query_start_loc=self._zero_indices(num_reqs + 1),
-            seq_lens=self._zero_indices(num_reqs),
+        attend = attend or _tuned_attention.attend
+        attend(
+            self._zeros(1, self.impl.num_heads),
+            self.kv_cache.transpose(1, 2),
+            self._zero_indices(num_reqs, 1),
+            self._zero_indices(num_reqs + 1),
+            self._zero_indices(num_reqs),
             layout=self.impl.layout,
             centroids=self.buffers._tq_centroids,
             scale=self.impl.scale,
@@ -122,24 +117,28 @@ def _distinct_layers(vllm_config: VllmConfig) -> list[AttentionLayer]:
 
 
 def _warm_up_decode(layer: ScratchLayer, vllm_config: VllmConfig) -> None:
-    max_query_len = max_decode_query_len(vllm_config) if _backend.is_enabled("P67") else 1
+    parts = _parts.installed
+    max_query_len = 1 if parts.verify is None else max_decode_query_len(vllm_config)
     max_num_reqs = triton.next_power_of_2(vllm_config.scheduler_config.max_num_seqs)
     for query_len in range(1, max_query_len + 1):
-        step_kind = _tuned_attention.step_kind(query_len)
         # Twice the requests get half the splits, so doubling passes over no tile of the merge.
         for power in range(max_num_reqs.bit_length()):
-            layer.attend(query_len, 2**power, step_kind, sparse_values.sparsity(query_len))
+            layer.attend(
+                query_len,
+                num_reqs=2**power,
+                step_kind=_tuned_attention.step_kind(query_len),
+                sparsity=parts.sparsity(query_len),
+                attend=parts.decode_part(query_len).attend,
+            )
 
 
-def _warm_up_continued_prefill(layer: ScratchLayer) -> None:
-    if _backend.is_enabled("P38"):
-        max_direct_query_len = prefill.settings[prefill.DIRECT_ROWS.variable]
-        for num_windows in WINDOW_COUNTS:
-            layer.add_prefix(num_windows)
-    else:
-        max_direct_query_len = stock._CONTINUATION_DECODE_THRESHOLD
-        layer.expand()
-    for query_len in range(1, max_direct_query_len + 1):
+def _warm_up_prefill(layer: ScratchLayer) -> None:
+    if _parts.installed.prefill is not None:
+        _parts.installed.prefill.warm_up(layer)
+        return
+    # Stock's prefill reads the cache through these two kernels of ours.
+    layer.expand()
+    for query_len in range(1, stock._CONTINUATION_DECODE_THRESHOLD + 1):
         layer.attend(query_len)
 
 
@@ -151,4 +150,4 @@ def warm_up(vllm_config: VllmConfig) -> None:
         # Under GL2 alone, only the store is ours.
         if isinstance(layer.impl, _backend.AttentionImpl):
             _warm_up_decode(layer, vllm_config)
-            _warm_up_continued_prefill(layer)
+            _warm_up_prefill(layer)

@@ -7,24 +7,45 @@ from typing import Any
 from genesis_lab.catalogue.declaration import Patch, Tunable, number, optional
 from genesis_lab.catalogue.traffic import needs_drafts, needs_plain_decode
 from genesis_lab.overlay import tuned, warm_up
-from genesis_lab.patches.attention.turboquant import _page_layout
+from genesis_lab.patches.attention.turboquant import _page_layout, _parts
 
 NUM_SPLITS_VARIABLE = "GENESIS_P67_NUM_KV_SPLITS"
 STOCK_BACKEND = "vllm.v1.attention.backends.turboquant_attn"
 
 
-def _use_our_backend(patch_id: str) -> None:
+def use_our_backend(patch_id: str, fallback_flag: str | None = None) -> None:
+    """Switches a TurboQuant cache to our backend and page layout, and warms its kernels up.
+
+    A patch that calls this also registers a decode or a verification part.
+
+    fallback_flag: what to set in place of this patch, to keep stock's pages
+    """
     from genesis_lab.patches.attention.turboquant import _backend, _warm_up
 
-    _backend.enable(patch_id)
-    _page_layout.guard(patch_id)
+    _backend.enable()
+    _page_layout.register(
+        _page_layout.LayoutChange(
+            patch_id,
+            _page_layout.SUB_BLOCKS,
+            applies_to=lambda cache_dtype: cache_dtype.startswith("turboquant_"),
+            # Our backend has its own store, whose FP8 keys are e4m3 already.
+            supersedes=(_page_layout.E4M3_SLOTS,),
+            fallback_flag=fallback_flag,
+        )
+    )
     warm_up.register(_warm_up.warm_up)
+
+
+def _install_p40(_: Mapping[str, Any]) -> None:
+    use_our_backend("P40")
+    _parts.installed.register_decode(_parts.DecodePart("P40"))
 
 
 def _install_p67(tunables: Mapping[str, Any]) -> None:
     if tunables.get(NUM_SPLITS_VARIABLE):
         tuned.overrides["tq-verify"] = {"splits": tunables[NUM_SPLITS_VARIABLE]}
-    _use_our_backend("P67")
+    use_our_backend("P67", fallback_flag="GENESIS_ENABLE_P65")
+    _parts.installed.register_verify(_parts.DecodePart("P67"))
 
 
 P40 = Patch(
@@ -39,7 +60,7 @@ P40 = Patch(
     applies_when="the cache is TurboQuant",
     applies=lambda engine: engine.turboquant,
     why_unreached=needs_plain_decode,
-    install=lambda _: _use_our_backend("P40"),
+    install=_install_p40,
     counts="attention calls with one query token per request",
     depends_on=(
         f"{STOCK_BACKEND}:TurboQuantAttentionImpl.forward",

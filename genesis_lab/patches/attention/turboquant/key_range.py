@@ -1,27 +1,50 @@
 """GL2: keep the whole range of FP8 keys on cards below SM 8.9."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from genesis_lab.catalogue.declaration import Patch
-from genesis_lab.overlay import engagement, warm_up
+from genesis_lab.overlay import ampere_path, engagement, warm_up
 from genesis_lab.overlay.hooks import around, around_launch
-from genesis_lab.patches.attention.turboquant import _page_layout
+from genesis_lab.patches.attention.turboquant import _page_layout, _parts
 
 if TYPE_CHECKING:
     import torch
+
+    from genesis_kernels.turboquant.layout import SlotLayout
 
 # e4m3 and e4b15 lay their bits out alike, with exponent biases of 7 and 15. So a reader of stock's,
 # which takes our bytes for e4b15, gets every key exactly this much too small.
 KEY_CORRECTION = 2.0 ** (15 - 7)
 
-installed = False
+
+def _some_card_lacks_e4m3() -> bool:
+    from vllm.platforms import current_platform
+
+    if ampere_path.is_requested(os.environ):
+        return True
+    if not current_platform.is_cuda():
+        return False
+    # Through NVML: the API server and the scheduler must not create a CUDA context.
+    cards = range(current_platform.device_count())
+    return not all(current_platform.has_device_capability(89, card) for card in cards)
+
+
+def _changes_pages(cache_dtype: str) -> bool:
+    return cache_dtype == "turboquant_k8v4" and _some_card_lacks_e4m3()
 
 
 def _stock_clips_keys(device: "torch.device") -> bool:
     from vllm.v1.attention.ops import triton_turboquant_decode
 
     return bool(triton_turboquant_decode._use_fp8_e4b15(device.index or 0))
+
+
+def _count_our_store(layout: "SlotLayout", device: "torch.device") -> None:
+    """Counts a store of our backend, which writes e4m3 itself, where stock's would clip."""
+    if not layout.coded_keys and _stock_clips_keys(device):
+        engagement.count("GL2")
 
 
 def _reads_e4b15(constexprs: Mapping[str, Any]) -> bool:
@@ -37,9 +60,10 @@ def install(_: Mapping[str, Any]) -> None:
     from genesis_kernels.turboquant.store_fp8 import store_fp8
     from genesis_lab.patches.attention.turboquant import _warm_up
 
-    global installed
-    installed = True
-    _page_layout.guard("GL2")
+    _page_layout.register(
+        _page_layout.LayoutChange("GL2", _page_layout.E4M3_SLOTS, applies_to=_changes_pages)
+    )
+    _parts.installed.store_callbacks.append(_count_our_store)
     warm_up.register(_warm_up.warm_up)
 
     @around(turboquant_attn, "triton_turboquant_store")

@@ -6,6 +6,7 @@ from typing import Any
 from genesis_lab.catalogue.declaration import Patch, Tunable, one_of, optional
 from genesis_lab.overlay import engagement, tuned
 from genesis_lab.overlay.hooks import around_launch
+from genesis_lab.patches.attention.turboquant import _parts
 
 TILE = "VLLM_TQ_DECODE_BLOCK_KV"
 WARPS = "VLLM_TQ_DECODE_NUM_WARPS"
@@ -26,6 +27,9 @@ def install(tunables: Mapping[str, Any]) -> None:
         for variable, value in set_variables.items()
         if variable != TILE or value >= MIN_TILE_TOKENS
     }
+
+    if tuned.overrides["tq-attention"]:
+        _parts.installed.launch_callbacks.append(lambda: engagement.count("P18b"))
 
     stock_options = {STOCK_OPTIONS[variable]: value for variable, value in set_variables.items()}
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch, Tunable, number
 from genesis_lab.catalogue.traffic import needs_cached_tokens
+from genesis_lab.patches.attention.turboquant import _parts
 from genesis_lab.patches.attention.turboquant.decode import STOCK_BACKEND
 
 # A window is whole blocks, and no block is larger.
@@ -23,7 +24,6 @@ DIRECT_ROWS = Tunable(
     "the most new tokens for which a request reads the compressed cache directly",
     number(int, 0, 1024),
 )
-settings: dict[str, Any] = {}
 
 
 def window_tokens(
@@ -37,10 +37,9 @@ def window_tokens(
 
 
 def install(tunables: Mapping[str, Any]) -> None:
-    from genesis_lab.patches.attention.turboquant import _backend
+    from genesis_lab.patches.attention.turboquant._continued_prefill import WindowedPrefill
 
-    settings.update(tunables)
-    _backend.enable("P38")
+    _parts.installed.register_prefill(WindowedPrefill(tunables))
 
 
 P38 = Patch(

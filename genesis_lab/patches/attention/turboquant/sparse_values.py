@@ -1,10 +1,12 @@
 """PN26b and P67c: skip the value work for tiles of negligible weight."""
 
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from genesis_lab.catalogue.declaration import Patch, Tunable, number, one_of, optional
 from genesis_lab.overlay import engagement, tuned
+from genesis_lab.patches.attention.turboquant import _parts
 from genesis_lab.patches.attention.turboquant.decode import P40
 from genesis_lab.patches.attention.turboquant.launch import MIN_TILE_TOKENS, TILE_SIZES
 
@@ -36,23 +38,6 @@ WARPS = Tunable(
     "warps per program, in single-token steps",
     optional(one_of(1, 2, 4, 8, 16)),
 )
-
-_rules: dict[str, dict[str, Any]] = {}
-_ready: dict[str, "Sparsity"] = {}
-
-
-def allocate_counts(device: "torch.device") -> None:
-    """Allocates the tile counters while the model is built.
-
-    Memory allocated during a graph's capture would belong to the graph.
-    """
-    for patch_id in _rules.keys() - _ready.keys():
-        _ready[patch_id] = _counted_sparsity(patch_id, device, **_rules[patch_id])
-
-
-def sparsity(max_query_len: int) -> "Sparsity | None":
-    """Returns the rule for a step with so many query tokens per request, if there is one."""
-    return _ready.get("PN26b" if max_query_len <= 1 else "P67c")
 
 
 def _counted_sparsity(
@@ -91,19 +76,27 @@ def _threshold_tunables(prefix: str) -> tuple[Tunable, ...]:
     )
 
 
-def _install_sparsity(patch_id: str, prefix: str, tunables: Mapping[str, Any]) -> None:
+def _sparsity_part(
+    patch_id: str, prefix: str, tunables: Mapping[str, Any]
+) -> _parts.SparsityPart | None:
+    """Returns None at a threshold of 0, so that the dense kernel runs."""
     scale_factor = tunables[f"{prefix}_SCALE_FACTOR"]
     threshold = 0.0 if scale_factor else tunables[f"{prefix}_THRESHOLD"]
-    if threshold or scale_factor:
-        _rules[patch_id] = {
-            "threshold": threshold,
-            "scale_factor": scale_factor,
-            "min_seq_len": tunables[f"{prefix}_MIN_CTX"],
-        }
+    if not threshold and not scale_factor:
+        return None
+    create = functools.partial(
+        _counted_sparsity,
+        patch_id,
+        threshold=threshold,
+        scale_factor=scale_factor,
+        min_seq_len=tunables[f"{prefix}_MIN_CTX"],
+    )
+    return _parts.SparsityPart(patch_id, create)
 
 
 def _install_pn26b(tunables: Mapping[str, Any]) -> None:
-    _install_sparsity("PN26b", DECODE_PREFIX, tunables)
+    if part := _sparsity_part("PN26b", DECODE_PREFIX, tunables):
+        _parts.installed.register_decode_sparsity(part)
     if (tunables.get(TILE.variable) or 0) >= MIN_TILE_TOKENS:
         tuned.overrides.setdefault("tq-decode", {})["tile_tokens"] = tunables[TILE.variable]
     if tunables.get(WARPS.variable):
@@ -111,7 +104,8 @@ def _install_pn26b(tunables: Mapping[str, Any]) -> None:
 
 
 def _install_p67c(tunables: Mapping[str, Any]) -> None:
-    _install_sparsity("P67c", VERIFY_PREFIX, tunables)
+    if part := _sparsity_part("P67c", VERIFY_PREFIX, tunables):
+        _parts.installed.register_verify_sparsity(part)
 
 
 PATCHES = (

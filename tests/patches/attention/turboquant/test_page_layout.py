@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 from genesis_lab.catalogue.plan import resolve
+from genesis_lab.catalogue.registry import find_patch
 from genesis_lab.overlay import hooks
-from genesis_lab.patches.attention.turboquant import _page_layout
+from genesis_lab.patches.attention.turboquant import _page_layout, key_range
 from genesis_lab.server import synthetic
 from tests.patches.attention.turboquant.one_layer import PRESET
 
@@ -23,17 +24,20 @@ LAYOUTS = {"stock": (), "e4m3 slots": ("GL2",), "blocks": ("GL2", "P40")}
 
 
 @pytest.fixture
-def server_process(monkeypatch):
-    """Returns a context manager in which vLLM is hooked as in a server with these patches."""
+def server_process(monkeypatch, backend_with):
+    """Returns a context manager in which vLLM is hooked as in a server with these patches.
+
+    `backend_with` is here to undo, after the test, what else the patches install.
+    """
     monkeypatch.setenv("GENESIS_LAB_AMPERE_PATH", "1")
 
     @contextlib.contextmanager
     def with_patches(*patch_ids):
         with pytest.MonkeyPatch.context() as patcher:
             patcher.setattr(hooks, "setattr", patcher.setattr, raising=False)
-            patcher.setattr(_page_layout, "_patch_ids", set())
+            patcher.setattr(_page_layout, "_changes", [])
             for patch_id in patch_ids:
-                _page_layout.guard(patch_id)
+                find_patch(patch_id).install({})
             yield
 
     return with_patches
@@ -57,19 +61,24 @@ def server_process(monkeypatch):
 def test_which_patches_name_a_layout(
     backend_with, monkeypatch, patches, cache_dtype, is_ampere, layout
 ):
-    monkeypatch.setattr(_page_layout, "_some_card_lacks_e4m3", lambda: is_ampere)
+    monkeypatch.setattr(key_range, "_some_card_lacks_e4m3", lambda: is_ampere)
     backend_with(*patches)
     assert _page_layout.layout_name(cache_dtype) == layout
+
+
+def test_the_names_under_which_pages_are_stored_do_not_change():
+    assert _page_layout.SUB_BLOCKS == "genesis-blocks-v1"
+    assert _page_layout.E4M3_SLOTS == "genesis-e4m3-slots-v1"
 
 
 def test_one_older_card_among_newer_ones_names_gl2s_layout(server_process, monkeypatch):
     from vllm.platforms import current_platform
 
     monkeypatch.delenv("GENESIS_LAB_AMPERE_PATH")
-    monkeypatch.setattr(current_platform, "is_cuda", lambda: True)
-    monkeypatch.setattr(current_platform, "device_count", lambda: 2, raising=False)
-    monkeypatch.setattr(current_platform, "has_device_capability", lambda _, card: card == 0)
     with server_process("GL2"):
+        monkeypatch.setattr(current_platform, "is_cuda", lambda: True)
+        monkeypatch.setattr(current_platform, "device_count", lambda: 2, raising=False)
+        monkeypatch.setattr(current_platform, "has_device_capability", lambda _, card: card == 0)
         assert _page_layout.layout_name(K8V4) == _page_layout.E4M3_SLOTS
 
 
