@@ -20,7 +20,7 @@ from vllm.v1.worker.workspace import WorkspaceManager
 from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
 from genesis_kernels.turboquant.reference import hadamard
 from genesis_kernels.turboquant.store import store
-from genesis_lab.catalogue.registry import find_patch
+from genesis_lab.catalogue.registry import find_installable_patch
 from genesis_lab.studies.tuning.workers import timing
 
 NUM_HEADS = 24
@@ -75,7 +75,7 @@ def time_on_host(patch_id: str, call: Callable[[], Any], num_calls: int) -> dict
         return round(statistics.median(timeit.repeat(call, number=num_calls)) / num_calls * 1e6, 2)
 
     stock_us = microseconds()
-    find_patch(patch_id).install({})
+    find_installable_patch(patch_id).install({})
     return {"work": patch_id, "stock_us": stock_us, "ours_us": microseconds()}
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from genesis_lab.catalogue.plan import resolve
-from genesis_lab.catalogue.registry import find_patch
+from genesis_lab.catalogue.registry import find_installable_patch
 from genesis_lab.overlay import hooks
 from genesis_lab.patches.attention.turboquant import _page_layout, key_range
 from genesis_lab.server import synthetic
@@ -37,7 +37,7 @@ def server_process(monkeypatch, backend_with):
             patcher.setattr(hooks, "setattr", patcher.setattr, raising=False)
             patcher.setattr(_page_layout, "_changes", [])
             for patch_id in patch_ids:
-                find_patch(patch_id).install({})
+                find_installable_patch(patch_id).install({})
             yield
 
     return with_patches
