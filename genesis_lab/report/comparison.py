@@ -1,7 +1,8 @@
-"""What changed between two runs, in words and a table."""
+"""What changed between two runs, as a headline and a table."""
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 
 import pandas as pd
 
@@ -9,8 +10,9 @@ from genesis_lab.report.changes import IMPROVEMENT, REGRESSION, SAME, UNDECIDED,
 from genesis_lab.report.provenance import join_with_and
 from genesis_lab.report.ratios import with_interval
 
-MOST_NAMED = 3
-_ORDER = (REGRESSION, IMPROVEMENT, UNDECIDED, SAME)
+MAX_NAMED_REGRESSIONS = 3
+_VERDICT_ORDER = (REGRESSION, IMPROVEMENT, UNDECIDED, SAME)
+_VERDICT_LABELS = {IMPROVEMENT: "better", SAME: "the same", UNDECIDED: "undecided"}
 
 
 def regressions(changes: Sequence[Change]) -> list[Change]:
@@ -18,16 +20,24 @@ def regressions(changes: Sequence[Change]) -> list[Change]:
 
 
 def headline(changes: Sequence[Change]) -> str:
-    if worse := [f"{change.subject} ({change.measure})" for change in regressions(changes)]:
-        rest = [f"{len(worse) - MOST_NAMED} more"] * (len(worse) > MOST_NAMED)
-        return f"Regression in {join_with_and(worse[:MOST_NAMED] + rest)}"
+    """Returns a line that names the first regressions, or else counts the other verdicts."""
+    regressed = [f"{change.subject} ({change.measure})" for change in regressions(changes)]
+    if regressed:
+        named = regressed[:MAX_NAMED_REGRESSIONS]
+        if len(regressed) > len(named):
+            named.append(f"{len(regressed) - len(named)} more")
+        return f"Regression in {join_with_and(named)}"
     counts = Counter(change.verdict for change in changes)
-    words = {IMPROVEMENT: "better", SAME: "the same", UNDECIDED: "undecided"}
-    tally = join_with_and([f"{counts[key]} {word}" for key, word in words.items() if counts[key]])
-    return f"No regression{' shown' * bool(counts[UNDECIDED])}: {tally or 'nothing to compare'}"
+    tally = [
+        f"{counts[verdict]} {label}"
+        for verdict, label in _VERDICT_LABELS.items()
+        if counts[verdict]
+    ]
+    conclusion = "No regression shown" if counts[UNDECIDED] else "No regression"
+    return f"{conclusion}: {join_with_and(tally) or 'nothing to compare'}"
 
 
-def _speed(change: Change) -> str:
+def _format_speed_ratio(change: Change) -> str:
     if change.ratio is None:
         return ""
     if change.low is None or change.high is None:
@@ -36,8 +46,9 @@ def _speed(change: Change) -> str:
 
 
 def table(changes: Sequence[Change]) -> pd.DataFrame:
+    """Returns the changes as a table of text, with the regressions first."""
     rows = [
-        (c.subject, c.measure, c.before, c.after, _speed(c), c.verdict)
-        for c in sorted(changes, key=lambda change: _ORDER.index(change.verdict))
+        asdict(change) | {"speed": _format_speed_ratio(change)}
+        for change in sorted(changes, key=lambda change: _VERDICT_ORDER.index(change.verdict))
     ]
-    return pd.DataFrame(rows, columns=["of", "measure", "before", "after", "speed", "verdict"])
+    return pd.DataFrame(rows, columns=["subject", "measure", "before", "after", "speed", "verdict"])

@@ -1,23 +1,25 @@
-"""Keeps a name as text, wherever it is shown."""
+"""Escapes a user's text for a terminal, for Markdown and for a spreadsheet."""
 
 import re
 
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
 # What Markdown reads inside a line, what makes a bare link, and what opens a list.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|#$~&@]|:(?=//)|(?<=www)\.|^[-+=]")
-_NUMBERED = re.compile(r"^(\d+)([.)])(?=\s|$)")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?=\s|$)")
 
 
 def single_line(text: str) -> str:
-    """Without line breaks, or anything else that a terminal would obey."""
-    return _CONTROLS.sub(" ", text)
+    """Replaces line breaks, and anything else that a terminal would obey, with a space."""
+    return _CONTROL_CHARACTERS.sub(" ", text)
 
 
 def escape_markdown(text: str) -> str:
-    return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", single_line(text).strip()))
+    """Returns one line that Markdown renders as the text itself."""
+    escaped = _MARKUP.sub(r"\\\g<0>", single_line(text).strip())
+    return _LIST_NUMBER.sub(r"\1\\\2", escaped)
 
 
 def escape_spreadsheet_cell(text: str) -> str:
-    """A leading apostrophe keeps a cell from being run as a formula."""
+    """Returns one line, with a leading apostrophe if a spreadsheet would run it as a formula."""
     text = single_line(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

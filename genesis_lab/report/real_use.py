@@ -9,14 +9,18 @@ from genesis_lab.runs.servers.run import ServerRun
 
 
 def section(run: ServerRun[Any]) -> Block:
-    why = "None has run." if run.experiment.has_real_use else "The experiment asks for none."
-    return table(results(run), why)
+    """Returns the table of results, or says why there is none."""
+    if_empty = "None has run." if run.experiment.has_real_use else "The experiment asks for none."
+    return table(results(run), if_empty)
 
 
 def sentences(run: ServerRun[Any]) -> list[str]:
-    found = []
-    for arm, own in results(run).groupby("arm", sort=False):
-        kinds = own.groupby("result", sort=False)["probe"]
-        parts = (f"{result.capitalize()}: {join_with_and(list(names))}." for result, names in kinds)
-        found.append(f"Real use of {arm}. {' '.join(parts)}")
-    return found
+    """Returns a line per arm, which lists its probes by their result."""
+    lines = []
+    for arm, arm_results in results(run).groupby("arm", sort=False):
+        parts = [
+            f"{result.capitalize()}: {join_with_and(list(probes))}."
+            for result, probes in arm_results.groupby("result", sort=False)["probe"]
+        ]
+        lines.append(f"Real use of {arm}. {' '.join(parts)}")
+    return lines

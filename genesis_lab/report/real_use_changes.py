@@ -1,4 +1,4 @@
-"""The probes and the soak of two runs."""
+"""Compares the probes of real use, the score and the soak of two runs."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,15 +11,22 @@ from genesis_lab.runs.servers.run import ServerRun
 _FAULTS = (FAILED, real_use_results.WRONG_ANSWER)
 
 
+def _result_by_probe(run: ServerRun[Any], arm: str) -> dict[str, str]:
+    results = real_use_results.results(run)
+    return dict(results.loc[results["arm"] == arm, ["probe", "result"]].to_numpy())
+
+
 def changes(
-    before: ServerRun[Any], after: ServerRun[Any], old_arm: str, arm: str
+    before: ServerRun[Any], after: ServerRun[Any], old_arm: str, new_arm: str
 ) -> Iterator[Change]:
-    now = real_use_results.results(after).set_index(["arm", "probe"])["result"].to_dict()
-    earlier = real_use_results.results(before)
-    for row in earlier[(earlier["arm"] == old_arm) & (earlier["result"] != SKIPPED)].itertuples():
-        result = now.get((arm, row.probe), NOT_MEASURED)
-        verdict = fault_verdict(row.result in _FAULTS, result in _FAULTS)
-        # One score a run has no interval, and nothing says which way is better.
-        if result not in (real_use_results.PASSED, row.result, *_FAULTS):
+    """Yields a change for each probe, score and soak that the first run did not skip."""
+    new_results = _result_by_probe(after, new_arm)
+    for probe, old_result in _result_by_probe(before, old_arm).items():
+        if old_result == SKIPPED:
+            continue
+        new_result = new_results.get(probe, NOT_MEASURED)
+        verdict = fault_verdict(old_result in _FAULTS, new_result in _FAULTS)
+        # One score per run has no interval, and nothing says which way is better.
+        if new_result not in (real_use_results.PASSED, old_result, *_FAULTS):
             verdict = UNDECIDED
-        yield Change(arm, f"real use, {row.probe}", row.result, result, verdict)
+        yield Change(new_arm, f"real use, {probe}", old_result, new_result, verdict)

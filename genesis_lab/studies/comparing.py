@@ -10,15 +10,16 @@ from genesis_lab.runs.run import Run
 from genesis_lab.stats.regression import MARGIN
 from genesis_lab.studies import registry
 
-MOST_DIFFERENCES = 8
+MAX_LISTED_DIFFERENCES = 8
 
 
 def between(before: Run[Any], after: Run[Any], margin: float = MARGIN) -> list[Change]:
+    """Returns the changes. Raises Incomparable if the runs measured nothing in common."""
     study = registry.study_of(before)
-    other = registry.study_of(after)
-    if study is not other:
+    after_study = registry.study_of(after)
+    if study is not after_study:
         raise Incomparable(
-            f"the first run's study is {study.name}, and the second's is {other.name}."
+            f"the first run's study is {study.name}, and the second's is {after_study.name}."
         )
     if study.compare is None:
         raise Incomparable(f"runs of the study {study.name} cannot be compared.")
@@ -39,11 +40,17 @@ def notes(before: Run[Any], after: Run[Any], changes: Sequence[Change]) -> list[
         caveats = caveats_as_sentence([*study.caveats(before), *study.caveats(after)])
     # Another card explains more than anything else can.
     differing.sort(key=lambda difference: not difference.startswith("hardware"))
-    lines = [f"The runs differ: {difference:.200}." for difference in differing[:MOST_DIFFERENCES]]
-    if len(differing) > MOST_DIFFERENCES:
-        lines.append(f"They differ in {len(differing) - MOST_DIFFERENCES} more settings.")
-    if wrong := [c.subject for c in changes if c.verdict == SAME and c.after.startswith("WRONG")]:
-        lines.append(f"Output is wrong in both runs with {join_with_and(wrong)}.")
+    listed = differing[:MAX_LISTED_DIFFERENCES]
+    lines = [f"The runs differ: {difference:.200}." for difference in listed]
+    if len(differing) > len(listed):
+        lines.append(f"They differ in {len(differing) - len(listed)} more settings.")
+    still_wrong = [
+        change.subject
+        for change in changes
+        if change.verdict == SAME and change.after.startswith("WRONG")
+    ]
+    if still_wrong:
+        lines.append(f"Output is wrong in both runs with {join_with_and(still_wrong)}.")
     if any(change.ratio and change.verdict == UNDECIDED for change in changes):
         lines.append("An undecided speed may hide a regression. More rounds narrow its interval.")
     if caveats:

@@ -21,13 +21,13 @@ TWO_ROUNDS = Path(__file__).parents[2] / "data" / "turboquant-vs-bf16"
         ((1.14, 1.14, 1.14), "1.140x (1.139 to 1.141)"),
     ],
 )
-def test_close_ends_get_another_decimal(numbers, text):
+def test_close_bounds_get_another_decimal(numbers, text):
     assert ratios.with_interval(*numbers) == text
 
 
 @given(st.floats(0.01, 100), st.floats(0, 0.02))
-def test_the_ends_differ_and_hold_the_ratio(centre, reach):
-    ratio, low, high = map(float, ratios.rounded(centre, centre - reach, centre + reach))
+def test_the_bounds_differ_and_hold_the_ratio(centre, half_width):
+    ratio, low, high = map(float, ratios.rounded(centre, centre - half_width, centre + half_width))
     assert low < high
     assert low <= ratio <= high
 
@@ -39,7 +39,7 @@ def test_a_recorded_workload_with_one_request_borrows_its_noise():
     assert longest["low"] < 1.13 and longest["high"] > 1.15
 
 
-def test_a_comparison_of_two_runs_has_the_floor_too():
+def test_a_comparison_of_two_runs_has_the_noise_floor_too():
     before, after = registry.open_run(TWO_ROUNDS), registry.open_run(TWO_ROUNDS)
     for run in before, after:
         for trial in run.trials:

@@ -10,11 +10,10 @@ import pytest
 from genesis_lab.analysis import effects
 from genesis_lab.cli import compare
 from genesis_lab.errors import InputError
-from genesis_lab.report import changes as change
 from genesis_lab.report import comparison
+from genesis_lab.report.changes import IMPROVEMENT, REGRESSION, SAME, SpeedSamples, speed_changes
 from genesis_lab.runs.servers import real_use
-from genesis_lab.studies import comparing as changes
-from genesis_lab.studies import registry
+from genesis_lab.studies import comparing, registry
 from genesis_lab.studies.tuning.folder import WRONG
 from scripts.recorded import DATA
 from tests.cli.test_commands import cli
@@ -24,9 +23,10 @@ from tests.studies.cliff.landscapes import STEP, Landscape, Terrain, study
 KEYS = {"engine": TURBOQUANT, "patches": "P67", "workloads": "code"}
 
 
-def worse(before, after, **options):
-    found = comparison.regressions(changes.between(before, after, **options))
-    return [(each.subject, each.measure) for each in found]
+def regressed(before, after, **options):
+    """Returns the subject and measure of each regression."""
+    changes = comparison.regressions(comparing.between(before, after, **options))
+    return [(change.subject, change.measure) for change in changes]
 
 
 @pytest.mark.parametrize(
@@ -39,106 +39,114 @@ def worse(before, after, **options):
     ],
 )
 def test_a_fault_is_a_regression_when_it_comes_and_not_when_it_stays_or_goes(fault, measure):
-    good, bad = made_up_run(KEYS), made_up_run(KEYS, **fault)
-    assert ("P67", measure) in worse(good, bad)
-    assert {subject for subject, _ in worse(good, bad)} == {"P67"}
-    assert worse(bad, good) == worse(bad, bad) == []
+    good = made_up_run(KEYS)
+    bad = made_up_run(KEYS, **fault)
+    assert ("P67", measure) in regressed(good, bad)
+    assert {subject for subject, _ in regressed(good, bad)} == {"P67"}
+    assert regressed(bad, good) == regressed(bad, bad) == []
 
 
 def test_wrong_output_gets_no_speed_and_counts_in_a_new_arm():
     wrong = made_up_run(KEYS, wrong=["P67"], speeds={"P67": 30.0})
-    found = changes.between(made_up_run(KEYS), wrong)
-    assert not any(each.ratio for each in found if each.subject == "P67")
-    assert worse(made_up_run(KEYS | {"patches": "P65"}), wrong) == [("P67", "output")]
-    notes = changes.notes(wrong, wrong, changes.between(wrong, wrong))
+    changes = comparing.between(made_up_run(KEYS), wrong)
+    assert not any(change.ratio for change in changes if change.subject == "P67")
+    assert regressed(made_up_run(KEYS | {"patches": "P65"}), wrong) == [("P67", "output")]
+    notes = comparing.notes(wrong, wrong, comparing.between(wrong, wrong))
     assert notes == ["Output is wrong in both runs with P67."]
 
 
-def test_the_margin_and_one_boot():
+def test_a_wide_margin_or_a_single_boot_shows_no_regression():
     slower = {"speeds": {"P67": 9.0}}
-    assert worse(made_up_run(KEYS), made_up_run(KEYS, **slower), margin=0.2) == []
-    once = KEYS | {"rounds": 1}
-    found = changes.between(made_up_run(once), made_up_run(once, **slower))
-    assert comparison.headline(found) == "No regression shown: 2 the same and 4 undecided"
+    assert regressed(made_up_run(KEYS), made_up_run(KEYS, **slower), margin=0.2) == []
+    one_round = KEYS | {"rounds": 1}
+    changes = comparing.between(made_up_run(one_round), made_up_run(one_round, **slower))
+    assert comparison.headline(changes) == "No regression shown: 2 the same and 4 undecided"
 
 
-def test_a_probe_that_stops_passing():
-    def probed(is_right):
+def test_a_probe_that_stops_passing_is_a_regression():
+    def run_with_probe(is_right):
         run = made_up_run(KEYS)
         probe = {"name": "agent", "outcome": "answered", "prompt_tokens": 9, "is_empty": False}
         result = {"probes": [probe | {"is_right": is_right}]}
         run.trials.append(replace(run.trials[0], kind=real_use.REAL_USE.name, result=result))
         return run
 
-    assert worse(probed(True), probed(False)) == [("stock", "real use, agent")]
-    assert worse(probed(True), probed(None)) == worse(probed(True), made_up_run(KEYS)) == []
+    assert regressed(run_with_probe(True), run_with_probe(False)) == [("stock", "real use, agent")]
+    assert (
+        regressed(run_with_probe(True), run_with_probe(None))
+        == regressed(run_with_probe(True), made_up_run(KEYS))
+        == []
+    )
 
 
-def test_a_needle_that_is_lost():
+def test_a_lost_needle_is_a_regression():
     before, after = made_up_run(KEYS), made_up_run(KEYS)
     for run in (before, after):
         for trial in run.trials[:6]:
             is_lost = run is after and (trial.arm, trial.round) == ("P67", 2)
             trial.result["workloads"][0]["requests"][0]["recalled"] = not is_lost
-    assert worse(before, after) == [("P67", "needles")]
+    assert regressed(before, after) == [("P67", "needles")]
 
 
-def boots(dice, level=1.0):
-    return pd.DataFrame({"boot": range(3), "value": level * dice.lognormal(0, 0.05, 3)})
+def boot_samples(rng, level=1.0):
+    return pd.DataFrame({"boot": range(3), "value": level * rng.lognormal(0, 0.05, 3)})
 
 
 def test_one_pair_has_the_interval_of_effects_and_a_longer_time_is_slower():
-    dice = np.random.default_rng(0)
-    old, new = boots(dice), boots(dice, 2)
+    rng = np.random.default_rng(0)
+    old, new = boot_samples(rng), boot_samples(rng, 2)
     expected = effects(pd.concat([old.assign(arm="a"), new.assign(arm="b")]), "a").iloc[0]
     speed, time = (
-        next(change.speed_changes([change.SpeedSamples("", "", "", old, new, is_a_time)], 0.02))
+        next(speed_changes([SpeedSamples("", "", "", old, new, is_a_time)], 0.02))
         for is_a_time in (False, True)
     )
     assert [speed.low, speed.high] == pytest.approx([expected.low, expected.high])
     assert [time.low, time.high] == pytest.approx([1 / expected.high, 1 / expected.low])
-    assert (speed.verdict, time.verdict) == (change.IMPROVEMENT, change.REGRESSION)
+    assert (speed.verdict, time.verdict) == (IMPROVEMENT, REGRESSION)
 
 
 def test_noise_alone_is_rarely_a_regression_however_many_arms_there_are():
-    dice, alarms = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
+    false_alarms = 0
     for _ in range(40):
         pairs = [
-            change.SpeedSamples(str(arm), "", "", boots(dice), boots(dice)) for arm in range(10)
+            SpeedSamples(str(arm), "", "", boot_samples(rng), boot_samples(rng))
+            for arm in range(10)
         ]
-        alarms += bool(comparison.regressions(list(change.speed_changes(pairs, 0.02))))
+        false_alarms += bool(comparison.regressions(list(speed_changes(pairs, 0.02))))
     # Uncorrected, 9 are to be expected.
-    assert alarms <= 3
+    assert false_alarms <= 3
 
 
 def test_a_cliff_must_move_by_more_than_its_resolution(no_forecast):
     def dying_at(tokens, admits=200_000, **keys):
         return study(Landscape(lambda _: Terrain(admits, tokens)), **keys)
 
-    before, fell = dying_at(100_000), [("stock", "longest prompt, its own sizing")]
-    assert worse(before, dying_at(100_000 - 3 * STEP)) == fell
-    assert worse(before, dying_at(100_000, admits=50_000)) == fell
-    assert worse(before, dying_at(100_000 - STEP // 2)) == []
-    assert worse(before, dying_at(100_000, target=20_000)) == []
+    before = dying_at(100_000)
+    shorter_prompt = [("stock", "longest prompt, its own sizing")]
+    assert regressed(before, dying_at(100_000 - 3 * STEP)) == shorter_prompt
+    assert regressed(before, dying_at(100_000, admits=50_000)) == shorter_prompt
+    assert regressed(before, dying_at(100_000 - STEP // 2)) == []
+    assert regressed(before, dying_at(100_000, target=20_000)) == []
 
 
-def test_tunings():
+def test_a_broken_candidate_and_a_slower_winner_are_regressions():
     before, again = (
-        registry.open_run(DATA / n) for n in ("tune-attention", "tune-attention-again")
+        registry.open_run(DATA / name) for name in ("tune-attention", "tune-attention-again")
     )
-    assert {each.verdict for each in changes.between(before, again)} == {change.SAME}
+    assert {change.verdict for change in comparing.between(before, again)} == {SAME}
     after = copy.deepcopy(again)
     key = next(iter(after.candidates))
     after.candidates[key] = replace(after.candidates[key], outcome=WRONG)
-    for entrant in after.finals[1].entrants:
-        entrant.microseconds[0] = [time * 1.1 for time in entrant.microseconds[0]]
-    assert worse(before, after) == [
+    for finalist in after.finals[1].entrants:
+        finalist.microseconds[0] = [time * 1.1 for time in finalist.microseconds[0]]
+    assert regressed(before, after) == [
         ("shape 1", "wrong, hung or faulted candidates"),
         ("shape 2", "winner, 4,096 tokens"),
     ]
 
 
-def edited(folder, name, edit):
+def edited_quickstart(folder, name, edit):
     copied = shutil.copytree(DATA / "quickstart", folder)
     for file in copied.glob(f"trials/*{name}*"):
         trial = json.loads(file.read_text())
@@ -152,11 +160,11 @@ def test_the_command_exits_1_on_a_regression(tmp_path, capsys):
         for workload in result["workloads"]:
             workload["requests"][0]["decode_seconds"] *= 4
 
-    slower = edited(tmp_path / "a b", "P77", slow_down)
-    done = cli("compare", DATA / "quickstart", slower, "--json")
-    found = json.loads(done.stdout)
-    assert (done.returncode, found["regression"]) == (1, True)
-    assert found["verdict"] == "Regression in P77 (decode, prose) and P77 (decode, code)"
+    slower = edited_quickstart(tmp_path / "a b", "P77", slow_down)
+    process = cli("compare", DATA / "quickstart", slower, "--json")
+    report = json.loads(process.stdout)
+    assert (process.returncode, report["regression"]) == (1, True)
+    assert report["verdict"] == "Regression in P77 (decode, prose) and P77 (decode, code)"
     assert compare.print_comparison(slower, DATA / "quickstart", 0.02, False) == 0
     assert "4.00x" in capsys.readouterr().out
 
@@ -177,7 +185,7 @@ def test_runs_that_cannot_be_compared(other, cause):
 
 
 def test_damage_is_bad_input_and_no_regression(tmp_path):
-    damaged = edited(tmp_path / "run", "P77", lambda result: result.pop("receipts"))
+    damaged = edited_quickstart(tmp_path / "run", "P77", lambda result: result.pop("receipts"))
     with pytest.raises(InputError, match=r"is damaged .*receipts"):
         compare.print_comparison(DATA / "quickstart", damaged, 0.02, False)
     header = damaged / "run.json"
