@@ -1,48 +1,97 @@
-"""Finds the runs of a release, and sets each beside its forerunner."""
+"""Opens the runs of a release, and compares each with its previous run."""
 
 import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from genesis_lab.errors import InputError
-from genesis_lab.report import comparison
-from genesis_lab.report.changes import Change, Incomparable
-from genesis_lab.report.release.chapter import Chapter
+from genesis_lab.report.changes import Incomparable
+from genesis_lab.report.frames import Frames, FrameSource
+from genesis_lab.report.release import tables
+from genesis_lab.report.release.chapter import Chapter, Comparison
 from genesis_lab.runs import paths
 from genesis_lab.runs.folder import reporting_damage
 from genesis_lab.runs.run import Run
 from genesis_lab.studies import comparing, registry
+from genesis_lab.studies.frames import RUNS, frames_of
 
-MAX_STEM = 80
+MAX_STEM_LENGTH = 80
 
 
-def _since(earlier: Path | None, run: Run[Any]) -> tuple[list[Change], list[str]]:
-    if not earlier:
-        return [], ["No earlier run has this name."]
-    before = registry.open_run(earlier)
+@dataclass(frozen=True)
+class ReleaseContents:
+    chapters: Sequence[Chapter]
+    frames: Frames
+    # Names the folders of the runs and of the previous runs, and says which are recordings.
+    origin: str
+
+
+def describe_origin(folders: Sequence[Path]) -> str:
+    """Returns a line that names the folders, and says which of them are shipped recordings."""
+    recordings = [f"data/{folder.name}" for folder in folders if paths.is_recording(folder)]
+    others = [paths.display_name(folder) for folder in folders if not paths.is_recording(folder)]
+    parts = []
+    if others:
+        noun = "folder" if len(others) == 1 else "folders"
+        parts.append(f"Read from the run {noun} {', '.join(others)}")
+    if recordings:
+        subject = "A recording that ships" if len(recordings) == 1 else "Recordings that ship"
+        parts.append(f"{subject} with genesis-lab, not measured here: {', '.join(recordings)}")
+    return ". ".join(parts)
+
+
+def _figure_stem(folder: Path, taken: Collection[str]) -> str:
+    stem = re.sub(r"[^a-z0-9]+", "-", folder.name.lower())[:MAX_STEM_LENGTH].strip("-") or "run"
+    while stem in taken:
+        stem += f"-{len(taken) + 1}"
+    return stem
+
+
+def _compare(run: Run[Any], previous_folders: Sequence[Path]) -> Comparison:
+    """Compares the run with the only previous run, or else with the one of its own name."""
+    candidates = previous_folders
+    if len(candidates) > 1:
+        candidates = [folder for folder in previous_folders if folder.name == run.folder.name]
+    if not candidates:
+        raise Incomparable("no previous run has the same name.")
+    before = registry.open_run(candidates[0])
+    previous_study = before.experiment.study
+    if previous_study != run.experiment.study:
+        raise Incomparable(f"the previous run is of another study, {previous_study}.")
+    changes = comparing.between(before, run)
+    return Comparison(before.folder, changes, comparing.notes(before, run, changes))
+
+
+def _with_comparison(chapter: Chapter, run: Run[Any], previous_folders: Sequence[Path]) -> Chapter:
     try:
-        found = comparing.between(before, run)
+        return replace(chapter, comparison=_compare(run, previous_folders))
     except Incomparable as error:
-        return [], [f"Not compared: {error}"]
-    return found, [f"{comparison.headline(found)}.", *comparing.notes(before, run, found)]
+        return replace(chapter, not_compared_reason=str(error))
 
 
-def chapters(places: paths.Places, earlier_places: paths.Places) -> list[Chapter]:
-    """Each place is a run or a folder of runs. Runs pair by name, unless each side has one."""
-    folders, earlier = paths.find_runs(places), paths.find_runs(earlier_places)
-    forerunners = {folder.name: folder for folder in earlier}
-    if len(forerunners) < len(earlier):
+def read_release(folders: Sequence[Path], previous_folders: Sequence[Path]) -> ReleaseContents:
+    """Returns a chapter per run folder, and the frames of them all."""
+    if len({folder.name for folder in previous_folders}) < len(previous_folders):
         raise InputError("two of the previous runs have the same name.")
-    if len(folders) == len(earlier) == 1:
-        forerunners = {folders[0].name: earlier[0]}
-    found: list[Chapter] = []
-    for folder in folders:
-        stem = re.sub(r"[^a-z0-9]+", "-", folder.name.lower())[:MAX_STEM].strip("-") or "run"
-        while any(stem == chapter.stem for chapter in found):
-            stem += f"-{len(found) + 1}"
-        run = registry.open_run(folder)
-        compared = _since(forerunners.get(folder.name), run) if earlier else ([], [])
-        with reporting_damage(folder):
-            summary = registry.study_of(run).summarise(run)
-        found.append(Chapter(folder.name, stem, summary, *compared))
-    return found
+    runs = [registry.open_run(folder) for folder in folders]
+    labels = frames_of(runs)["runs"]
+    chapters: list[Chapter] = []
+    sources = []
+    for run, name, rig in zip(runs, labels["run"], labels["rig"], strict=True):
+        study = registry.study_of(run)
+        with reporting_damage(run.folder):
+            summary = study.summarise(run)
+        stem = _figure_stem(run.folder, taken=[chapter.figure_stem for chapter in chapters])
+        chapter = Chapter(name, run.folder, stem, summary)
+        if previous_folders:
+            chapter = _with_comparison(chapter, run, previous_folders)
+        chapters.append(chapter)
+        specs = (*study.frames, RUNS, *tables.frame_specs(chapter))
+        sources.append(FrameSource(run, name, rig, specs))
+
+    origin = describe_origin(folders)
+    if previous_folders:
+        origin += f". Previous: {describe_origin(previous_folders)}"
+    return ReleaseContents(chapters, Frames(sources, origin), origin)

@@ -1,91 +1,103 @@
-"""A release as Markdown and CSV. Every name in them is escaped."""
+"""Writes a release into a folder, and keeps the export that was there."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
-import pandas as pd
-
 from genesis_lab.errors import InputError
-from genesis_lab.files import write_atomically
-from genesis_lab.report import comparison, style
-from genesis_lab.report.changes import IMPROVEMENT, REGRESSION
-from genesis_lab.report.literal import escape_markdown, escape_spreadsheet_cell
+from genesis_lab.report import style
+from genesis_lab.report.frames import csv_text
+from genesis_lab.report.release import markdown, tables
 from genesis_lab.report.release.chapter import Chapter
-from genesis_lab.report.summary import NUMBER_COLUMNS
+from genesis_lab.report.release.markdown import FIGURES
 
-NOTES, NUMBERS, FIGURES = "notes.md", "numbers.csv", "figures"
-
-
-def overview(chapters: Sequence[Chapter]) -> pd.DataFrame:
-    frame = pd.DataFrame({"run": c.name, "finding": f"{c.summary.headline}."} for c in chapters)
-    if chapters[0].since:
-        frame["since the previous run"] = [chapter.since[0] for chapter in chapters]
-    return frame
+NOTES, NUMBERS = "notes.md", "numbers.csv"
+# A relative link to a file that an export could overwrite, and not the end of a longer path or URL.
+_FIGURE_LINK = re.compile(
+    rf"(?<![\w./-])(?:\./)?{FIGURES}/(?P<name>[a-z0-9-]+\.(?:png|svg))(?![\w-]|\.\w)".encode()
+)
 
 
-def _table(frame: pd.DataFrame) -> str:
-    rows = [frame.columns, *frame.to_numpy()]
-    header, *body = (f"| {' | '.join(map(escape_markdown, row))} |" for row in rows)
-    return "\n".join([header, "|---" * frame.shape[1] + "|", *body])
+def write(folder: Path, title: str, chapters: Sequence[Chapter]) -> Path | None:
+    """Writes the notes, the numbers and the figures.
 
-
-def _bullets(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {escape_markdown(line)}" for line in lines)
-
-
-def _paragraphs(chapter: Chapter) -> Iterator[str]:
-    summary = chapter.summary
-    yield f"## {escape_markdown(chapter.name)}"
-    yield escape_markdown(summary.question)
-    yield f"**{escape_markdown(summary.headline)}.**"
-    if chapter.figure:
-        yield f"![{escape_markdown(chapter.name)}]({FIGURES}/{chapter.stem}.png)"
-    yield _bullets(summary.sentences)
-    yield escape_markdown(summary.method)
-    if chapter.since:
-        yield "### Since the previous run"
-        yield _bullets(chapter.since)
-    if moved := [c for c in chapter.changes if c.verdict in (REGRESSION, IMPROVEMENT)]:
-        yield _table(comparison.table(moved))
-
-
-def notes(title: str, chapters: Sequence[Chapter]) -> str:
-    parts = [f"# {escape_markdown(title)}", _table(overview(chapters))]
-    parts += [part for chapter in chapters for part in _paragraphs(chapter) if part]
-    return "\n\n".join(parts) + "\n"
-
-
-def numbers(chapters: Sequence[Chapter]) -> str:
-    rows = [
-        {"run": chapter.name, **row, "method": chapter.summary.method}
-        for chapter in chapters
-        for row in chapter.summary.numbers.to_dict("records")
-    ]
-    frame = pd.DataFrame(rows, columns=["run", *NUMBER_COLUMNS, "method"])
-    cells = frame.map(lambda cell: escape_spreadsheet_cell(cell) if isinstance(cell, str) else cell)
-    return str(cells.to_csv(index=False, float_format="%.7g"))
-
-
-def write(folder: Path, title: str, chapters: Sequence[Chapter]) -> None:
-    """Earlier notes may have been edited, so they are moved aside and not replaced."""
+    The earlier export may have been edited, so it is kept under numbered names if any of its files
+    would change. Returns the path of its notes then.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for chapter in chapters:
-            if chapter.figure:
-                style.save(chapter.figure, folder / FIGURES / chapter.stem)
-        # Excel reads UTF-8 only after a BOM.
-        for name, text in (
-            (NOTES, notes(title, chapters)),
-            (NUMBERS, f"\ufeff{numbers(chapters)}"),
-        ):
-            _keep_if_other(folder / name, text)
-            write_atomically(folder / name, text)
+        # Rendered aside, so that a failure leaves the earlier export as it was.
+        with tempfile.TemporaryDirectory(prefix=".release-", dir=folder) as temporary:
+            staging = Path(temporary)
+            names = _render(staging, title, chapters)
+            replaced = [name for name in names if (folder / name).exists()]
+            kept_notes = None
+            if any(_differ(folder / name, staging / name) for name in replaced):
+                kept_notes = _keep_export(folder, replaced)
+            for name in names:
+                (folder / name).parent.mkdir(exist_ok=True)
+                shutil.move(staging / name, folder / name)
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}.") from None
+    return kept_notes
 
 
-def _keep_if_other(file: Path, text: str) -> None:
-    if file.is_file() and file.read_bytes() != text.encode():
-        spares = (file.with_stem(f"{file.stem}-{number}") for number in itertools.count(1))
-        file.rename(next(spare for spare in spares if not spare.exists()))
+def _render(folder: Path, title: str, chapters: Sequence[Chapter]) -> list[Path]:
+    """Writes every file into an empty folder, and returns their relative paths."""
+    for chapter in chapters:
+        if chapter.figure:
+            style.save(chapter.figure, folder / FIGURES / chapter.figure_stem)
+    numbers = csv_text(tables.numbers(chapters), float_format="%.7g")
+    (folder / NUMBERS).write_text(numbers, encoding="utf-8")
+    (folder / NOTES).write_text(markdown.notes(title, chapters), encoding="utf-8")
+    return [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
+
+
+def _differ(first: Path, second: Path) -> bool:
+    return first.read_bytes() != second.read_bytes()
+
+
+def _numbered(name: str, number: int) -> str:
+    return f"{Path(name).stem}-{number}{Path(name).suffix}"
+
+
+def _free_number(folder: Path) -> int:
+    names = (NOTES, NUMBERS, FIGURES)
+    return next(
+        number
+        for number in itertools.count(1)
+        if not any(os.path.lexists(folder / _numbered(name, number)) for name in names)
+    )
+
+
+def _keep_export(folder: Path, replaced: Sequence[Path]) -> Path | None:
+    """Copies the export to notes-N.md, numbers-N.csv and figures-N/, and returns the first.
+
+    The figures are those about to be replaced, and those that the notes link to, which a later
+    export may replace. Any other file in `figures/` is left alone.
+    """
+    number = _free_number(folder)
+    kept_figures = folder / _numbered(FIGURES, number)
+    has_notes = (folder / NOTES).exists()
+    # As bytes, so that an editor's encoding and line ends survive.
+    notes = (folder / NOTES).read_bytes() if has_notes else b""
+
+    stems = {name.stem for name in replaced if name.parent.name == FIGURES}
+    stems |= {Path(link["name"].decode()).stem for link in _FIGURE_LINK.finditer(notes)}
+    for stem, suffix in itertools.product(stems, ("png", "svg")):
+        figure = folder / FIGURES / f"{stem}.{suffix}"
+        if figure.is_file():
+            kept_figures.mkdir(exist_ok=True)
+            shutil.copyfile(figure, kept_figures / figure.name)
+
+    if (folder / NUMBERS).exists():
+        shutil.copyfile(folder / NUMBERS, folder / _numbered(NUMBERS, number))
+    if not has_notes:
+        return None
+    kept_notes = folder / _numbered(NOTES, number)
+    kept_notes.write_bytes(_FIGURE_LINK.sub(rf"{kept_figures.name}/\g<name>".encode(), notes))
+    return kept_notes
