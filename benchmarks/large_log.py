@@ -3,7 +3,7 @@
     python benchmarks/large_log.py data/large-log.json
 
 Each log is written to a temporary folder and read by a fresh process. It has a boot at its start,
-a death in the middle, and one kind of line over and over around that.
+a crash in the middle, and one kind of line over and over around that.
 """
 
 import json
@@ -17,48 +17,50 @@ from typing import Any
 
 from record import write_record
 
-SIZE = 200 * 10**6
-LEAD = "vllm-1  | \x1b[0;36m(EngineCore pid=7)\x1b[0m {} 01-02 03:04:05 [core.py:1] {}\n"
+LOG_BYTES = 200 * 10**6
+LOG_LINE = "vllm-1  | \x1b[0;36m(EngineCore pid=7)\x1b[0m {} 01-02 03:04:05 [core.py:1] {}\n"
 BOOT = "".join(
-    LEAD.format("INFO", text)
+    LOG_LINE.format("INFO", text)
     for text in (
         "non-default args: {'max_model_len': 9000}",
         "GPU KV cache size: 12,345 tokens",
         "Starting vLLM server on http://127.0.0.1:8000",
     )
 )
-FRAME = LEAD.format("ERROR", '  File "/vllm/v1/attention/backend.py", line 1, in forward')
-TRACEBACK = LEAD.format("ERROR", "Traceback (most recent call last):") + FRAME * 20
-DEATH = TRACEBACK + LEAD.format("ERROR", "torch.OutOfMemoryError: Tried to allocate 50.00 MiB.")
-SERVING = LEAD.format("INFO", "Avg prompt throughput: 1.0 tokens/s, GPU KV cache usage: 2.2%")
+FRAME = LOG_LINE.format("ERROR", '  File "/vllm/v1/attention/backend.py", line 1, in forward')
+TRACEBACK = LOG_LINE.format("ERROR", "Traceback (most recent call last):") + FRAME * 20
+CRASH = TRACEBACK + LOG_LINE.format("ERROR", "torch.OutOfMemoryError: Tried to allocate 50.00 MiB.")
+SERVING = LOG_LINE.format("INFO", "Avg prompt throughput: 1.0 tokens/s, GPU KV cache usage: 2.2%")
 # The filler and the encoding of each log.
 LOGS = {
     "serving": (SERVING, "utf-8"),
     "serving, UTF-16": (SERVING, "utf-16"),
-    "restart loop": (BOOT + DEATH, "utf-8"),
-    "tracebacks": (DEATH, "utf-8"),
+    "restart loop": (BOOT + CRASH, "utf-8"),
+    "tracebacks": (CRASH, "utf-8"),
     "progress bars": ("Loading: 50%|█████     | 5/10\r", "utf-8"),
     "one long line": ("x" * 99, "utf-8"),
 }
 
 
 def write_log(path: Path, filler: str, encoding: str) -> None:
+    """Writes a boot, filler up to the middle, a boot that crashes, and filler up to the end."""
     with path.open("w", encoding=encoding, newline="") as file:
-        for part, size in ((BOOT, SIZE // 2), (f"\n{BOOT}{DEATH}", SIZE)):
-            file.write(part)
-            while file.tell() < size:
+        for events, end_offset in ((BOOT, LOG_BYTES // 2), (f"\n{BOOT}{CRASH}", LOG_BYTES)):
+            file.write(events)
+            while file.tell() < end_offset:
                 file.write(filler * 100)
 
 
 def measure(path: Path) -> dict[str, Any]:
+    """Returns the time and peak memory of inspecting the log, after checking what was read."""
     command = [str(Path(sys.executable).with_name("genesis-lab")), "inspect", str(path), "--json"]
     started = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout
-        found = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
-    read = found["outcome"], found["site"], found["kv_cache_tokens"]
-    assert read == ("oom_at_runtime", "attention", 12345), read
+        report = json.load(process.stdout)
+        _, _, usage = os.wait4(process.pid, 0)
+    diagnosis = report["outcome"], report["site"], report["kv_cache_tokens"]
+    assert diagnosis == ("oom_at_runtime", "attention", 12345), diagnosis
     return {"seconds": round(time.monotonic() - started, 1), "peak_mib": usage.ru_maxrss // 1024}
 
 

@@ -1,13 +1,13 @@
 """The GPU memory that one call takes."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
 
-def peak_mib(call: Callable[[], Any]) -> float:
-    """At its peak, with what it returns. A first call compiles and tunes."""
+def peak_mib(call: Callable[[], object]) -> float:
+    """Returns the most memory that the call holds at once, in MiB, its output included."""
+    # The first call compiles and autotunes.
     call()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()

@@ -2,8 +2,8 @@
 
     python benchmarks/planted_faults.py runs/planted-faults
 
-For each cache, an ablation has one right arm and one for each fault of `faulty_attention.py`.
-They are ordinary runs, so running this again resumes them, and judges them by today's rule.
+For each cache, an ablation has one correct arm, and one per fault of `faulty_attention.py`.
+They are ordinary runs, so running this again resumes them, and judges them by the current rule.
 """
 
 import os
@@ -19,16 +19,22 @@ from genesis_lab.studies.ablation.search import SEARCH
 
 CACHES = ("turboquant_3bit_nc", "turboquant_k8v4")
 FAULTS = (
-    *("length:26", "length:13", "length:4"),
-    *("page:26", "page:13", "page:4"),
-    *("scale:2", "scale:1.5", "scale:1.2"),
+    "length:26",
+    "length:13",
+    "length:4",
+    "page:26",
+    "page:13",
+    "page:4",
+    "scale:2",
+    "scale:1.5",
+    "scale:1.2",
 )
-RIGHT = "none"
-SHOWN = ["agreement", "distance", "stock_distance", "limit", "output"]
+CONTROL_ARM = "none"
+PRINTED_COLUMNS = ["agreement", "distance", "stock_distance", "limit", "output"]
 
 
-def experiment(cache: str) -> AblationExperiment:
-    faulty = {
+def make_experiment(cache: str) -> AblationExperiment:
+    faulty_arms = {
         fault: {
             "engine": {"worker_extension_cls": "faulty_attention.Extension"},
             "env": {"PLANTED_FAULT": fault},
@@ -51,7 +57,7 @@ def experiment(cache: str) -> AblationExperiment:
             "consumer_kernels": True,
             "engine": engine,
             "always": ["recommended"],
-            "arms": {RIGHT: {}} | faulty,
+            "arms": {CONTROL_ARM: {}} | faulty_arms,
             "rounds": 1,
             "side_by_side": True,
             "workloads": workloads,
@@ -64,10 +70,11 @@ def main(folder: Path) -> None:
     paths = [str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     for cache in CACHES:
-        run = executor.execute(SEARCH, experiment(cache), folder / cache)
-        if not (failures := failed_boots.failures(run)).empty:
+        run = executor.execute(SEARCH, make_experiment(cache), folder / cache)
+        failures = failed_boots.failures(run)
+        if not failures.empty:
             sys.exit(failures.to_string())
-        print(cache, decisions.outputs(run)[SHOWN].round(3), sep="\n")
+        print(cache, decisions.outputs(run)[PRINTED_COLUMNS].round(3), sep="\n")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from genesis_lab.overlay.plugin import PREFIXES
 from genesis_lab.server.command import PLUGIN
 
 ROUNDS = 5
-TIMED = """
+TIMING_SCRIPT = """
 import time
 from vllm.plugins import load_general_plugins
 start = time.perf_counter()
@@ -26,15 +26,15 @@ print(time.perf_counter() - start)
 """
 
 
-def seconds(plugins: str) -> float:
+def load_seconds(plugins: str) -> float:
+    """Returns how long a fresh process takes to load these plugins, with none of our flags set."""
     dropped = (*PREFIXES, "VLLM_TARGET_DEVICE")
     env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
-    out = subprocess.check_output(
-        [sys.executable, "-c", TIMED], env=env | {"VLLM_PLUGINS": plugins}
-    )
-    return float(out.split()[-1])
+    env["VLLM_PLUGINS"] = plugins
+    output = subprocess.check_output([sys.executable, "-c", TIMING_SCRIPT], env=env)
+    return float(output.split()[-1])
 
 
 if __name__ == "__main__":
-    results = [{"without": seconds(""), "with": seconds(PLUGIN)} for _ in range(ROUNDS)]
+    results = [{"without": load_seconds(""), "with": load_seconds(PLUGIN)} for _ in range(ROUNDS)]
     write_record(Path(sys.argv[1]), results)

@@ -9,12 +9,15 @@ from genesis_lab.runs import folder, rig
 from genesis_lab.server import gpus
 
 
-def write_record(target: Path, results: Sequence[dict[str, Any]], **more: Any) -> None:
-    """One result a line."""
-    cards = gpus.visible({})[:1]
-    measured_on = rig.describe("cuda" if cards else "cpu", cards)
-    header = json.dumps(
-        {"created": folder.now(), "commit": rig.commit(), "rig": measured_on} | more
-    )
+def write_record(target: Path, results: Sequence[dict[str, Any]], **settings: object) -> None:
+    """Writes the date, commit, rig and `settings` as JSON, and then one result per line."""
+    first_gpu = gpus.visible({})[:1]
+    header = {
+        "created": folder.now(),
+        "commit": rig.commit(),
+        "rig": rig.describe("cuda" if first_gpu else "cpu", first_gpu),
+        **settings,
+    }
+    unclosed_header = json.dumps(header).removesuffix("}")
     lines = ",\n".join(map(json.dumps, results))
-    target.write_text(f'{header[:-1]}, "results": [\n{lines}\n]}}\n')
+    target.write_text(f'{unclosed_header}, "results": [\n{lines}\n]}}\n')

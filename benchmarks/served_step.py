@@ -24,10 +24,14 @@ from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies import registry
 from genesis_lab.workloads.prompts import Workload
 
-PROMPT_TOKENS, STEPS = 131072, 20
+PROMPT_TOKENS = 131072
+PROFILED_STEPS = 20
+# An event of the profiler's Chrome trace.
+Event = dict[str, Any]
 
 
-def profiled(spec: ServerSpec, folder: Path) -> ServerSpec:
+def with_profiler(spec: ServerSpec, folder: Path) -> ServerSpec:
+    """Returns the server with vLLM's profiler set to trace decode steps soon after the prefill."""
     prefill_steps = PROMPT_TOKENS // (spec.engine["max_num_batched_tokens"] - 8) + 1
     profiler = {
         "profiler": "torch",
@@ -36,12 +40,13 @@ def profiled(spec: ServerSpec, folder: Path) -> ServerSpec:
         "torch_profiler_dump_cuda_time_total": False,
         "ignore_frontend": True,
         "delay_iterations": prefill_steps + 10,
-        "max_iterations": STEPS,
+        "max_iterations": PROFILED_STEPS,
     }
     return replace(spec, engine=spec.engine | {"profiler_config": profiler})
 
 
-def trace(server: LocalServer, folder: Path) -> list[dict[str, Any]]:
+def trace_request(server: LocalServer, folder: Path) -> list[Event]:
+    """Serves one long prompt, and returns the trace that the profiler left in the folder."""
     prompt = Workload(kind="length", prompt_tokens=PROMPT_TOKENS).prompt(server.client, 0, 0)
     with httpx.Client(base_url=server.url, timeout=600, trust_env=False) as http:
         http.post("/start_profile").raise_for_status()
@@ -51,42 +56,54 @@ def trace(server: LocalServer, folder: Path) -> list[dict[str, Any]]:
     return list(json.loads(gzip.decompress(file.read_bytes()))["traceEvents"])
 
 
-def summary(events: list[dict[str, Any]]) -> dict[str, Any]:
-    """For one step: the GPU's busy and whole time, and each kernel's calls and time."""
-    kernels = sorted((e for e in events if e.get("cat") == "kernel"), key=lambda e: e["ts"])
-    # Whole steps: from one launch to another of the first kernel that runs once in each.
-    calls = Counter(kernel["name"] for kernel in kernels)
-    once = next(name for name, count in calls.items() if abs(count - STEPS) <= 2)
-    marks = [index for index, kernel in enumerate(kernels) if kernel["name"] == once]
-    first, last, steps = marks[2], marks[-1], len(marks) - 3
-    times: Counter[str] = Counter()
-    calls, busy, busy_until = Counter(), 0.0, 0.0
-    for kernel in kernels[first:last]:
-        name, end = kernel["name"][:80], kernel["ts"] + kernel["dur"]
-        times[name] += kernel["dur"]
+def step_starts(launches: list[Event]) -> list[int]:
+    """Returns the index of every launch of the first kernel that runs once per step."""
+    calls = Counter(launch["name"] for launch in launches)
+    marker = next(name for name, count in calls.items() if abs(count - PROFILED_STEPS) <= 2)
+    return [index for index, launch in enumerate(launches) if launch["name"] == marker]
+
+
+def summarise_step(events: list[Event]) -> dict[str, Any]:
+    """Returns a mean step's length, the GPU's busy time in it, and each kernel's calls and time."""
+    launches = [event for event in events if event.get("cat") == "kernel"]
+    launches.sort(key=lambda launch: launch["ts"])
+    # Only whole steps count, and not the first two.
+    starts = step_starts(launches)[2:]
+    num_steps = len(starts) - 1
+    kernel_us: Counter[str] = Counter()
+    calls: Counter[str] = Counter()
+    busy_us = 0.0
+    busy_until = 0.0
+    for launch in launches[starts[0] : starts[-1]]:
+        name = launch["name"][:80]
+        end = launch["ts"] + launch["dur"]
+        kernel_us[name] += launch["dur"]
         calls[name] += 1
-        busy += max(end - max(kernel["ts"], busy_until), 0)
+        busy_us += max(end - max(launch["ts"], busy_until), 0)
         busy_until = max(busy_until, end)
     return {
-        "step_us": round((kernels[last]["ts"] - kernels[first]["ts"]) / steps),
-        "busy_us": round(busy / steps),
+        "step_us": round((launches[starts[-1]]["ts"] - launches[starts[0]]["ts"]) / num_steps),
+        "busy_us": round(busy_us / num_steps),
         "kernels": {
-            n: [round(calls[n] / steps, 1), round(t / steps, 1)] for n, t in times.most_common()
+            name: [round(calls[name] / num_steps, 1), round(total_us / num_steps, 1)]
+            for name, total_us in kernel_us.most_common()
         },
     }
 
 
 def main(target: Path) -> None:
-    arms = registry.load_experiment("turboquant-vs-bf16").servers
+    specs = registry.load_experiment("turboquant-vs-bf16").servers
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
-        folders, servers = [Path(scratch, str(n)) for n in range(len(arms))], []
-        for spec, folder in zip(arms.values(), folders, strict=True):
-            log = folder.with_suffix(".log")
-            servers.append(stack.enter_context(LocalServer(profiled(spec, folder), "cuda", log)))
-        for server in servers:
+        folders = {arm: Path(scratch, str(index)) for index, arm in enumerate(specs)}
+        servers = {}
+        for arm, spec in specs.items():
+            log = folders[arm].with_suffix(".log")
+            server = LocalServer(with_profiler(spec, folders[arm]), "cuda", log)
+            servers[arm] = stack.enter_context(server)
+        for server in servers.values():
             server.wait_until_ready()
-        traces = list(map(trace, servers, folders))
-    results = [{"arm": arm} | summary(events) for arm, events in zip(arms, traces, strict=True)]
+        traces = {arm: trace_request(server, folders[arm]) for arm, server in servers.items()}
+    results = [{"arm": arm} | summarise_step(events) for arm, events in traces.items()]
     write_record(target, results, prompt_tokens=PROMPT_TOKENS)
 
 

@@ -1,4 +1,4 @@
-"""Which kernels compile after boot, and what the first long prompt waits for them.
+"""Which kernels compile after boot, and how long the first long prompt waits for them.
 
     python benchmarks/serving_compiles.py --output data/serving-compiles.json
 
@@ -29,12 +29,15 @@ from genesis_lab.server.local import LocalServer
 from genesis_lab.server.spec import Device, ServerSpec
 from genesis_lab.workloads.prompts import filler
 
-CACHE = "turboquant_3bit_nc"
+KV_CACHE_DTYPE = "turboquant_3bit_nc"
 PATCHES = {"recommended": ("recommended",), "stock": ()}
 # So that both servers fit in 45 GB. Stock's holds three streams, and the others queue.
-CACHE_BYTES = {"recommended": 3 * 2**30, "stock": 5 * 2**28}
-STEP_TOKENS, MAX_STREAMS, OUTPUT_TOKENS = 4128, 8, 24
-TIMED_PROMPT_TOKENS, TIMED_PROMPTS = 5000, 4
+KV_CACHE_BYTES = {"recommended": 3 * 2**30, "stock": 5 * 2**28}
+STEP_TOKENS = 4128
+MAX_STREAMS = 8
+OUTPUT_TOKENS = 24
+TIMED_PROMPT_TOKENS = 5000
+TIMED_PROMPTS = 4
 # The prompts that are sent together. Those just over a step leave a few rows for the next one.
 BATCHES = (
     (100,),
@@ -53,7 +56,9 @@ BATCHES = (
     (100, 101, 102, 103, 104, 105, 106, 107),
     (1500, 100, 9001, 640, 4130, 111, 2049, 3333),
 )
-BOOT_SECONDS, TRAFFIC_SECONDS = 420, 150
+LONGEST_PROMPT_TOKENS = max(map(max, BATCHES))
+BOOT_SECONDS = 420
+TRAFFIC_SECONDS = 150
 
 COMPILE = re.compile(r"JIT compilation during inference: ([\w.<>]*\w)")
 MONITOR_ON = "JIT monitor activated"
@@ -62,7 +67,8 @@ WARM_UP_FAILED = "genesis-lab: a warm-up failed"
 KERNEL_DEFINITION = re.compile(r"^@triton\.jit\b.*?^def (\w+)", re.MULTILINE | re.DOTALL)
 
 
-def our_kernels() -> set[str]:
+def our_kernel_names() -> set[str]:
+    """Returns the name of every Triton function in `genesis_kernels`."""
     sources = Path(genesis_kernels.__file__).parent.rglob("*.py")
     return {name for file in sources for name in KERNEL_DEFINITION.findall(file.read_text())}
 
@@ -74,8 +80,8 @@ def scaled(tokens: int, scale: float) -> int:
 def server_spec(arm: str, model: str, device: Device, scale: float) -> ServerSpec:
     engine: dict[str, Any] = {
         "load_format": "dummy",
-        "kv_cache_dtype": CACHE,
-        "max_model_len": scaled(max(map(max, BATCHES)), scale) + 2 * OUTPUT_TOKENS,
+        "kv_cache_dtype": KV_CACHE_DTYPE,
+        "max_model_len": scaled(LONGEST_PROMPT_TOKENS, scale) + 2 * OUTPUT_TOKENS,
         "max_num_seqs": MAX_STREAMS,
         "max_num_batched_tokens": max(scaled(STEP_TOKENS, scale), 4 * MAX_STREAMS),
         "enable_prefix_caching": False,
@@ -85,7 +91,7 @@ def server_spec(arm: str, model: str, device: Device, scale: float) -> ServerSpe
         engine |= {"dtype": "float16", "kv_cache_memory_bytes": 2**26}
         return ServerSpec(model, engine, patches=PATCHES[arm])
     engine |= {
-        "kv_cache_memory_bytes": CACHE_BYTES[arm],
+        "kv_cache_memory_bytes": KV_CACHE_BYTES[arm],
         # In float32, eight streams with three drafts would hold 4.5 GiB of GDN states.
         "mamba_ssm_cache_dtype": "float16",
         "gpu_memory_utilization": 0.2,
@@ -98,12 +104,12 @@ def server_spec(arm: str, model: str, device: Device, scale: float) -> ServerSpe
     }
     # Spares stock's GDN kernels their autotuning, which is most of a cold boot.
     env = {"VLLM_TRITON_FORCE_FIRST_CONFIG": "1"}
-    return ServerSpec(model, engine, env, PATCHES[arm], consumer_kernels=True)
+    return ServerSpec(model, engine, env=env, patches=PATCHES[arm], consumer_kernels=True)
 
 
 def send_traffic(client: Client, scale: float, measured: dict[str, Any]) -> None:
-    """Fills `measured` as it goes, so that a server's death loses nothing measured before it."""
-    text = filler(client, scaled(max(map(max, BATCHES)), scale), "serving-compiles")
+    """Fills `measured` as it goes, so that a server's crash loses nothing measured before it."""
+    text = filler(client, scaled(LONGEST_PROMPT_TOKENS, scale), "serving-compiles")
     deadline = time.monotonic() + TRAFFIC_SECONDS
 
     def first_token_seconds(tokens: int) -> float:
@@ -124,7 +130,9 @@ def send_traffic(client: Client, scale: float, measured: dict[str, Any]) -> None
 
 
 def read_log(log: str) -> dict[str, Any]:
-    compiles, ours = Counter(COMPILE.findall(log)), our_kernels()
+    """Returns what the log says of the warm-up, and of each kernel compiled while serving."""
+    compiles = Counter(COMPILE.findall(log))
+    ours = our_kernel_names()
     warm_up = WARM_UP.search(log)
     return {
         "monitor_on": MONITOR_ON in log,
@@ -136,12 +144,15 @@ def read_log(log: str) -> dict[str, Any]:
 
 
 def boot(server: LocalServer) -> dict[str, Any]:
-    if (cause := wait_for_boot(server)) is not None:
+    """Waits for the server, and returns its boot time or the cause of its failure."""
+    cause = wait_for_boot(server)
+    if cause is not None:
         return {"error": cause}
     return {"boot_s": round(server.boot_seconds or 0)}
 
 
 def serve(server: LocalServer, scale: float) -> dict[str, Any]:
+    """Sends the traffic, and returns its timings and how often each patch engaged."""
     measured: dict[str, Any] = {"batches_served": 0}
     try:
         send_traffic(server.client, scale, measured)
@@ -157,19 +168,19 @@ def main(model: str, only: list[str], output: Path, scale: float, logs: Path | N
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         servers = {}
         for arm, spec in arms.items():
-            own_cache = {"TRITON_CACHE_DIR": str(Path(scratch, f"triton-{arm}"))}
+            empty_cache_env = {"TRITON_CACHE_DIR": str(Path(scratch, f"triton-{arm}"))}
             log = (logs or Path(scratch)) / f"serving-compiles-{arm}.log"
             log.unlink(missing_ok=True)
-            cold = replace(spec, env=spec.env | own_cache)
-            server = LocalServer(cold, device, log, timeout=BOOT_SECONDS, alone=False)
+            cold_spec = replace(spec, env=spec.env | empty_cache_env)
+            server = LocalServer(cold_spec, device, log, timeout=BOOT_SECONDS, alone=False)
             servers[arm] = stack.enter_context(server)
-        with ThreadPoolExecutor(len(servers)) as waiting:
-            boots = list(waiting.map(boot, servers.values()))
+        with ThreadPoolExecutor(len(servers)) as pool:
+            boots = list(pool.map(boot, servers.values()))
         results = []
-        for (arm, server), booted in zip(servers.items(), boots, strict=True):
-            served = {} if "error" in booted else serve(server, scale)
+        for (arm, server), boot_result in zip(servers.items(), boots, strict=True):
+            served = {} if "error" in boot_result else serve(server, scale)
             logged = read_log(server.log.read_text(errors="replace"))
-            results.append({"arm": arm, "engine": server.engine} | booted | served | logged)
+            results.append({"arm": arm, "engine": server.engine} | boot_result | served | logged)
             # After each arm, as the next may run out of time.
             write_record(output, results, **settings)
             print(results[-1], flush=True)

@@ -2,7 +2,7 @@
 
     python benchmarks/shapes.py data/shapes.json [--only MODEL ...] [--logs FOLDER]
 
-As many servers as the card has room for boot side by side, and are then timed one at a time. The
+As many servers as the GPU has room for boot side by side, and are then timed one at a time. The
 record is written after each of them. Large shapes have dummy weights and synthetic acceptance.
 """
 
@@ -31,7 +31,9 @@ from genesis_lab.server.spec import Device, ServerSpec
 from genesis_lab.sizing import weights
 from genesis_lab.sizing.deployment import Deployment
 
-PROMPT_TOKENS, OUTPUT_TOKENS, ACCEPTANCE = 512, 128, 3.2
+PROMPT_TOKENS = 512
+OUTPUT_TOKENS = 128
+ACCEPTANCE_LENGTH = 3.2
 ENGINE = {
     "max_model_len": 2048,
     "max_num_seqs": 2,
@@ -51,19 +53,20 @@ SHAPES: dict[str, tuple[str, dict[str, Any] | None]] = {
     synthetic.DFLASH2_27B: (synthetic.SHAPE_27B, DFLASH2),
 }
 # vLLM names its linear kernel, and an attention backend that was asked for, only when debugging.
-DEBUGGED = ("vllm.model_executor.layers.quantization.auto_gptq", "vllm.platforms.cuda")
-_KERNEL = re.compile(r"\] Using (.*?(?:backend|[Kk]ernel|FlashAttention version \d))")
+DEBUG_LOGGERS = ("vllm.model_executor.layers.quantization.auto_gptq", "vllm.platforms.cuda")
+KERNEL_CHOICE = re.compile(r"\] Using (.*?(?:backend|[Kk]ernel|FlashAttention version \d))")
 
 
-def spec_of(name: str, device: Device) -> ServerSpec:
+def server_spec(name: str, device: Device) -> ServerSpec:
     model, speculation = SHAPES.get(name, (name, None))
     engine: dict[str, Any] = ENGINE | {"kv_cache_memory_bytes": GIB // 4}
     if model in synthetic.WITHOUT_WEIGHTS:
         engine |= {"load_format": "dummy", "kv_cache_memory_bytes": 4 * GIB}
-        speculation = speculation and speculation | {
-            "rejection_sample_method": "synthetic",
-            "synthetic_acceptance_length": ACCEPTANCE,
-        }
+        if speculation:
+            speculation = speculation | {
+                "rejection_sample_method": "synthetic",
+                "synthetic_acceptance_length": ACCEPTANCE_LENGTH,
+            }
     if speculation:
         engine["speculative_config"] = speculation
     return ServerSpec(model, engine, consumer_kernels=device == "cuda")
@@ -73,38 +76,45 @@ def counted_weight_bytes(spec: ServerSpec) -> float:
     return sum(weights.by_part(Deployment.of(spec)).values())
 
 
-def groups(specs: dict[str, ServerSpec], card_bytes: float) -> Iterator[dict[str, ServerSpec]]:
-    """In order, as many at a time as fit on the card."""
+def groups_that_fit(
+    specs: dict[str, ServerSpec], gpu_bytes: float
+) -> Iterator[dict[str, ServerSpec]]:
+    """Yields the servers in order, as many at a time as fit on the GPU."""
     group: dict[str, ServerSpec] = {}
-    taken = 0.0
+    used_bytes = 0.0
     for name, spec in specs.items():
         # A drafter loads with tables of its own, and the context and a step need room too.
-        needed = 1.3 * counted_weight_bytes(spec) + spec.engine["kv_cache_memory_bytes"] + 3 * GIB
-        if group and taken + needed > card_bytes:
+        needed_bytes = (
+            1.3 * counted_weight_bytes(spec) + spec.engine["kv_cache_memory_bytes"] + 3 * GIB
+        )
+        if group and used_bytes + needed_bytes > gpu_bytes:
             yield group
-            group, taken = {}, 0.0
+            group = {}
+            used_bytes = 0.0
         group[name] = spec
-        taken += needed
+        used_bytes += needed_bytes
     yield group
 
 
-def naming_kernels(spec: ServerSpec, folder: Path) -> ServerSpec:
-    line = "%(levelname)s %(asctime)s [%(filename)s:%(lineno)d] %(message)s"
-    formatter = {"class": "vllm.logging_utils.NewLineFormatter", "format": line}
-    logging = {
+def with_kernel_logging(spec: ServerSpec, folder: Path) -> ServerSpec:
+    """Returns the server with a logging config under which vLLM names the kernels it picks."""
+    line_format = "%(levelname)s %(asctime)s [%(filename)s:%(lineno)d] %(message)s"
+    formatter = {"class": "vllm.logging_utils.NewLineFormatter", "format": line_format}
+    config = {
         "version": 1,
         "disable_existing_loggers": False,
         "formatters": {"vllm": formatter | {"datefmt": "%m-%d %H:%M:%S"}},
         "handlers": {"vllm": {"class": "logging.StreamHandler", "formatter": "vllm"}},
         "loggers": {"vllm": {"handlers": ["vllm"], "level": "INFO", "propagate": False}}
-        | {name: {"level": "DEBUG"} for name in DEBUGGED},
+        | {name: {"level": "DEBUG"} for name in DEBUG_LOGGERS},
     }
     file = folder / "logging.json"
-    file.write_text(json.dumps(logging))
+    file.write_text(json.dumps(config))
     return replace(spec, env={"VLLM_LOGGING_CONFIG_PATH": str(file)})
 
 
-def timed(server: LocalServer) -> dict[str, Any]:
+def time_request(server: LocalServer) -> dict[str, Any]:
+    """Returns one request's TTFT and decode speed, and the mean acceptance length."""
     # Tokens that every synthetic vocabulary has.
     prompt = random.Random(0).choices(range(2, 64), k=PROMPT_TOKENS)
     # The first request may compile kernels.
@@ -120,11 +130,13 @@ def timed(server: LocalServer) -> dict[str, Any]:
     }
 
 
-def result_of(server: LocalServer, cause: str | None) -> dict[str, Any]:
-    booted, speed = cause is None, {}
+def server_result(server: LocalServer, cause: str | None) -> dict[str, Any]:
+    """Times the server if it booted, and returns its row. `cause` is why it did not."""
+    booted = cause is None
+    speed = {}
     if booted:
         try:
-            speed = timed(server)
+            speed = time_request(server)
         except ServerError as error:
             cause = server.explain(error)
     log = server.log.read_text(errors="replace")
@@ -134,7 +146,7 @@ def result_of(server: LocalServer, cause: str | None) -> dict[str, Any]:
         "boot_seconds": server.boot_seconds and round(server.boot_seconds),
         "weights_gib": log_figures.memory_stats(log).weights_gib,
         "counted_weights_gib": round(counted_weight_bytes(server.spec) / GIB, 2),
-        "kernels": sorted(set(_KERNEL.findall(log))),
+        "kernels": sorted(set(KERNEL_CHOICE.findall(log))),
         **speed,
         "model": server.spec.model,
         "engine": server.engine,
@@ -144,20 +156,21 @@ def result_of(server: LocalServer, cause: str | None) -> dict[str, Any]:
 def measure(
     specs: dict[str, ServerSpec], device: Device, logs: Path, timeout: float
 ) -> Iterator[dict[str, Any]]:
+    """Boots the servers side by side, and yields the row of each."""
     with contextlib.ExitStack() as stack:
         # Entered first and so left last: its threads end once their servers have stopped.
         pool = stack.enter_context(ThreadPoolExecutor(len(specs)))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        talkative = [naming_kernels(spec, scratch) for spec in specs.values()]
+        verbose_specs = [with_kernel_logging(spec, scratch) for spec in specs.values()]
         servers = []
-        for name, spec in zip(specs, talkative, strict=True):
+        for name, spec in zip(specs, verbose_specs, strict=True):
             log = logs / f"{name.removeprefix(synthetic.PREFIX)}.log"
             log.unlink(missing_ok=True)
             server = LocalServer(spec, device, log, timeout=timeout, alone=False)
             servers.append(stack.enter_context(server))
         causes = list(pool.map(wait_for_boot, servers))
         for name, server, cause in zip(specs, servers, causes, strict=True):
-            yield {"shape": name} | result_of(server, cause)
+            yield {"shape": name} | server_result(server, cause)
 
 
 def main() -> None:
@@ -167,19 +180,24 @@ def main() -> None:
     parser.add_argument("--logs", type=Path, help="a folder that keeps the servers' logs")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for a boot")
     arguments = parser.parse_args()
-    cards = gpus.visible(os.environ)
-    device: Device = "cuda" if cards else "cpu"
-    specs = {name: spec_of(name, device) for name in arguments.only}
+    visible_gpus = gpus.visible(os.environ)
+    device: Device = "cuda" if visible_gpus else "cpu"
+    gpu_bytes = visible_gpus[0].total_bytes if visible_gpus else 8 * GIB
+    specs = {name: server_spec(name, device) for name in arguments.only}
     results = []
     with tempfile.TemporaryDirectory() as scratch:
         logs = arguments.logs or Path(scratch)
         logs.mkdir(parents=True, exist_ok=True)
-        for group in groups(specs, cards[0].total_bytes if cards else 8 * GIB):
+        for group in groups_that_fit(specs, gpu_bytes):
             for result in measure(group, device, logs, arguments.timeout):
                 print(result, flush=True)
                 results.append(result)
-                sizes = {"prompt_tokens": PROMPT_TOKENS, "output_tokens": OUTPUT_TOKENS}
-                write_record(arguments.target, results, **sizes)
+                write_record(
+                    arguments.target,
+                    results,
+                    prompt_tokens=PROMPT_TOKENS,
+                    output_tokens=OUTPUT_TOKENS,
+                )
 
 
 if __name__ == "__main__":
