@@ -1,5 +1,5 @@
-# For a model of your own, remove `side_by_side` and the two memory options, which suit a tiny one.
-# Give `perplexity` a file like the texts that you serve.
+# For a model of your own, remove `side_by_side` and the two memory options, which suit a small model.
+# Give `perplexity` a file of text like what you serve.
 study: ablation
 title: What does each TurboQuant preset cost in perplexity?
 model: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -1,4 +1,4 @@
-# It has stock's best setting, and `fit` takes its allowance for fragments from it.
+# This run has stock's best setting. `fit` takes its allowance for fragmentation from it.
 study: cliff
 title: Where does stock die on the 27B shape, within 24 GB?
 model: synthetic:qwen3.6-27b
@@ -14,7 +14,7 @@ engine:
   max_num_batched_tokens: 4128
   enable_prefix_caching: false
   gdn_prefill_backend: triton
-  # Stock's output is wrong under full graphs.
+  # Stock's output is wrong under full CUDA graphs.
   compilation_config: {cudagraph_mode: PIECEWISE}
 
 cache_gib: [2.56, 2.67, 2.87, 3.08]

@@ -1,4 +1,4 @@
-# One boot an arm. vLLM sizes the cache itself, and logs its size whether or not it then refuses.
+# One boot per arm. vLLM sizes the KV cache itself, and logs the size even if it then refuses to start.
 study: cliff
 title: How much cache does each memory patch add on the 27B shape?
 model: synthetic:qwen3.6-27b

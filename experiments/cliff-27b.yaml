@@ -13,7 +13,7 @@ engine:
   max_num_batched_tokens: 4128
   enable_prefix_caching: false
   gdn_prefill_backend: triton
-  # Stock's output is wrong under full graphs.
+  # Stock's output is wrong under full CUDA graphs.
   compilation_config: {cudagraph_mode: PIECEWISE}
 
 cache_gib: [2.77, 2.93, 3.03]

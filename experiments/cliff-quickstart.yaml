@@ -1,4 +1,4 @@
-# Needs no GPU. The caches are so small that a real server refuses a long context.
+# Needs no GPU. The KV caches are so small that a real server refuses a long context.
 study: cliff
 title: How long a context does SmolLM2 admit and serve with a small cache?
 model: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -1,4 +1,4 @@
-# Needs no GPU: 16 boots and a reference.
+# Needs no GPU. It takes 16 boots, and one more for the reference.
 study: ablation
 title: Which of four changes matter to SmolLM2, and do any of them interact?
 model: HuggingFaceTB/SmolLM2-135M-Instruct

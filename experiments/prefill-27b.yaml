@@ -1,4 +1,4 @@
-# Needs about 52 GiB of GPU memory as written. On a smaller card, switch side_by_side off.
+# Needs about 52 GiB of GPU memory as written. On a smaller GPU, switch side_by_side off.
 study: ablation
 title: Does the 27B shape prefill as fast under the recommended patches as stock does?
 model: synthetic:qwen3.6-27b

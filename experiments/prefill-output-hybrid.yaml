@@ -15,11 +15,11 @@ engine:
 arms:
   recommended:
     patches: [recommended]
-    # Windows of 512 tokens, so that a prefix takes several.
+    # Windows of 512 tokens, so that a cached prefix spans several.
     env: {GENESIS_P38_WINDOW_MIB: 0.5}
 rounds: 1
 
-# The first ends in a step that goes through the windows, and the second in one that reads directly.
+# The first prompt's last step attends in windows. The second's reads the cache directly.
 workloads:
   - {kind: length, prompt_tokens: 2300, requests: 16, output_tokens: 32}
   - {kind: length, prompt_tokens: 1350, requests: 16, output_tokens: 32}

@@ -4,5 +4,5 @@ title: Which launch of the TurboQuant kernel is fastest?
 kernel: tq-attention
 model: synthetic:qwen3.6-27b
 formats: [turboquant_3bit_nc]
-# A decode step, and the verification of three drafts.
+# One row is a decode step, and four rows verify three drafts.
 rows: [1, 4]

@@ -1,4 +1,4 @@
-# Needs about 56 GiB of GPU memory as written. On a smaller card, switch side_by_side off.
+# Needs about 56 GiB of GPU memory as written. On a smaller GPU, switch side_by_side off.
 study: ablation
 title: How fast does the 27B shape decode from a 3-bit cache with MTP?
 model: synthetic:qwen3.6-27b
@@ -18,7 +18,7 @@ engine:
   gpu_memory_utilization: 0.3
 
 arms:
-  # Stock's output is wrong under full graphs, so its correct mode is the one to beat.
+  # Stock's output is wrong under full CUDA graphs, so the baseline uses piecewise ones.
   stock, piecewise: {engine: {compilation_config: {cudagraph_mode: PIECEWISE}}}
   P40+P67: {patches: [P40, P67]}
 rounds: 3

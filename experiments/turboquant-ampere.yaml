@@ -1,4 +1,4 @@
-# Needs a card of SM 8.9 or newer, whose own FP8 is the reference. The arms run an RTX 3090's code.
+# Needs a GPU of SM 8.9 or newer, whose own FP8 is the reference. The arms run an RTX 3090's code.
 study: ablation
 title: Are FP8 keys right on SM 8.6's code path? (GL2)
 model: synthetic:tiny-dense

@@ -1,4 +1,4 @@
-# Needs a GPU: the fault lies in CUDA graphs.
+# Needs a GPU: stock's fault shows only under CUDA graphs.
 study: ablation
 title: Is speculation over a TurboQuant cache right under default graphs?
 model: synthetic:tiny-dense
@@ -25,6 +25,6 @@ arms:
 rounds: 4
 side_by_side: true
 
-# Four rounds of sixteen answers of 64 tokens: 4,096 scored tokens an arm.
+# Four rounds of sixteen answers of 64 tokens: 4,096 scored tokens per arm.
 workloads:
   - {kind: length, prompt_tokens: 200, requests: 16, output_tokens: 64}

@@ -1,4 +1,4 @@
-# Needs a GPU: stock's fault lies in CUDA graphs. Add rounds to compare speeds too.
+# Needs a GPU: stock's fault shows only under CUDA graphs. Add rounds to compare speeds too.
 study: ablation
 title: On real weights, which arms are right when they speculate over a TurboQuant cache?
 model: HuggingFaceTB/SmolLM2-135M-Instruct

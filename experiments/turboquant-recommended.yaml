@@ -12,7 +12,7 @@ engine:
     prompt_lookup_max: 3
   max_model_len: 1024
   max_num_seqs: 4
-  # Cuts the prompts, so that both kinds of continued prefill read our pages.
+  # Splits the prompts over steps, so that both paths of continued prefill read our KV cache.
   max_num_batched_tokens: 144
   kv_cache_memory_bytes: 268435456
   gpu_memory_utilization: 0.05

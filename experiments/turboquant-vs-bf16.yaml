@@ -1,4 +1,4 @@
-# Needs about 62 GiB of GPU memory as written. On a smaller card, switch side_by_side off.
+# Needs about 62 GiB of GPU memory as written. On a smaller GPU, switch side_by_side off.
 study: ablation
 title: Does the 27B shape decode as fast from a 3-bit cache as from a BF16 one?
 model: synthetic:qwen3.6-27b

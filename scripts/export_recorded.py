@@ -1,8 +1,9 @@
-"""Writes all that is derived from `data/`, but for the notebooks' outputs."""
+"""Writes everything that is derived from `data/`, except the notebooks' outputs."""
 
 import json
 from pathlib import Path
-from typing import Any
+
+from matplotlib.figure import Figure
 
 from genesis_lab.catalogue import tuning_table
 from genesis_lab.report import style
@@ -16,18 +17,18 @@ TABLE_RUNS = ("tune-table-27b", "tune-table-35b")
 
 
 def table() -> list[tuning_table.Entry]:
+    """Returns the entries of the packaged tuning table."""
     return [entry for name in TABLE_RUNS for entry in tables.entries(recorded.tuning(name))]
 
 
-def figures() -> dict[str, Any]:
-    grid = recorded.tuning("tune-attention")
+def figures() -> dict[str, Figure | None]:
+    """Returns the figures of `figures/`, by their file names without a suffix."""
+    attention_run = recorded.tuning("tune-attention")
     return {
         "quickstart": forest.draw(recorded.ablation("quickstart")),
-        # Stock's output is wrong in this run, so its figure compares speed with P65.
-        "turboquant-output": forest.draw(recorded.ablation("turboquant-output", "P65")),
         "turboquant-vs-bf16": forest.draw(recorded.ablation("turboquant-vs-bf16")),
-        "tune-attention-grid": heat_maps.draw(grid),
-        "tune-attention-times": curves.times(grid),
+        "tune-attention-grid": heat_maps.draw(attention_run),
+        "tune-attention-times": curves.times(attention_run),
         "four-factors": factor_forest.draw(recorded.ablation("four-factors")),
         "cliff": memory_figures.cliffs(),
         "memory-mechanisms": memory_figures.mechanisms(),
@@ -36,6 +37,7 @@ def figures() -> dict[str, Any]:
 
 
 def texts() -> dict[Path, str]:
+    """Returns the text that each docs page and each generated experiment should have."""
     return doc_numbers.pages() | starting_points.files()
 
 
@@ -47,6 +49,7 @@ def main() -> None:
             file.write_text(text, encoding="utf-8")
     tuning_table.write(tuning_table.PACKAGED, table())
     for name, figure in figures().items():
+        assert figure, f"The run behind {name} has nothing to draw."
         style.save(figure, recorded.ROOT / "figures" / name)
 
 

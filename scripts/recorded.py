@@ -1,4 +1,4 @@
-"""The runs and benchmarks in `data/`."""
+"""Opens the runs and benchmarks in `data/`."""
 
 import json
 from pathlib import Path
@@ -18,9 +18,11 @@ DATA = ROOT / "data"
 
 
 def names(study: str) -> list[str]:
-    headers = sorted(DATA.glob("*/run.json"))
+    """Returns the names of the recorded runs of a study."""
     return [
-        h.parent.name for h in headers if json.loads(h.read_text())["experiment"]["study"] == study
+        header.parent.name
+        for header in sorted(DATA.glob("*/run.json"))
+        if json.loads(header.read_text())["experiment"]["study"] == study
     ]
 
 
@@ -40,18 +42,19 @@ def tuning(name: str) -> tuning_folder.TuningRun:
 
 
 def benchmark(name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Its results, and the rest of its record with a sentence under `where`."""
+    """Returns its results, and the rest of its record, where `where` describes the rig."""
     record = json.loads((DATA / f"{name}.json").read_text())
     rig = record["rig"]
+    device = rig["gpus"][0] if rig["gpus"] else rig["cpu"]
     record["where"] = (
-        f"measured on {(rig['gpus'] or [rig['cpu']])[0]} on {record['created'][:10]} with Triton "
+        f"measured on {device} on {record['created'][:10]} with Triton "
         f"{rig['libraries']['triton']} and torch {rig['libraries']['torch']}."
     )
     return pd.DataFrame(record.pop("results")), record
 
 
 def cache_costs() -> pd.DataFrame:
-    """By patches ("stock" or "recommended") and TurboQuant preset."""
+    """Returns the cost in perplexity, by patches ("stock" or "recommended") and KV cache dtype."""
     run = ablation("cache-quality")
     costs = perplexity.costs(run)
     costs = costs.assign(
@@ -62,14 +65,14 @@ def cache_costs() -> pd.DataFrame:
 
 
 def planted_faults() -> pd.DataFrame:
-    """The output check's figures, by cache and fault."""
+    """Returns the output check's results, by KV cache dtype and fault."""
     folders = sorted((DATA / "planted-faults").iterdir())
     checks = {folder.name: outputs(registry.open_run(folder)) for folder in folders}
     return pd.concat(checks, names=["cache", "fault"])
 
 
 def sparse_curve() -> pd.DataFrame:
-    """By rows and threshold, over the real model's layers."""
+    """Returns the sparse kernel's means over the real model's layers, by rows and threshold."""
     results, _ = benchmark("sparse-values")
     layers = results.dropna(subset="layer").groupby(["rows", "threshold"])
     means = layers[["skipped", "error", "dense_us", "sparse_us"]].mean()

@@ -1,42 +1,71 @@
 """Error against speed for sparse values, from `data/sparse-values.json`."""
 
+from typing import NamedTuple
+
+import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from genesis_lab.report import style
 from scripts import recorded
 
 TOLERANCE = 5e-3
-LINES = {1: ("PN26b, 1 row", style.BLUE, "o"), 4: ("P67c, 4 rows", style.VERMILION, "s")}
+
+
+class Series(NamedTuple):
+    rows: int
+    label: str
+    colour: str
+    marker: str
+    # Where its points' labels go, so that those of the two series do not collide.
+    label_offset: tuple[int, int]
+    label_alignment: str
+
+
+SERIES = (
+    Series(1, "PN26b, 1 row", style.BLUE, "o", label_offset=(-4, 7), label_alignment="right"),
+    Series(4, "P67c, 4 rows", style.VERMILION, "s", label_offset=(4, -13), label_alignment="left"),
+)
+
+
+def _draw_series(ax: Axes, points: pd.DataFrame, series: Series) -> None:
+    """Draws one point per threshold, with a bar from the layers' mean error to their worst."""
+    errors = points["error"]
+    speeds = points["speed"]
+    bar_lengths = [0 * errors, points["worst"] - errors]
+    ax.errorbar(errors, speeds, xerr=bar_lengths, linestyle="", color=series.colour, alpha=0.3)
+    ax.plot(errors, speeds, color=series.colour, marker=series.marker, label=series.label)
+    for threshold, point in points.iloc[1:].iterrows():
+        ax.annotate(
+            f"{threshold:g}: {point.skipped:.0%}",
+            (point.error, point.speed),
+            xytext=series.label_offset,
+            textcoords="offset points",
+            horizontalalignment=series.label_alignment,
+            fontsize=8,
+            color=series.colour,
+        )
 
 
 @style.styled
 def draw() -> Figure:
-    curve, (results, record) = recorded.sparse_curve(), recorded.benchmark("sparse-values")
+    curve = recorded.sparse_curve()
+    results, record = recorded.benchmark("sparse-values")
     figure = style.new_figure(4.8)
-    axes = figure.add_subplot(
+    ax = figure.add_subplot(
         xscale="log",
         xlabel="Relative error against the dense kernel (mean of the layers; bar to the worst)",
         ylabel="Speed, dense kernel = 1",
     )
-    for rows, (label, colour, marker) in LINES.items():
-        own = curve.loc[rows]
-        spread = [0 * own["error"], own["worst"] - own["error"]]
-        axes.errorbar(
-            own["error"], own["speed"], xerr=spread, linestyle="", color=colour, alpha=0.3
-        )
-        axes.plot(own["error"], own["speed"], color=colour, marker=marker, label=label)
-        for threshold, point in own.iloc[1:].iterrows():
-            place = {"xytext": (-4, 7), "ha": "right"} if rows == 1 else {"xytext": (4, -13)}
-            text = f"{threshold:g}: {point.skipped:.0%}"
-            at = point.error, point.speed
-            axes.annotate(text, at, textcoords="offset points", fontsize=8, color=colour, **place)
-    axes.axhline(1, color=style.INK, linewidth=0.8)
-    axes.axvline(TOLERANCE, color=style.GREY, linestyle=":", label="the kernel's tolerance")
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.margins(0.1)
-    axes.legend(frameon=False, loc="upper left")
-    best = curve.loc[curve["error"] <= TOLERANCE, "speed"].max()
-    finding = f"Within tolerance, skipping values runs at {best:.2f}x the dense speed at best"
+    for series in SERIES:
+        _draw_series(ax, curve.loc[series.rows], series)
+    ax.axhline(1, color=style.INK, linewidth=0.8)
+    ax.axvline(TOLERANCE, color=style.GREY, linestyle=":", label="the kernel's tolerance")
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.margins(0.1)
+    ax.legend(frameon=False, loc="upper left")
+    best_speed = curve.loc[curve["error"] <= TOLERANCE, "speed"].max()
+    finding = f"Within tolerance, skipping values runs at {best_speed:.2f}x the dense speed at best"
     method = (
         f"Labels give the threshold and the share of tiles skipped. {results['layer'].nunique()} "
         f"layers of {results['model'].iloc[0]} after {record['tokens']:,} tokens of real text, "

@@ -1,7 +1,6 @@
 """The shipped experiments for common models and cards: what `recommend` says of their shapes."""
 
 import functools
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,35 +50,37 @@ MODELS = {
     "gemma-4-31b": ("Intel/gemma-4-31B-it-int4-AutoRound", _GEMMA_31B),
     "gemma-4-26b": ("cyankiwi/gemma-4-26B-A4B-it-AWQ-4bit", _GEMMA_26B),
 }
-_OF_THE_SHAPE = (
+_SIZING_NOTE = (
     "This checkpoint was neither loaded nor read: `genesis-lab recommend` sizes it from its own "
     "config. `make figures` writes this file."
 )
 
 
-class Point(NamedTuple):
+class StartingPoint(NamedTuple):
     name: str
     advice: dict[str, Any]
 
 
-def _points() -> Iterator[Point]:
-    for name, (checkpoint, shape) in MODELS.items():
+@functools.cache
+def points() -> list[StartingPoint]:
+    """Returns the advice for each model on each set of GPUs."""
+    starting_points = []
+    for model_name, (checkpoint, shape) in MODELS.items():
         # Each checkpoint has a vision tower, which the settings must leave out.
         config: dict[str, Any] = shape | {"vision_config": {}}
         bits = None if "quantization_config" in shape else 4
         for cards in CARDS:
             request = Request(checkpoint, config, cards, find_purpose("long-context"), bits)
-            yield Point(f"{name}-{cards.gpus}x{cards.gb:g}", advice.recommend(request))
-
-
-@functools.cache
-def points() -> list[Point]:
-    return list(_points())
+            name = f"{model_name}-{cards.gpus}x{cards.gb:g}"
+            starting_points.append(StartingPoint(name, advice.recommend(request)))
+    return starting_points
 
 
 def files() -> dict[Path, str]:
+    """Returns the experiment file of each starting point that fits."""
+    folder = recorded.ROOT / "experiments"
     return {
-        recorded.ROOT / "experiments" / f"{name}.yaml": experiment.to_yaml(found, _OF_THE_SHAPE)
-        for name, found in points()
-        if found["fits"]
+        folder / f"{point.name}.yaml": experiment.to_yaml(point.advice, _SIZING_NOTE)
+        for point in points()
+        if point.advice["fits"]
     }

@@ -1,20 +1,39 @@
-"""The measured numbers in the README and the docs, from `data/`."""
+"""Generates the measured numbers in the README and the docs from `data/`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from scripts import recorded
 from scripts.doc_numbers import (
-    of_kernels,
-    of_predictions,
-    of_real_weights,
-    of_requests,
-    of_servers,
-    of_sweeps,
+    cpu_benchmarks,
+    cpu_servers,
+    gpu_servers,
+    kernel_benchmarks,
+    memory_predictions,
+    random_weights,
+    real_weights,
+    simulations,
+    tuning_runs,
 )
 from scripts.doc_numbers.command_output import refresh_examples
-from scripts.doc_numbers.passages import README, refreshed
+from scripts.doc_numbers.passages import README, Passage, refreshed
 
-SOURCES = (of_servers, of_real_weights, of_kernels, of_sweeps, of_predictions, of_requests)
+SOURCES = (
+    gpu_servers,
+    real_weights,
+    random_weights,
+    kernel_benchmarks,
+    tuning_runs,
+    cpu_servers,
+    cpu_benchmarks,
+    simulations,
+    memory_predictions,
+)
+
+
+def all_passages() -> Iterator[Passage]:
+    for source in SOURCES:
+        yield from source.passages()
 
 
 def pages() -> dict[Path, str]:
@@ -23,7 +42,6 @@ def pages() -> dict[Path, str]:
     for file in (recorded.ROOT / README, *sorted((recorded.ROOT / "docs").glob("*.md"))):
         page = file.relative_to(recorded.ROOT).as_posix()
         texts[page] = refresh_examples(file.read_text(encoding="utf-8"), page)
-    for source in SOURCES:
-        for passage in source.passages():
-            texts[passage.page] = refreshed(texts[passage.page], passage)
+    for passage in all_passages():
+        texts[passage.page] = refreshed(texts[passage.page], passage)
     return {recorded.ROOT / page: text for page, text in texts.items()}

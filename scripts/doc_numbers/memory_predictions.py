@@ -1,0 +1,79 @@
+"""Passages that set the memory model's predictions beside what was measured."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from genesis_lab.sizing.fit import LIKELY, fit_on_gpu
+from genesis_lab.studies.cliff import memory_settings
+from scripts import memory_figures, recorded, starting_points
+from scripts.doc_numbers.passages import Passage, Sentence, Table
+
+FIT = "docs/fit.md"
+RECOMMEND = "docs/recommend.md"
+# By the quantity's name in the record, the words of its row in the page.
+_ERROR_ROWS = {
+    "weights, share": "Weights | {rows} | {median_error:.1%} (median) | {in_interval} |",
+    "cache, GiB": "GiB | {rows} | {median_error:.2f} GiB (median) | {in_interval} |",
+    "tokens from the logged GiB, share": "its GiB | {rows} | {median_error:.1%} (median);",
+    "boots or not, wrong": "it boots | {rows} | {num_wrong:.0f} wrong | {in_interval} |",
+    "prompt survives or not, wrong": "survives | {rows} | {num_wrong:.0f} wrong | {in_interval} |",
+}
+
+
+def _cell(numbers: Iterable[int]) -> str:
+    return "; ".join(f"{number:,}" for number in numbers)
+
+
+def _longest_prompts() -> Sentence:
+    run = recorded.cliff("cliff-27b")
+    predicted = []
+    measured = []
+    for result in memory_settings.setting_results(run.experiment, run.trials):
+        fit = fit_on_gpu(run.experiment.server_at(result.arm, result.setting, result.max_model_len))
+        predicted.append(fit.longest_prompt(LIKELY, result.max_model_len or 0))
+        measured.append(result.longest)
+    return Sentence(
+        f"Longest prompt, at those sizes | {_cell(predicted)} | {_cell(measured)} |", FIT
+    )
+
+
+def _cache_blocks() -> Sentence:
+    run = recorded.cliff(memory_figures.MECHANISMS)
+    max_model_len = run.experiment.engine["max_model_len"]
+    predicted = []
+    measured = []
+    for trial in run.trials[:4]:
+        fit = fit_on_gpu(run.experiment.servers[trial.arm])
+        predicted.append(fit.blocks(LIKELY, max_model_len))
+        measured.append(trial.result["figures"]["blocks"])
+    return Sentence(f"GL1 and PN59 | {_cell(predicted)} | {_cell(measured)} |", FIT)
+
+
+def _published_outcomes() -> Iterator[Passage]:
+    results, record = recorded.benchmark("fit-error")
+    yield Sentence(f"compares it with {record['rows_used']} outcomes", FIT)
+    text_only = results[~results["vision_tower"]].set_index("what")
+    text_only = text_only.assign(num_wrong=text_only["mean_error"] * text_only["rows"])
+    by_quantity = text_only.to_dict("index")
+    for quantity, template in _ERROR_ROWS.items():
+        yield Sentence(template.format(**by_quantity[quantity]), FIT)
+
+
+def _starting_point_row(name: str, advice: dict[str, Any]) -> tuple[str, ...]:
+    if not advice["fits"]:
+        return name, "", "", "Does not fit", advice["basis"]
+    engine = advice["engine"]
+    cache = f"`{engine['kv_cache_dtype']}`"
+    if "speculative_config" in engine:
+        cache += ", MTP"
+    tokens_at_worst = advice["tokens_at_worst"]
+    worst_case = f"{tokens_at_worst:,}" if tokens_at_worst else "**Does not fit**"
+    return f"`{name}`", cache, f"{engine['max_model_len']:,}", worst_case, advice["basis"]
+
+
+def passages() -> Iterator[Passage]:
+    yield _longest_prompts()
+    yield _cache_blocks()
+    yield from _published_outcomes()
+    rows = [_starting_point_row(point.name, point.advice) for point in starting_points.points()]
+    yield Table("| Experiment | Cache", rows, RECOMMEND)
