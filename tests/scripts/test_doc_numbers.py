@@ -16,7 +16,7 @@ MEASUREMENT = re.compile(
 NOT_MEASURED = re.compile(
     r"SM 8.6, 8.9 and 12.0|(vLLM|torch|Triton|SM) \d[\d.]*|Python 3.11 or 3.12|127.0.0.1"
     r"|24 GB|95% interval|temperature 0.7|about 10 minutes on two cores"
-    r"|1% noise|2% drift|3%\sgain|5% (effects|interaction)"
+    r"|1% noise|2% drift|3%\s+gain|5% (effects|interaction)"
 )
 
 
