@@ -54,6 +54,13 @@ def _continued_prefill() -> Iterator[Passage]:
         f"within {worst_error['windows']} of the float64 reference in windows, and within "
         f"{worst_error['stock']} in stock."
     )
+    stock = results["stock"][4128]
+    added_mib = stock[262144]["allocated_mib"] - stock[131072]["allocated_mib"]
+    tokens_per_gib = (262144 - 131072) / added_mib * 1024
+    tokens = round(0.1 * tokens_per_gib, -3)
+    yield Sentence(
+        f"0.1 GiB of memory moves the longest prompt by {tokens:,.0f} tokens", "docs/fit.md"
+    )
 
 
 def _gdn_and_activation() -> Iterator[Passage]:
@@ -118,6 +125,12 @@ def _attention() -> Iterator[Passage]:
     )
     yield Sentence(f"at the measured {bytes_per_second / 1e12:.2f} TB/s")
     yield Sentence(f"The worst row of any case is {scientific(cases['error'].max())} from")
+    shortest = cases.query("streams == 1 and context == context.min()")
+    yield Sentence(
+        f"One request of {shortest['context'].iloc[0]} tokens takes "
+        f"{min_to_max(shortest['ours_us'], '{:.0f}'.format)} µs",
+        "docs/kernel.md",
+    )
     yield from _attention_times(cases)
     yield from _attention_speedups(cases)
 

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from genesis_lab.server.command import GIB
+from genesis_lab.sizing import weights
+from genesis_lab.sizing.deployment import Deployment
 from genesis_lab.sizing.fit import LIKELY, fit_on_gpu
 from genesis_lab.studies.cliff import memory_settings
 from scripts import memory_figures, recorded, starting_points
@@ -59,6 +62,12 @@ def _published_outcomes() -> Iterator[Passage]:
         yield Sentence(template.format(**by_quantity[quantity]), FIT)
 
 
+def _embedding_table() -> Sentence:
+    stock = recorded.cliff(memory_figures.MECHANISMS).experiment.servers["stock"]
+    table_bytes = weights.by_part(Deployment.of(stock))[weights.EMBEDDING]
+    return Sentence(f"takes {table_bytes / GIB:.2f} GiB of the host's RAM", "docs/long-context.md")
+
+
 def _starting_point_row(name: str, advice: dict[str, Any]) -> tuple[str, ...]:
     if not advice["fits"]:
         return name, "", "", "Does not fit", advice["basis"]
@@ -74,6 +83,7 @@ def _starting_point_row(name: str, advice: dict[str, Any]) -> tuple[str, ...]:
 def passages() -> Iterator[Passage]:
     yield _longest_prompts()
     yield _cache_blocks()
+    yield _embedding_table()
     yield from _published_outcomes()
     rows = [_starting_point_row(point.name, point.advice) for point in starting_points.points()]
     yield Table("| Experiment | Cache", rows, RECOMMEND)
