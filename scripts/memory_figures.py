@@ -15,7 +15,7 @@ from genesis_lab.studies.cliff.report import cliff_map
 from scripts import recorded
 
 MECHANISMS = "cliff-27b-mechanisms"
-WHAT = {
+PATCH_DESCRIPTIONS = {
     "P38": "windowed prefill",
     "GL1": "embedding table on the host",
     "PN59": "fused GDN prefill",
@@ -24,9 +24,12 @@ WHAT = {
 
 
 class Cache(NamedTuple):
+    """The KV cache that vLLM sized for one arm."""
+
     # The patch that this arm has and the one before it lacks.
     added: str
     gib: float
+    # The longest `max_model_len` that it holds.
     admits: int
 
 
@@ -35,51 +38,67 @@ def _layout(run: CliffRun) -> cache.Layout:
 
 
 def caches(run: CliffRun) -> list[Cache]:
+    """Returns each arm's cache. An arm's name ends with the patch that it adds."""
     layout = _layout(run)
     blocks = {trial.arm.split()[-1]: trial.result["figures"]["blocks"] for trial in run.trials}
     return [
-        Cache(added, count * layout.block_bytes / GIB, layout.admits(count, 2**20))
+        Cache(added, gib=count * layout.block_bytes / GIB, admits=layout.admits(count, 2**20))
         for added, count in blocks.items()
     ]
 
 
 def cliffs() -> Figure:
-    runs = [recorded.cliff(f"cliff-27b{end}") for end in ("-recommended", "-best", "")]
-    found = [
-        one for run in runs for one in memory_settings.setting_results(run.experiment, run.trials)
+    """Draws the recommended patches' full context above all of stock's cache sizes."""
+    names = ("cliff-27b-recommended", "cliff-27b-best", "cliff-27b")
+    runs = [recorded.cliff(name) for name in names]
+    results = [
+        result
+        for run in runs
+        for result in memory_settings.setting_results(run.experiment, run.trials)
     ]
-    ours, stock = memory_settings.best_of_each_arm(found)
+    patched, stock = memory_settings.best_per_arm(results)
     finding = (
-        f"Within 24 GB the recommended patches serve {ours.longest:,} tokens; stock, at its best "
-        f"hand-sized cache, serves {stock.longest:,}"
+        f"Within 24 GB the recommended patches serve {patched.longest:,} tokens; stock, "
+        f"at its best hand-sized cache, serves {stock.longest:,}"
     )
     return cliff_map.draw(*runs, finding=finding)
 
 
+def _row_name(added: str) -> str:
+    return f"+ {added}, {PATCH_DESCRIPTIONS[added]}" if added in PATCH_DESCRIPTIONS else added
+
+
 @style.styled
 def mechanisms() -> Figure:
+    """Draws how much KV cache each memory patch adds to those before it."""
     run = recorded.cliff(MECHANISMS)
-    found, layout, full = caches(run), _layout(run), run.experiment.engine["max_model_len"]
+    arm_caches = caches(run)
+    layout = _layout(run)
+    max_model_len = run.experiment.engine["max_model_len"]
     figure = style.new_figure(4.4)
-    axes = figure.add_subplot(xlabel="Cache that vLLM sizes for itself (GiB)", xlim=(0, 7.6))
-    for y, own in enumerate(found):
-        before = found[y - 1].gib if y else own.gib
-        axes.barh(y, before, height=0.6, color=cliff_map.ADMITTED)
-        axes.barh(y, own.gib - before, left=before, height=0.6, color=style.BLUE)
-        gain = f"+{own.gib - before:.2f} GiB: " * bool(y)
-        words = f"{gain}room for {own.admits:,} tokens"
-        axes.text(own.gib + 0.1, y, words, va="center", backgroundcolor="white", zorder=3)
-    needed = (layout.blocks_needed(full) + 1) * layout.block_bytes / GIB
-    axes.axvline(needed, color=style.INK, linestyle="--", linewidth=0.8, zorder=2)
-    axes.text(needed, -0.62, f"needed for {full:,} tokens", ha="center", va="bottom", fontsize=9)
-    names = (f"+ {c.added}, {WHAT[c.added]}" if c.added in WHAT else c.added for c in found)
-    axes.set_yticks(range(len(found)), list(names))
-    axes.set_ylim(len(found) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
-    first, last = found[0].gib, found[-1].gib
-    finding = f"Four patches grow the 27B shape's cache from {first:.1f} to {last:.1f} GiB"
+    ax = figure.add_subplot(xlabel="KV cache that vLLM sizes for itself (GiB)", xlim=(0, 7.6))
+    for y, arm_cache in enumerate(arm_caches):
+        previous_gib = arm_caches[max(y - 1, 0)].gib
+        gain_gib = arm_cache.gib - previous_gib
+        ax.barh(y, previous_gib, height=0.6, color=cliff_map.LIGHT_GREY)
+        ax.barh(y, gain_gib, left=previous_gib, height=0.6, color=style.BLUE)
+        caption = f"room for {arm_cache.admits:,} tokens"
+        if y:
+            caption = f"+{gain_gib:.2f} GiB: {caption}"
+        ax.text(arm_cache.gib + 0.1, y, caption, va="center", backgroundcolor="white", zorder=3)
+    needed_gib = (layout.blocks_needed(max_model_len) + 1) * layout.block_bytes / GIB
+    ax.axvline(needed_gib, color=style.INK, linestyle="--", linewidth=0.8, zorder=2)
+    needed_caption = f"needed for {max_model_len:,} tokens"
+    ax.text(needed_gib, -0.62, needed_caption, ha="center", va="bottom", fontsize=9)
+    ax.set_yticks(range(len(arm_caches)), [_row_name(arm_cache.added) for arm_cache in arm_caches])
+    ax.set_ylim(len(arm_caches) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+    finding = (
+        f"Four patches grow the 27B shape's KV cache from {arm_caches[0].gib:.1f} to "
+        f"{arm_caches[-1].gib:.1f} GiB"
+    )
     method = (
-        f"Each row keeps the patches above it, and P38 comes with P40 and P67. One boot a row, at "
-        f"max_model_len {full:,}. {provenance(run)} {caveat_sentence(run)}"
+        "Each row keeps the patches above it, and P38 comes with P40 and P67. One boot per row, at "
+        f"max_model_len {max_model_len:,}. {provenance(run)} {caveat_sentence(run)}"
     )
     return style.add_title_and_footer(figure, finding, method)

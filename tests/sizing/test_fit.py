@@ -1,4 +1,4 @@
-"""Against recorded runs on an H100 that its allowances were not taken from."""
+"""The memory model, against recorded runs on an H100 that its allowances were not taken from."""
 
 import pytest
 
@@ -8,11 +8,12 @@ from genesis_lab.sizing.fit import HEAVY, LIGHT, LIKELY, fit_on_gpu, span
 from genesis_lab.studies.cliff import memory_settings
 from scripts import recorded
 
-CLIFFS, MECHANISMS = recorded.cliff("cliff-27b"), recorded.cliff("cliff-27b-mechanisms")
+CLIFFS = recorded.cliff("cliff-27b")
+MECHANISMS = recorded.cliff("cliff-27b-mechanisms")
 
 
-def log_of(trial, length, patches=""):
-    """A log in our own words, with a recorded boot's figures."""
+def boot_log(trial, length, patches=""):
+    """Returns a log in our own words, with a recorded boot's memory statistics."""
     return """
         INFO non-default args: {{'max_model_len': {length}, 'max_num_batched_tokens': 4128,
         'max_num_seqs': 1, 'kv_cache_dtype': 'turboquant_3bit_nc',
@@ -27,15 +28,15 @@ def log_of(trial, length, patches=""):
 
 
 @pytest.mark.parametrize(
-    "one",
+    "result",
     memory_settings.setting_results(CLIFFS.experiment, CLIFFS.trials),
-    ids=lambda one: one.setting,
+    ids=lambda result: result.setting,
 )
-def test_the_longest_surviving_prompt_is_within_a_tenth(one):
-    fit = fit_on_gpu(CLIFFS.experiment.server_at(one.arm, one.setting, one.max_model_len))
-    low, likely, high = span(lambda case: fit.longest_prompt(case, one.max_model_len))
-    assert likely == pytest.approx(one.longest, rel=0.1)
-    assert low <= one.longest <= high
+def test_the_longest_surviving_prompt_is_within_a_tenth(result):
+    fit = fit_on_gpu(CLIFFS.experiment.server_at(result.arm, result.setting, result.max_model_len))
+    low, likely, high = span(lambda case: fit.longest_prompt(case, result.max_model_len))
+    assert likely == pytest.approx(result.longest, rel=0.1)
+    assert low <= result.longest <= high
 
 
 @pytest.mark.parametrize("trial", CLIFFS.trials[::2], ids=lambda trial: trial.id)
@@ -54,17 +55,17 @@ def test_a_cache_that_vllm_sizes_is_within_two_blocks(trial):
 
 
 def test_a_log_of_other_settings_narrows_the_interval_around_the_truth():
-    source, target = MECHANISMS.trials[2], MECHANISMS.trials[1]
+    logged_trial = MECHANISMS.trials[2]
+    predicted_trial = MECHANISMS.trials[1]
     plan = (
         "P40 tq-grouped-decode yes P38 tq-continuation-workspace yes GL1 host-embedding-table yes"
     )
-    rough = fit_on_gpu(MECHANISMS.experiment.servers[target.arm], nominal_gb=24)
-    fit = calibration.calibrated(rough, log_of(source, 262144, plan))
-    before, after = (
-        [each.blocks(case, 262144) for case in (HEAVY, LIGHT)] for each in (rough, fit)
-    )
-    assert after[0] <= target.result["figures"]["blocks"] <= after[1]
-    assert after[1] - after[0] <= 4 < before[1] - before[0]
+    uncalibrated = fit_on_gpu(MECHANISMS.experiment.servers[predicted_trial.arm], nominal_gb=24)
+    fit = calibration.calibrated(uncalibrated, boot_log(logged_trial, 262144, plan))
+    fewest, most = fit.blocks(HEAVY, 262144), fit.blocks(LIGHT, 262144)
+    assert fewest <= predicted_trial.result["figures"]["blocks"] <= most
+    width_before = uncalibrated.blocks(LIGHT, 262144) - uncalibrated.blocks(HEAVY, 262144)
+    assert most - fewest <= 4 < width_before
 
 
 @pytest.mark.parametrize(

@@ -1,97 +1,156 @@
-"""One boot of a cliff study: probes for as long as the server lives and has something to tell."""
+"""One boot of a cliff study: it probes for as long as the server lives and has more to tell."""
 
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from genesis_lab.overlay.receipts import engagement_counts
 from genesis_lab.privacy import scrubber
+from genesis_lab.runs.servers.boots import Job
 from genesis_lab.server import deaths, log, log_figures
 from genesis_lab.server.local import LocalServer
+from genesis_lab.server.log_figures import BootMemoryStats
 from genesis_lab.studies.cliff import forecast
 from genesis_lab.studies.cliff.memory_settings import MemorySettingResult
+from genesis_lab.studies.cliff.trials import CLIFF, CliffResult, ProbeRecord
 from genesis_lab.workloads.ceilings import BOOT, SERVED, Probe, Prober
 
-# Prompt tokens a second, below which a probe times out.
-SLOWEST_ON_A_GPU, SLOWEST_ON_A_CPU = 100, 10
+# The prefill speed below which a probe times out.
+MIN_GPU_PREFILL_TOK_S = 100
+MIN_CPU_PREFILL_TOK_S = 10
+
+
+class ProbeRequest(NamedTuple):
+    ceiling: str
+    tokens: int
+    timeout_multiplier: int
 
 
 @dataclass(frozen=True)
 class CliffBoot:
-    ledge: MemorySettingResult
+    # What is known of the setting before this boot.
+    setting_result: MemorySettingResult
     max_model_len: int
-    # The nearest setting that has an answer.
+    # The nearest setting whose `max_model_len` is known.
     neighbour: MemorySettingResult | None
 
-    def _start(self, ceiling: str) -> int | None:
-        """The neighbour's answer, unless deaths say where they struck: then one finds the edge."""
-        edge = self.neighbour.edges.get(ceiling) if self.neighbour else None
+    @property
+    def job(self) -> Job:
+        result = self.setting_result
+        server = result.experiment.server_at(result.arm, result.setting, self.max_model_len)
+        return Job(
+            kind=CLIFF.name,
+            arm=result.arm,
+            round=None,
+            server=server,
+            task=self,
+            if_boot_fails=self.failed_boot_result,
+        )
+
+    def _first_guess(self, ceiling: str) -> int | None:
+        """Returns the neighbour's longest served length, if its failure gave no position.
+
+        Where a crash says how far the prompt got, one probe of the full length finds the edge.
+        """
+        edge = self.neighbour.run_time_edges.get(ceiling) if self.neighbour else None
         if edge is None or edge.failure is None or edge.failure.reached is not None:
             return None
-        return edge.low
+        return edge.longest_served
 
-    def next_probe(self, probes: Sequence[Probe]) -> tuple[str, int, int] | None:
-        """Returns the ceiling, length and timeout multiplier to try next, safest first."""
-        ledge = replace(self.ledge, boots=[*self.ledge.boots, probes])
-        if ledge.max_model_len != self.max_model_len or probes[-1].was_fatal:
+    def next_probe(self, probes: Sequence[Probe]) -> ProbeRequest | None:
+        """Returns what to try after this boot's `probes`. Any that cannot be fatal goes first."""
+        earlier_boots = self.setting_result.boots
+        result = replace(self.setting_result, boots=[*earlier_boots, probes])
+        if result.max_model_len != self.max_model_len or probes[-1].was_fatal:
             return None
-        boot, wanted = len(self.ledge.boots), []
-        for ceiling, edge in ledge.edges.items():
-            start = partial(self._start, ceiling)
-            if length := edge.next_length(boot, ledge.experiment.confirm, start):
-                is_risky = length > (edge.low or 0) and length != (
-                    edge.failure and edge.failure.reached
-                )
-                wanted.append((is_risky, (ceiling, length, edge.timeout_multiplier(length))))
-        return min(wanted, key=lambda pair: pair[0])[1] if wanted else None
+        risky = []
+        for ceiling, edge in result.run_time_edges.items():
+            length = edge.next_length(
+                boot_index=len(earlier_boots),
+                confirm=result.experiment.confirm,
+                first_guess=partial(self._first_guess, ceiling),
+            )
+            if not length:
+                continue
+            request = ProbeRequest(ceiling, length, edge.timeout_multiplier(length))
+            was_reached = edge.failure is not None and length == edge.failure.reached
+            if was_reached or length <= (edge.longest_served or 0):
+                return request
+            risky.append(request)
+        return risky[0] if risky else None
 
-    def explore(self, boot: Probe, probe: Callable[[str, int, int], Probe]) -> list[Probe]:
+    def run_probes(self, boot: Probe, send_probe: Callable[[str, int, int], Probe]) -> list[Probe]:
+        """Probes until the server dies or has no more to tell, and returns `boot` and the rest."""
         probes = [boot]
-        while wanted := self.next_probe(probes):
-            probes.append(probe(*wanted))
+        while request := self.next_probe(probes):
+            probes.append(send_probe(request.ceiling, request.tokens, request.timeout_multiplier))
         return probes
 
-    def result(self, probes: Sequence[Probe], **more: Any) -> dict[str, Any]:
+    def trial_result(self, probes: Sequence[Probe], memory: BootMemoryStats) -> CliffResult:
+        """Returns what the trial records, with the user's secrets scrubbed from each cause."""
         scrub = scrubber(os.environ)
-        cleaned = (replace(probe, cause=probe.cause and scrub(probe.cause)) for probe in probes)
-        place = {"setting": self.ledge.setting, "limit": self.ledge.limit}
-        return place | {"probes": list(map(_present, cleaned))} | more
-
-    def __call__(self, server: LocalServer) -> dict[str, Any]:
-        experiment, figures = self.ledge.experiment, log_figures.memory_stats(log.tail(server.log))
-        size = figures.cache_tokens
-        estimate = size and forecast.admitted(server.spec, experiment.device, size)
-        slowest = SLOWEST_ON_A_GPU if server.gpus else SLOWEST_ON_A_CPU
-        prober = Prober(
-            server,
-            self.max_model_len,
-            experiment.output_tokens,
-            experiment.resolution_for(self.ledge.arm),
-            experiment.streams,
-            experiment.repeats,
-            experiment.min_tokens_per_second or slowest,
+        scrubbed = [replace(probe, cause=probe.cause and scrub(probe.cause)) for probe in probes]
+        return CliffResult(
+            setting=self.setting_result.setting,
+            limit=self.setting_result.length_limit,
+            probes=[cast(ProbeRecord, _without_nones(probe)) for probe in scrubbed],
+            figures=_without_nones(memory),
         )
-        counts = engagement_counts(server.receipts())
-        at_boot = dict(counts)
 
-        def probe(*wanted: Any) -> Probe:
-            nonlocal counts
-            if not (found := prober(*wanted)).was_fatal:
-                counts = engagement_counts(server.receipts())
-            return found
+    def _prober(self, server: LocalServer) -> Prober:
+        experiment = self.setting_result.experiment
+        default_speed = MIN_GPU_PREFILL_TOK_S if server.gpus else MIN_CPU_PREFILL_TOK_S
+        return Prober(
+            server,
+            longest=self.max_model_len,
+            output_tokens=experiment.output_tokens,
+            turn_tokens=experiment.resolution_for(self.setting_result.arm),
+            streams=experiment.streams,
+            repeats=experiment.repeats,
+            tokens_per_second=experiment.min_tokens_per_second or default_speed,
+        )
 
-        probes = self.explore(Probe(BOOT, self.max_model_len, SERVED, estimate=estimate), probe)
-        receipts = {"engaged_at_boot": at_boot, "engaged": dict(counts)}
-        return self.result(probes, figures=_present(figures), **receipts)
+    def __call__(self, server: LocalServer) -> CliffResult:
+        """Probes a server that has booted, and returns the trial's result."""
+        memory = log_figures.memory_stats(log.tail(server.log))
+        estimate = memory.cache_tokens and forecast.max_model_len_for_cache(
+            server.spec, self.setting_result.experiment.device, memory.cache_tokens
+        )
+        prober = self._prober(server)
+        engaged_at_boot = engagement_counts(server.receipts())
+        engaged = engaged_at_boot
 
-    def failed_boot(self, server: LocalServer) -> dict[str, Any]:
+        def send_probe(ceiling: str, tokens: int, timeout_multiplier: int) -> Probe:
+            nonlocal engaged
+            probe = prober(ceiling, tokens, timeout_multiplier)
+            if not probe.was_fatal:
+                engaged = engagement_counts(server.receipts())
+            return probe
+
+        boot = Probe(BOOT, self.max_model_len, SERVED, estimate=estimate)
+        result = self.trial_result(self.run_probes(boot, send_probe), memory)
+        result["engaged_at_boot"] = dict(engaged_at_boot)
+        result["engaged"] = dict(engaged)
+        return result
+
+    def failed_boot_result(self, server: LocalServer) -> CliffResult:
+        """Returns the trial's result for a server that did not boot, as its log explains it."""
         text = log.tail(server.log)
-        death, figures = deaths.diagnose(text, booted=False), log_figures.memory_stats(text)
-        boot = Probe(BOOT, self.max_model_len, **vars(death), estimate=figures.estimated_max_len)
-        return self.result([boot], figures=_present(figures))
+        death = deaths.diagnose(text, booted=False)
+        memory = log_figures.memory_stats(text)
+        boot = Probe(
+            BOOT,
+            self.max_model_len,
+            death.outcome,
+            site=death.site,
+            reached=death.reached,
+            failed_by=death.failed_by,
+            estimate=memory.estimated_max_len,
+        )
+        return self.trial_result([boot], memory)
 
 
-def _present(record: Any) -> dict[str, Any]:
+def _without_nones(record: Probe | BootMemoryStats) -> dict[str, Any]:
     return {key: value for key, value in asdict(record).items() if value is not None}

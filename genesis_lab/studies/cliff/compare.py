@@ -1,57 +1,65 @@
-"""Two cliff studies: the longest prompt of each arm at each setting."""
+"""Compares two cliff studies by the longest prompt of each arm at each setting."""
 
 from collections.abc import Iterator
 
 from genesis_lab.report import changes as change
 from genesis_lab.report import real_use_changes
 from genesis_lab.report.changes import NOT_MEASURED, REGRESSION, UNDECIDED, Change
-from genesis_lab.runs.servers.run import ServerRun
-from genesis_lab.studies.cliff import memory_settings
-from genesis_lab.studies.cliff.experiment import CliffExperiment
-from genesis_lab.studies.cliff.memory_settings import MemorySettingResult
+from genesis_lab.studies.cliff.experiment import CliffRun
+from genesis_lab.studies.cliff.memory_settings import (
+    MAX_MODEL_LEN,
+    MemorySettingResult,
+    setting_results,
+)
+from genesis_lab.studies.cliff.trials import is_valid_result
 
 
-def _by_setting(run: ServerRun[CliffExperiment], arm: str) -> dict[str, MemorySettingResult]:
-    form = "utilisation {:g}" if run.experiment.utilisation else "a {:g} GiB cache"
+def _results_by_label(run: CliffRun, arm: str) -> dict[str, MemorySettingResult]:
+    template = "utilisation {:g}" if run.experiment.utilisation else "a {:g} GiB cache"
     return {
-        "its own sizing" if found.setting is None else form.format(found.setting): found
-        for found in memory_settings.setting_results(run.experiment, run.trials)
-        if found.arm == arm
+        "its own sizing" if result.setting is None else template.format(result.setting): result
+        for result in setting_results(run.experiment, run.trials)
+        if result.arm == arm
     }
 
 
-def _is_shorter(one: MemorySettingResult, other: MemorySettingResult) -> bool:
-    """Because it met its end, and not because its run stopped or asked for less."""
-    step = max(side.experiment.resolution_for(side.arm) for side in (one, other))
-    met_its_end = one.ends_in in (memory_settings.NO_BOOT, memory_settings.DEATH) or (
-        one.ends_in == memory_settings.ADMISSION and one.admission.failure is not None
-    )
-    return met_its_end and other.longest > (one.longest and one.longest + step)
+def _ended_in_a_failure(result: MemorySettingResult) -> bool:
+    """Whether something longer failed, and not that its run stopped or asked for no more."""
+    if result.limited_by == MAX_MODEL_LEN:
+        return result.boot_edge.failure is not None
+    return result.limited_by is not None
+
+
+def _is_shorter(result: MemorySettingResult, other: MemorySettingResult) -> bool:
+    resolution = max(side.experiment.resolution_for(side.arm) for side in (result, other))
+    threshold = result.longest + resolution if result.longest else 0
+    return _ended_in_a_failure(result) and other.longest > threshold
 
 
 def _verdict(old: MemorySettingResult, new: MemorySettingResult) -> str:
-    was, now = _is_shorter(old, new), _is_shorter(new, old)
+    old_is_shorter = _is_shorter(old, new)
+    new_is_shorter = _is_shorter(new, old)
     is_close = abs(old.longest - new.longest) <= new.experiment.resolution_for(new.arm)
-    return change.fault_verdict(was, now) if was or now or is_close else UNDECIDED
+    if old_is_shorter or new_is_shorter or is_close:
+        return change.fault_verdict(old_is_shorter, new_is_shorter)
+    return UNDECIDED
 
 
-def changes(
-    before: ServerRun[CliffExperiment], after: ServerRun[CliffExperiment], _margin: float
-) -> Iterator[Change]:
-    """An edge is known to within its resolution, which takes the margin's place."""
+def changes(before: CliffRun, after: CliffRun, _margin: float) -> Iterator[Change]:
+    """Yields a change per arm and setting. An edge's resolution takes the margin's place."""
     for old_arm, arm in change.paired_arms(before, after):
-        old, new = _by_setting(before, old_arm), _by_setting(after, arm)
-        is_broken = any(
-            t.arm == arm and not memory_settings.is_valid_result(t) for t in after.trials
-        )
-        if not (old.keys() & new.keys() or (old and is_broken)):
-            raise change.nothing_shared(f"measured setting of {arm}", old, new)
-        for setting, was in old.items():
-            measure, shown = f"longest prompt, {setting}", f"{was.longest:,}"
-            if now := new.get(setting):
-                yield Change(arm, measure, shown, f"{now.longest:,}", _verdict(was, now))
-            elif is_broken and was.longest:
-                yield Change(arm, measure, shown, "a boot failed", REGRESSION)
+        old_results = _results_by_label(before, old_arm)
+        new_results = _results_by_label(after, arm)
+        has_failed_boot = any(t.arm == arm and not is_valid_result(t) for t in after.trials)
+        if not (old_results.keys() & new_results.keys() or (old_results and has_failed_boot)):
+            raise change.nothing_shared(f"measured setting of {arm}", old_results, new_results)
+        for label, old in old_results.items():
+            measure = f"longest prompt, {label}"
+            old_length = f"{old.longest:,}"
+            if new := new_results.get(label):
+                yield Change(arm, measure, old_length, f"{new.longest:,}", _verdict(old, new))
+            elif has_failed_boot and old.longest:
+                yield Change(arm, measure, old_length, "a boot failed", REGRESSION)
             else:
-                yield Change(arm, measure, shown, NOT_MEASURED, UNDECIDED)
+                yield Change(arm, measure, old_length, NOT_MEASURED, UNDECIDED)
         yield from real_use_changes.changes(before, after, old_arm, arm)

@@ -1,151 +1,199 @@
-"""One edge: what the probes so far say about it, and which length to try next.
+"""One ceiling's edge: what the probes so far say about it, and which length to try next.
 
 A probe that is served costs seconds and one that is fatal costs a boot, so the search climbs from
 below where plain bisection would halve.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from genesis_lab.workloads.ceilings import BOOT, SERVED, TIMED_OUT, Probe
 
-# A climb cuts what is unknown into this many strides.
+# A climb from below cuts the unknown range into this many strides.
 STRIDES = 8
-# After this many boots, estimates that have not closed an edge give way to halving.
-TRUSTED_ESTIMATES = 5
+# After this many boots, estimates that have not closed an edge give way to bisection.
+MAX_BOOTS_BY_ESTIMATE = 5
 
 
-def _bound(probe: Probe) -> int:
+def _fails_by(probe: Probe) -> int:
+    """Returns the shortest length by which a failed probe is known to have failed."""
     return min(probe.tokens, probe.failed_by or probe.tokens)
+
+
+def _got_through(probe: Probe, length: int) -> bool:
+    """Whether the server processed that many of the probe's tokens, even if it crashed later."""
+    processed = probe.tokens if probe.outcome == SERVED else probe.reached or 0
+    return processed >= length
 
 
 @dataclass(frozen=True)
 class Edge:
-    """Lengths from `lowest` to `limit`. Each probe comes with the number of its boot."""
+    """Where served lengths give way to failing ones, from `min_length` to `max_length` tokens."""
 
-    sightings: Sequence[tuple[int, Probe]]
-    lowest: int
-    limit: int
+    # Each probe, after the index of its boot.
+    indexed_probes: Sequence[tuple[int, Probe]]
+    min_length: int
+    max_length: int
     resolution: int
 
     @cached_property
     def probes(self) -> list[Probe]:
-        return [probe for _, probe in self.sightings]
+        return [probe for _, probe in self.indexed_probes]
+
+    @property
+    def boot_count(self) -> int:
+        return len({boot_index for boot_index, _ in self.indexed_probes})
 
     @cached_property
     def failure(self) -> Probe | None:
-        """The one that failed earliest."""
-        return min((probe for probe in self.probes if probe.failed), key=_bound, default=None)
+        """The probe that failed at the shortest length."""
+        return min((probe for probe in self.probes if probe.failed), key=_fails_by, default=None)
 
     @property
-    def high(self) -> int | None:
-        return _bound(self.failure) if self.failure else None
+    def fails_by(self) -> int | None:
+        """The shortest length that is known to fail."""
+        return _fails_by(self.failure) if self.failure else None
 
     @cached_property
-    def served(self) -> list[int]:
+    def served_lengths(self) -> list[int]:
         return [probe.tokens for probe in self.probes if probe.outcome == SERVED]
 
     @property
-    def low(self) -> int | None:
-        """The longest that was served, with no failure at or below it."""
-        return max((n for n in self.served if not self.high or n < self.high), default=None)
+    def longest_served(self) -> int | None:
+        """The longest length that was served, with no failure at or below it."""
+        fails_by = self.fails_by or math.inf
+        return max((length for length in self.served_lengths if length < fails_by), default=None)
 
     @property
     def max_flaky_length(self) -> int | None:
-        """The longest that got through at or past a failure, if any did."""
-        if not (self.failure and self.high):
+        """The longest length that got through at or past a failure, if any did."""
+        if not (self.failure and self.fails_by):
             return None
-        # A prompt's last step also samples and drafts, so a longer prompt may pass where it died.
-        passed_from = self.high + (self.high == self.failure.tokens)
-        through = [n for n in self.served if n >= self.high]
-        through += [p.reached for p in self.probes if p.reached and p.reached >= passed_from]
-        return max(through, default=None)
+        # A prompt's last step also samples and drafts, so a longer prompt may get through the
+        # very length at which a shorter one crashed.
+        crashed_in_last_step = self.fails_by == self.failure.tokens
+        flaky_from = self.fails_by + 1 if crashed_in_last_step else self.fails_by
+        lengths = [length for length in self.served_lengths if length >= self.fails_by]
+        lengths += [p.reached for p in self.probes if p.reached and p.reached >= flaky_from]
+        return max(lengths, default=None)
 
     @property
     def undecided_from(self) -> int | None:
-        """Where two probes have timed out, short of any failure."""
-        low, high = self.low or 0, self.high or self.limit + 1
-        slow = sorted(p.tokens for p in self.probes if p.outcome == TIMED_OUT and p.tokens > low)
-        return slow[1] if len(slow) > 1 and slow[1] <= high else None
+        """The length by which two probes have timed out, short of any failure."""
+        timed_out = sorted(
+            probe.tokens
+            for probe in self.probes
+            if probe.outcome == TIMED_OUT and probe.tokens > (self.longest_served or 0)
+        )
+        if len(timed_out) > 1 and timed_out[1] <= (self.fails_by or self.max_length + 1):
+            return timed_out[1]
+        return None
 
     @property
-    def _top(self) -> int:
-        return self.undecided_from or self.high or self.limit + 1
+    def _upper_bound(self) -> int:
+        """The shortest length that is not worth a probe."""
+        return self.undecided_from or self.fails_by or self.max_length + 1
 
     @property
     def is_closed(self) -> bool:
-        if self.low is None or self._top > self.limit:
-            return self.low == self.limit or self._top <= self.lowest
-        return self._top - self.low <= self.resolution
+        """Whether its two sides are within the resolution, or it lies outside the range."""
+        if self.longest_served is None or self._upper_bound > self.max_length:
+            return self.longest_served == self.max_length or self._upper_bound <= self.min_length
+        return self._upper_bound - self.longest_served <= self.resolution
 
-    def _wanted_again(self, boot: int) -> int | None:
-        """Each side must be seen on two boots. A death shows both: how far it got, and its step."""
-        if low := self.low:
-            passed = {b for b, p in self.sightings if _passed(p, low)}
-            if len(passed) < (3 if self.max_flaky_length else 2) and boot not in passed:
-                return low
-        if self.high and not self.undecided_from and not self.max_flaky_length:
-            high = max(self.high, self.lowest)
-            failed = [(b, p) for b, p in self.sightings if p.failed and _bound(p) <= high]
-            is_direct = any(probe.tokens <= high for _, probe in failed)
-            if (len(failed) < 2 or not is_direct) and boot not in dict(failed):
-                return high
+    def _length_to_confirm(self, boot_index: int | None) -> int | None:
+        """Returns a side of the edge that is unconfirmed, and that this boot has not shown yet.
+
+        Each side must be seen on two boots. A crash shows both: how far it got, and its step.
+        """
+        if served := self.longest_served:
+            boots = {index for index, probe in self.indexed_probes if _got_through(probe, served)}
+            boots_needed = 3 if self.max_flaky_length else 2
+            if len(boots) < boots_needed and boot_index not in boots:
+                return served
+        if self.fails_by and not self.undecided_from and not self.max_flaky_length:
+            failing = max(self.fails_by, self.min_length)
+            failures = [
+                (index, probe)
+                for index, probe in self.indexed_probes
+                if probe.failed and _fails_by(probe) <= failing
+            ]
+            was_probed_directly = any(probe.tokens <= failing for _, probe in failures)
+            boots = {index for index, _ in failures}
+            if (len(failures) < 2 or not was_probed_directly) and boot_index not in boots:
+                return failing
         return None
 
     @property
     def is_confirmed(self) -> bool:
-        return self.is_closed and self._wanted_again(boot=-1) is None
+        return self.is_closed and self._length_to_confirm(boot_index=None) is None
 
-    def next_length(self, boot: int, confirm: bool, start: Callable[[], int | None]) -> int | None:
-        """For the boot with that number. `start` gives a first guess, if there is one."""
+    def next_length(
+        self, boot_index: int, confirm: bool, first_guess: Callable[[], int | None]
+    ) -> int | None:
+        """Returns the length for that boot to try next, or None if it has nothing to add."""
         if self.is_closed:
-            again = self._wanted_again(boot) if confirm else None
-            # What a confirmation could not do in time twice stays unconfirmed.
-            return None if again and self.timeout_multiplier(again) > 2 else again
-        if self.probes and self.probes[-1].outcome == TIMED_OUT:
-            length = self.probes[-1].tokens
-            if length < self._top:
-                return length
-        length = self._guess() if self.probes else start() or self.limit
-        return max(min(length, self._top - 1), (self.low or 0) + 1, self.lowest)
+            length = self._length_to_confirm(boot_index) if confirm else None
+            # A confirmation that has timed out twice is given up.
+            return None if length and self.timeout_multiplier(length) > 2 else length
+        if not self.probes:
+            length = first_guess() or self.max_length
+        elif self.probes[-1].outcome == TIMED_OUT and self.probes[-1].tokens < self._upper_bound:
+            return self.probes[-1].tokens
+        elif self.probes[0].ceiling == BOOT:
+            length = self._next_max_model_len()
+        else:
+            length = self._next_prompt_length()
+        shortest_useful = max((self.longest_served or 0) + 1, self.min_length)
+        return max(min(length, self._upper_bound - 1), shortest_useful)
 
     def timeout_multiplier(self, length: int) -> int:
-        """Doubles with each timeout at this length."""
+        """Returns 1, doubled for each timeout at this length."""
         return 1 << sum(p.outcome == TIMED_OUT and p.tokens == length for p in self.probes)
 
     @property
-    def expected(self) -> int | None:
-        """The length that a boot's cache would just admit.
+    def estimated_max_model_len(self) -> int | None:
+        """The length that a boot's KV cache would just hold.
 
         A longer `max_model_len` can leave less room for the cache, so the estimate of a boot that
-        asked too much is too low. Two boots give the slope.
+        asked for too much is too low. Two boots give the slope.
         """
-        known = [(p.tokens, p.estimate) for p in self.probes if p.estimate is not None]
-        if not known or len(self.probes) > TRUSTED_ESTIMATES:
+        estimates = [(p.tokens, p.estimate) for p in self.probes if p.estimate is not None]
+        if not estimates or len(self.probes) > MAX_BOOTS_BY_ESTIMATE:
             return None
-        asked, admitted = known[-1]
-        other = max(known, key=lambda pair: abs(pair[0] - asked))
-        slope = (admitted - other[1]) / (asked - other[0]) if other[0] != asked else 0
-        return asked + int((admitted - asked) / (1 - min(slope, 0)))
+        requested, estimate = estimates[-1]
+        far_requested, far_estimate = max(estimates, key=lambda pair: abs(pair[0] - requested))
+        slope = 0.0
+        if far_requested != requested:
+            slope = min((estimate - far_estimate) / (requested - far_requested), 0)
+        return requested + int((estimate - requested) / (1 - slope))
 
-    def _guess(self) -> int:
-        floor, top, step = self.low or 0, self._top, self.resolution
-        if self.probes[0].ceiling == BOOT:
-            if (expected := self.expected) is not None:
-                return max(expected if expected < top else top - step, floor and floor + step)
-            # What fails with no estimate may fail at any length.
-            return (floor + top) // 2 if floor else self.lowest
-        if self.failure and self.failure.reached is not None and self.failure.reached > floor:
+    def _next_max_model_len(self) -> int:
+        booted = self.longest_served
+        estimate = self.estimated_max_model_len
+        if estimate is None:
+            # A boot that fails with no estimate may fail at any length.
+            return (booted + self._upper_bound) // 2 if booted else self.min_length
+        if estimate >= self._upper_bound:
+            estimate = self._upper_bound - self.resolution
+        return max(estimate, booted + self.resolution if booted else 0)
+
+    def _next_prompt_length(self) -> int:
+        served = self.longest_served or 0
+        upper_bound = self._upper_bound
+        if self.failure and self.failure.reached is not None and self.failure.reached > served:
             return self.failure.reached
-        if top > self.limit:
-            return floor + max(floor - self.served[0], step)
+        if upper_bound > self.max_length:
+            # Nothing has failed yet, so the distance from the first probe doubles.
+            return served + max(served - self.served_lengths[0], self.resolution)
         if self.undecided_from or not (self.failure and self.failure.was_fatal):
-            return (floor + top) // 2
-        earlier = self.probes[: self.probes.index(self.failure)]
-        base = max((p.tokens for p in earlier if p.outcome == SERVED and p.tokens < top), default=0)
-        return floor + step * -(-(top - base) // (STRIDES * step))
-
-
-def _passed(probe: Probe, length: int) -> bool:
-    return (probe.tokens if probe.outcome == SERVED else probe.reached or 0) >= length
+            return (served + upper_bound) // 2
+        before_failure = self.probes[: self.probes.index(self.failure)]
+        climb_start = max(
+            (p.tokens for p in before_failure if p.outcome == SERVED and p.tokens < upper_bound),
+            default=0,
+        )
+        steps_per_stride = math.ceil((upper_bound - climb_start) / (STRIDES * self.resolution))
+        return served + steps_per_stride * self.resolution

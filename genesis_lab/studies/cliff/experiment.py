@@ -14,31 +14,37 @@ from genesis_lab.server.command import GIB
 from genesis_lab.server.spec import Device, ServerSpec
 from genesis_lab.workloads.ceilings import BOOT, CEILINGS, CHAT, CONCURRENT, PROMPT
 
-MAX_SETTINGS, MAX_TOKENS = 32, 2**22
-# A utilisation or a cache size, by the experiment's axis. None is the engine's own.
+MAX_SETTINGS = 32
+MAX_TOKENS = 2**22
+DEFAULT_RESOLUTION = 2048
+# A utilisation or a cache size, by the experiment's axis. None leaves the engine as it is.
 Setting = float | None
 Ceiling = Annotated[Literal["boot", "prompt", "chat", "concurrent"], BeforeValidator(lower_case)]
-Several, Distinct = BeforeValidator(as_list), AfterValidator(sorted_unique)
+AsList = BeforeValidator(as_list)
+SortedUnique = AfterValidator(sorted_unique)
 _AXES = ("utilisation", "cache_gib")
 
 
 class CliffExperiment(ServerExperiment):
     FREE_KEYS: ClassVar[set[str]] = ServerExperiment.FREE_KEYS | {
-        *("refine", "confirm", "max_boots", "min_tokens_per_second")
+        "refine",
+        "confirm",
+        "max_boots",
+        "min_tokens_per_second",
     }
 
     IDENTIFYING_KEYS: ClassVar[set[str]] = {"utilisation", "cache_gib", "target", "ceilings"}
 
     study: Annotated[Literal["cliff"], BeforeValidator(lower_case)] = "cliff"
-    utilisation: Annotated[list[Annotated[float, Field(gt=0, le=1)]], Several, Distinct] = Field(
+    utilisation: Annotated[list[Annotated[float, Field(gt=0, le=1)]], AsList, SortedUnique] = Field(
         default_factory=list, max_length=MAX_SETTINGS
     )
-    cache_gib: Annotated[list[Annotated[float, Field(gt=0, le=4096)]], Several, Distinct] = Field(
-        default_factory=list, max_length=MAX_SETTINGS
+    cache_gib: Annotated[list[Annotated[float, Field(gt=0, le=4096)]], AsList, SortedUnique] = (
+        Field(default_factory=list, max_length=MAX_SETTINGS)
     )
     refine: int = Field(2, ge=0, le=MAX_SETTINGS)
     target: int | None = Field(None, ge=1, le=MAX_TOKENS)
-    ceilings: Annotated[list[Ceiling], Several] = Field([BOOT, PROMPT], min_length=1)  # type: ignore[list-item]
+    ceilings: Annotated[list[Ceiling], AsList] = Field([BOOT, PROMPT], min_length=1)  # type: ignore[list-item]
     resolution: int | None = Field(None, ge=1, le=MAX_TOKENS)
     output_tokens: int = Field(16, ge=1, le=2**16)
     repeats: int = Field(1, ge=1, le=100)
@@ -62,11 +68,21 @@ class CliffExperiment(ServerExperiment):
         return [ceiling for ceiling in CEILINGS if ceiling in self.ceilings and ceiling != BOOT]
 
     def resolution_for(self, arm: str) -> int:
-        """A death is placed to within one step, so by default nothing finer is sought."""
-        step = options.whole_number(self.servers[arm].engine, "max_num_batched_tokens")
-        return self.resolution or step or 2048
+        """Returns how near to bring an edge's two sides, in tokens.
+
+        A crash is placed to within one engine step, so by default nothing finer is sought.
+        """
+        step_tokens = options.whole_number(self.servers[arm].engine, "max_num_batched_tokens")
+        return self.resolution or step_tokens or DEFAULT_RESOLUTION
+
+    def length_limit_for(self, arm: str) -> int:
+        """Returns the longest `max_model_len` that is worth trying."""
+        if max_model_len := options.whole_number(self.servers[arm].engine, "max_model_len"):
+            return max_model_len
+        return self.target + self.output_tokens if self.target else models.full_context(self.model)
 
     def server_at(self, arm: str, setting: Setting, max_model_len: int | None) -> ServerSpec:
+        """Returns the arm's server at that memory setting and length."""
         changes: dict[str, Any] = {"max_model_len": max_model_len}
         if setting is not None and self.utilisation:
             changes["gpu_memory_utilization"] = setting
@@ -79,9 +95,9 @@ class CliffExperiment(ServerExperiment):
         if device == "cpu" and self.utilisation:
             raise InputError("utilisation is a share of a GPU. On a CPU, use cache_gib.")
         if not all(options.whole_number(s.engine, "max_model_len") for s in self.servers.values()):
-            full = models.full_context(self.model)
-            if (self.target or 0) + self.output_tokens > full:
-                raise InputError(f"the target and its answer pass the model's {full:,} tokens.")
+            context = models.full_context(self.model)
+            if (self.target or 0) + self.output_tokens > context:
+                raise InputError(f"the target and its answer pass the model's {context:,} tokens.")
 
     @model_validator(mode="after")
     def _has_one_axis(self) -> Self:
@@ -98,12 +114,14 @@ class CliffExperiment(ServerExperiment):
             raise InputError("engine.kv_cache_memory_bytes would override every utilisation.")
         if CHAT in self.ceilings and engine.get("enable_prefix_caching") is False:
             raise InputError("the chat ceiling needs prefix caching, which the engine has off.")
+        # This raises now for a value that `resolution_for` could not read later.
         options.whole_number(engine, "max_num_batched_tokens")
-        sequences = options.whole_number(engine, "max_num_seqs") or self.streams
-        if CONCURRENT in self.ceilings and sequences < self.streams:
-            raise InputError(f"streams is {self.streams}, and max_num_seqs only {sequences}.")
+        max_num_seqs = options.whole_number(engine, "max_num_seqs") or self.streams
+        if CONCURRENT in self.ceilings and max_num_seqs < self.streams:
+            raise InputError(f"streams is {self.streams}, and max_num_seqs only {max_num_seqs}.")
         needed = (self.target or 1) + self.output_tokens
-        if (limit := options.whole_number(engine, "max_model_len") or needed) < needed:
+        limit = options.whole_number(engine, "max_model_len")
+        if limit and limit < needed:
             raise InputError(f"a probe needs {needed:,} tokens, and max_model_len is {limit:,}.")
 
 

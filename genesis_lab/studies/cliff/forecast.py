@@ -1,4 +1,4 @@
-"""What the memory model expects of a cliff's servers. It has no word on an unknown model."""
+"""What the memory model predicts for a cliff's servers. It predicts nothing for unknown models."""
 
 import math
 from dataclasses import replace
@@ -12,15 +12,19 @@ from genesis_lab.sizing.deployment import Deployment
 from genesis_lab.sizing.fit import LIGHT, LIKELY, Fit, fit_on_gpu
 
 CPU_BLOCK_TOKENS = 128
+# On a CPU, only the KV cache's size limits a server.
+UNLIMITED_BYTES = 2**50
 
 
 def _fit(spec: ServerSpec, device: str) -> Fit | None:
+    """Returns the server's memory model, or None if it cannot be modelled."""
     try:
         if choose_device(device, spec) == "cpu":
-            served = Deployment.of(replace(spec, engine=command.engine_options(spec, "cpu")))
-            fit = Fit(served, 2**50, block_tokens=CPU_BLOCK_TOKENS)
+            deployment = Deployment.of(replace(spec, engine=command.engine_options(spec, "cpu")))
+            fit = Fit(deployment, UNLIMITED_BYTES, block_tokens=CPU_BLOCK_TOKENS)
         else:
             fit = fit_on_gpu(spec)
+        # A fit is lazy, so it refuses a model only when it is asked something.
         fit.longest_boot(LIKELY)
     except InputError:
         return None
@@ -28,23 +32,24 @@ def _fit(spec: ServerSpec, device: str) -> Fit | None:
 
 
 def longest_boot(spec: ServerSpec, device: str, limit: int) -> int | None:
-    """The limit itself, if it has any chance."""
+    """Returns the longest `max_model_len` that is likely to boot, or `limit` if it has a chance."""
     if (fit := _fit(spec, device)) is None:
         return None
     return limit if fit.boots(LIGHT, limit) else min(fit.longest_boot(LIKELY), limit)
 
 
-def admitted(spec: ServerSpec, device: str, reported_tokens: int) -> int:
-    """The `max_model_len` that fits the cache of a boot which logged that size."""
+def max_model_len_for_cache(spec: ServerSpec, device: str, logged_cache_tokens: int) -> int:
+    """Returns the `max_model_len` that fits the KV cache of a boot which logged that size."""
     if (fit := _fit(spec, device)) is None:
-        return reported_tokens
-    asked = fit.deployment.max_model_len
-    blocks = round(reported_tokens / asked * fit.layout.blocks_needed(asked))
-    return fit.layout.admits(blocks, 4 * max(reported_tokens, fit.deployment.full_context))
+        return logged_cache_tokens
+    requested = fit.deployment.max_model_len
+    blocks = round(logged_cache_tokens / requested * fit.layout.blocks_needed(requested))
+    return fit.layout.admits(blocks, 4 * max(logged_cache_tokens, fit.deployment.full_context))
 
 
 def least_cache_gib(spec: ServerSpec, device: str, max_model_len: int) -> float | None:
+    """Returns the smallest KV cache with which that length boots, rounded up to 0.001 GiB."""
     if (fit := _fit(spec, device)) is None:
         return None
-    size = (fit.layout.blocks_needed(max_model_len) + 1) * fit.layout.block_bytes
-    return math.ceil(1000 * size / GIB) / 1000
+    cache_bytes = (fit.layout.blocks_needed(max_model_len) + 1) * fit.layout.block_bytes
+    return math.ceil(1000 * cache_bytes / GIB) / 1000

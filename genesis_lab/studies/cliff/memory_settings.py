@@ -1,31 +1,22 @@
 """All that is known about one arm at one memory setting."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from genesis_lab.runs.servers.trial import Trial
-from genesis_lab.server import deaths
+from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies.cliff.edges import Edge
 from genesis_lab.studies.cliff.experiment import CliffExperiment, Setting
+from genesis_lab.studies.cliff.trials import CLIFF, CliffResult, is_valid_result, probes_of
 from genesis_lab.workloads.ceilings import BOOT, SERVED, Probe
 
-KIND = "cliff"
-# What ends the lengths that a setting serves.
-NO_BOOT, ADMISSION, DEATH = "no boot", "admission", "death"
-Boot = Sequence[Probe]
-
-
-def probes_of(trial: Trial) -> list[Probe]:
-    """The first is the boot itself."""
-    return [Probe(**probe) for probe in trial.result["probes"]]
-
-
-def is_valid_result(trial: Trial) -> bool:
-    """A boot that failed for lack of memory is a result. One that failed otherwise is not."""
-    if trial.ok or trial.kind != KIND:
-        return trial.ok
-    return probes_of(trial)[0].outcome in (deaths.REFUSED, deaths.OOM_AT_BOOT)
+# What limits the prompts that a setting serves.
+NO_BOOT = "no boot"
+MAX_MODEL_LEN = "max_model_len"
+RUN_TIME_FAILURE = "run-time failure"
+# One boot's probes, of which the first is the boot itself.
+BootProbes = Sequence[Probe]
 
 
 @dataclass(frozen=True)
@@ -34,86 +25,138 @@ class MemorySettingResult:
     arm: str
     setting: Setting
     # The longest `max_model_len` that is worth trying.
-    limit: int
-    boots: Sequence[Boot]
+    length_limit: int
+    boots: Sequence[BootProbes] = ()
+    # The trials that `boots` were read from.
+    trials: Sequence[Trial[CliffResult]] = ()
 
-    def _edge(self, ceiling: str, limit: int, boots: Sequence[tuple[int, Boot]]) -> Edge:
-        experiment, resolution = self.experiment, self.experiment.resolution_for(self.arm)
-        seen = [(n, probe) for n, boot in boots for probe in boot if probe.ceiling == ceiling]
-        shortest = resolution
+    def _edge(self, ceiling: str, max_length: int, boots: Iterable[tuple[int, BootProbes]]) -> Edge:
+        output_tokens = self.experiment.output_tokens
+        resolution = self.experiment.resolution_for(self.arm)
+        indexed_probes = [
+            (index, probe) for index, boot in boots for probe in boot if probe.ceiling == ceiling
+        ]
+        min_length = resolution
         if ceiling == BOOT:
-            shortest += experiment.output_tokens
-            # Shorter ones are tried only when the refusal of the shortest names one.
-            named = [p.estimate or 0 for _, p in seen if p.failed and p.tokens <= shortest]
-            shortest = min([shortest, *(n for n in named if n > experiment.output_tokens)])
-        return Edge(seen, limit if experiment.target else min(shortest, limit), limit, resolution)
+            min_length += output_tokens
+            # A shorter length is tried only when the refusal of the shortest names one.
+            estimates = [
+                probe.estimate or 0
+                for _, probe in indexed_probes
+                if probe.failed and probe.tokens <= min_length
+            ]
+            min_length = min([min_length, *(n for n in estimates if n > output_tokens)])
+        if self.experiment.target:
+            min_length = max_length
+        return Edge(indexed_probes, min(min_length, max_length), max_length, resolution)
 
     @cached_property
-    def admission(self) -> Edge:
-        return self._edge(BOOT, self.limit, list(enumerate(self.boots)))
+    def boot_edge(self) -> Edge:
+        """The edge between the values of `max_model_len` that boot and those that do not."""
+        return self._edge(BOOT, self.length_limit, enumerate(self.boots))
 
     @property
     def max_model_len(self) -> int | None:
         """The longest that boots, once no much longer one is to be expected."""
-        edge = self.admission
-        if edge.low is None or edge.is_closed:
-            return edge.low
-        is_near = edge.expected is not None and edge.expected - edge.low < edge.resolution
-        return edge.low if is_near else None
+        edge = self.boot_edge
+        if edge.longest_served is None or edge.is_closed:
+            return edge.longest_served
+        estimate = edge.estimated_max_model_len
+        is_near = estimate is not None and estimate - edge.longest_served < edge.resolution
+        return edge.longest_served if is_near else None
 
     @cached_property
-    def edges(self) -> dict[str, Edge]:
-        """Of the ceilings at run time. `max_model_len` moves them, so only its boots count."""
-        if (length := self.max_model_len) is None:
+    def run_time_edges(self) -> dict[str, Edge]:
+        """The other edges, by ceiling. `max_model_len` moves them, so only its boots count."""
+        if self.max_model_len is None:
             return {}
-        experiment = self.experiment
-        own = [(n, b) for n, b in enumerate(self.boots) if b[0].tokens == length]
-        limit = experiment.target or length - experiment.output_tokens
-        return {name: self._edge(name, limit, own) for name in experiment.run_time_ceilings}
+        boots = [
+            (index, boot)
+            for index, boot in enumerate(self.boots)
+            if boot[0].tokens == self.max_model_len
+        ]
+        max_length = self.experiment.target or self.max_model_len - self.experiment.output_tokens
+        return {
+            ceiling: self._edge(ceiling, max_length, boots)
+            for ceiling in self.experiment.run_time_ceilings
+        }
+
+    @property
+    def all_edges(self) -> dict[str, Edge]:
+        return {BOOT: self.boot_edge} | self.run_time_edges
 
     @property
     def longest(self) -> int:
-        """The longest prompt that every ceiling served, or with none, that a boot admitted."""
+        """The longest prompt that every ceiling served, or with none, that `max_model_len` fits."""
         if self.max_model_len is None:
             return 0
-        admitted = self.max_model_len - self.experiment.output_tokens
-        return min((edge.low or 0 for edge in self.edges.values()), default=admitted)
+        served = (edge.longest_served or 0 for edge in self.run_time_edges.values())
+        return min(served, default=self.max_model_len - self.experiment.output_tokens)
 
     @property
-    def ends_in(self) -> str | None:
-        """None while that is undecided."""
+    def limited_by(self) -> str | None:
+        """What keeps longer prompts from being served, or None while that is undecided."""
         if not any(boot[0].outcome == SERVED for boot in self.boots):
-            return NO_BOOT if self.admission.is_closed else None
-        if any(edge.failure for edge in self.edges.values()):
-            return DEATH
-        is_whole = all(edge.low == edge.limit for edge in self.edges.values())
-        return ADMISSION if self.max_model_len and is_whole else None
+            return NO_BOOT if self.boot_edge.is_closed else None
+        edges = self.run_time_edges.values()
+        if any(edge.failure for edge in edges):
+            return RUN_TIME_FAILURE
+        serves_every_length = all(edge.longest_served == edge.max_length for edge in edges)
+        return MAX_MODEL_LEN if self.max_model_len and serves_every_length else None
+
+    @property
+    def safe_server(self) -> ServerSpec:
+        """The server at this setting, with a `max_model_len` that rejects any fatal prompt."""
+        max_model_len = self.max_model_len
+        if self.limited_by != MAX_MODEL_LEN:
+            max_model_len = self.longest + self.experiment.output_tokens
+        return self.experiment.server_at(self.arm, self.setting, max_model_len)
+
+    @property
+    def representative_trial(self) -> Trial[CliffResult]:
+        """The last boot at the `max_model_len` that was probed, or else the last of all."""
+        probed = [t for t in self.trials if probes_of(t)[0].tokens == self.max_model_len]
+        return (probed or self.trials)[-1]
 
 
 def setting_results(
     experiment: CliffExperiment, trials: Sequence[Trial]
 ) -> list[MemorySettingResult]:
-    """Of the settings that have been tried, by arm and then from the least memory up."""
-    found: dict[tuple[str, Setting], list[Trial]] = {}
-    for trial in trials:
-        if trial.kind == KIND and is_valid_result(trial):
-            found.setdefault((trial.arm, trial.result["setting"]), []).append(trial)
-    arms = list(experiment.servers)
-    return [
-        MemorySettingResult(experiment, *key, own[0].result["limit"], list(map(probes_of, own)))
-        for key, own in sorted(found.items(), key=lambda i: (arms.index(i[0][0]), i[0][1] or 0))
+    """Returns a result per setting that has been tried, by arm and from the least memory up."""
+    grouped: dict[tuple[str, Setting], list[Trial[CliffResult]]] = {}
+    for trial in filter(is_valid_result, CLIFF.all_in(trials)):
+        grouped.setdefault((trial.arm, trial.result["setting"]), []).append(trial)
+    results = [
+        MemorySettingResult(
+            experiment,
+            arm,
+            setting,
+            length_limit=group[0].result["limit"],
+            boots=[probes_of(trial) for trial in group],
+            trials=group,
+        )
+        for (arm, setting), group in grouped.items()
     ]
+    return in_order(results, arms=list(experiment.servers))
 
 
-def best_of_each_arm(found: Sequence[MemorySettingResult]) -> list[MemorySettingResult]:
-    arms = dict.fromkeys(ledge.arm for ledge in found)
-    return list(
-        filter(None, (best([ledge for ledge in found if ledge.arm == arm]) for arm in arms))
-    )
+def in_order(results: Iterable[MemorySettingResult], arms: list[str]) -> list[MemorySettingResult]:
+    """Returns the results by arm, and then from the least memory up."""
+    return sorted(results, key=lambda result: (arms.index(result.arm), result.setting or 0))
 
 
-def best(candidates: Sequence[MemorySettingResult]) -> MemorySettingResult | None:
-    """The longest prompts. Of equals, the middle one, which is furthest from either failure."""
-    longest = max((ledge.longest for ledge in candidates), default=0)
-    equals = [ledge for ledge in candidates if ledge.longest == longest]
+def best(results: Sequence[MemorySettingResult]) -> MemorySettingResult | None:
+    """Returns the result with the longest prompts, if any serves a prompt.
+
+    Of equals it is the middle one, which is furthest from a failure on either side.
+    """
+    longest = max((result.longest for result in results), default=0)
+    equals = [result for result in results if result.longest == longest]
     return equals[(len(equals) - 1) // 2] if longest else None
+
+
+def best_per_arm(results: Sequence[MemorySettingResult]) -> list[MemorySettingResult]:
+    """Returns the best result of each arm that serves a prompt."""
+    arms = dict.fromkeys(result.arm for result in results)
+    winners = (best([result for result in results if result.arm == arm]) for arm in arms)
+    return [winner for winner in winners if winner]

@@ -1,132 +1,157 @@
-"""Made-up servers whose edges are known, and the cliff study run against them."""
+"""Fake servers whose edges are known, and the cliff's search run against them."""
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from genesis_lab.runs.servers.run import ServerRun
 from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import deaths
-from genesis_lab.studies.cliff import memory_settings
-from genesis_lab.studies.cliff import search as cliff
-from genesis_lab.studies.cliff.experiment import CliffExperiment
-from genesis_lab.workloads.ceilings import BOOT, HUNG, SERVED, TIMED_OUT, Probe
+from genesis_lab.server.log_figures import BootMemoryStats
+from genesis_lab.studies.cliff.experiment import CliffExperiment, Setting
+from genesis_lab.studies.cliff.search import SEARCH
+from genesis_lab.studies.cliff.trials import CLIFF
+from genesis_lab.workloads.ceilings import BOOT, HUNG, PROMPT, SERVED, TIMED_OUT, Probe
 from tests.made_up import RIG
 
-STEP, LIMIT, OUTPUT = 4096, 262_144, 16
+STEP = 4096
+FULL_CONTEXT = 262_144
+OUTPUT_TOKENS = 16
 
 
 @dataclass
 class Terrain:
-    """One setting. Lengths above `flicker` fail on every other boot, and above `cliff` always."""
+    """A fake server at one memory setting."""
 
-    admits: int
-    cliff: int = LIMIT
-    flicker: int = LIMIT
+    longest_boot: int
+    # Longer prompts always fail.
+    longest_prompt: int = FULL_CONTEXT
+    # Longer prompts fail on every other boot.
+    flaky_above: int = FULL_CONTEXT
     fails_as: str = deaths.OOM_AT_RUNTIME
-    slow_from: int = LIMIT + 1
+    times_out_from: int = FULL_CONTEXT + 1
     # What one more token of `max_model_len` costs the cache, in tokens.
-    reservation: float = 0.0
-    boots: int = 0
-    probed_boots: set = field(default_factory=set)
+    cache_cost_per_token: float = 0.0
+    boot_count: int = 0
+    probed_boots: set[int] = field(default_factory=set)
 
-    def boot(self, length):
-        self.boots += 1
-        estimate = max(int(self.admits - self.reservation * (length - self.admits)), 0) or None
-        outcome = SERVED if length <= self.admits else deaths.REFUSED
-        return Probe(BOOT, length, outcome, estimate=estimate)
+    def boot(self, max_model_len):
+        self.boot_count += 1
+        lost_tokens = self.cache_cost_per_token * (max_model_len - self.longest_boot)
+        estimate = max(int(self.longest_boot - lost_tokens), 0) or None
+        outcome = SERVED if max_model_len <= self.longest_boot else deaths.REFUSED
+        return Probe(BOOT, max_model_len, outcome, estimate=estimate)
 
     def probe(self, ceiling, tokens, timeout_multiplier=1):
-        self.probed_boots.add(self.boots)
-        edge = min(self.cliff, LIMIT if len(self.probed_boots) % 2 else self.flicker)
-        if tokens >= self.slow_from <= edge:
+        self.probed_boots.add(self.boot_count)
+        longest = self.longest_prompt
+        if len(self.probed_boots) % 2 == 0:
+            longest = min(longest, self.flaky_above)
+        if self.times_out_from <= min(tokens, longest):
             return Probe(ceiling, tokens, TIMED_OUT)
-        if tokens <= edge:
+        if tokens <= longest:
             return Probe(ceiling, tokens, SERVED)
         if self.fails_as != deaths.OOM_AT_RUNTIME:
             return Probe(ceiling, tokens, self.fails_as)
-        reached = edge // STEP * STEP
+        reached = longest // STEP * STEP
         step_end = min(reached + STEP, tokens)
-        return Probe(ceiling, tokens, self.fails_as, "attention", reached, step_end)
+        return Probe(
+            ceiling, tokens, self.fails_as, site="attention", reached=reached, failed_by=step_end
+        )
 
 
 @dataclass
 class Landscape:
-    terrain_at: object
-    terrains: dict = field(default_factory=dict)
+    """One fake server per memory setting, each made when it is first needed."""
+
+    make_server: Callable[[Setting], Terrain]
+    servers: dict[Setting, Terrain] = field(default_factory=dict)
 
     def __getitem__(self, setting):
-        return self.terrains.setdefault(setting, self.terrain_at(setting))
+        return self.servers.setdefault(setting, self.make_server(setting))
 
 
-def random_landscape(seed, kind):
-    """Neighbouring settings are alike more often than not, and in no order."""
-    dice = random.Random(f"{kind}/{seed}")
-    centre = dice.randrange(40_000, 200_000)
+def random_servers(seed, kind):
+    """Returns servers whose settings are alike more often than not, and in no order."""
+    centre = random.Random(f"{kind}/{seed}").randrange(40_000, 200_000)
 
-    def terrain(setting):
-        own = random.Random(f"{kind}/{seed}/{setting}")
-        edge = own.choice(
-            [centre + own.randrange(-12_000, 12_000)] * 2 + [own.randrange(9000, LIMIT)]
-        )
+    def make_server(setting):
+        rng = random.Random(f"{kind}/{seed}/{setting}")
+        near_centre = centre + rng.randrange(-12_000, 12_000)
+        anywhere = rng.randrange(9000, FULL_CONTEXT)
+        longest_prompt = rng.choice([near_centre, near_centre, anywhere])
         return Terrain(
-            admits=own.randrange(LIMIT // 3, 2 * LIMIT),
-            cliff=edge,
-            flicker=edge - 2 * STEP if kind == "flickering" else LIMIT,
+            longest_boot=rng.randrange(FULL_CONTEXT // 3, 2 * FULL_CONTEXT),
+            longest_prompt=longest_prompt,
+            flaky_above=longest_prompt - 2 * STEP if kind == "flaky" else FULL_CONTEXT,
             fails_as=HUNG if kind == "hanging" else deaths.OOM_AT_RUNTIME,
-            reservation=own.choice([0, 0.3]),
+            cache_cost_per_token=rng.choice([0, 0.3]),
         )
 
-    return Landscape(terrain)
+    return Landscape(make_server)
 
 
-def study(landscape, **keys):
-    """The caller switches the forecast off: it knows nothing of a made-up server."""
-    usual = {"model": "synthetic:qwen3.6-27b", "dummy_weights": True, "resolution": STEP}
-    experiment = CliffExperiment.from_keys({}, **usual | {"refine": 0, "max_boots": 40} | keys)
-    run = ServerRun(None, experiment, RIG, None, "2000-01-02")
-    while (jobs := cliff.next_jobs(experiment, run.trials)) and jobs[
-        0
-    ].kind == memory_settings.KIND:
-        visit = jobs[0].task
-        terrain = landscape[visit.ledge.setting]
-        probes = visit.explore(terrain.boot(visit.max_model_len), terrain.probe)
-        outcome = "ok" if probes[0].outcome == SERVED else "boot_failed"
-        facts = (
-            memory_settings.KIND,
-            jobs[0].arm,
-            None,
-            "2000-01-02T03:04:05",
-            None,
-            [],
-            {},
-            outcome,
+def study(servers, **keys):
+    """Searches until only real use is left, and returns the run.
+
+    The caller switches the forecast off, since it knows nothing of a fake server.
+    """
+    defaults = {
+        "model": "synthetic:qwen3.6-27b",
+        "dummy_weights": True,
+        "resolution": STEP,
+        "refine": 0,
+        "max_boots": 40,
+    }
+    experiment = CliffExperiment.from_keys(defaults | keys)
+    run = ServerRun(None, experiment, RIG, commit=None, created="2000-01-02")
+    while (jobs := SEARCH.next_jobs(experiment, run.trials)) and jobs[0].kind == CLIFF.name:
+        boot = jobs[0].task
+        server = servers[boot.setting_result.setting]
+        probes = boot.run_probes(server.boot(boot.max_model_len), server.probe)
+        trial = Trial(
+            id=f"{len(run.trials):03}",
+            kind=CLIFF.name,
+            arm=jobs[0].arm,
+            round=None,
+            started="2000-01-02T03:04:05",
+            commit=None,
+            gpus=[],
+            engine={},
+            outcome="ok" if probes[0].outcome == SERVED else "boot_failed",
+            result=boot.trial_result(probes, BootMemoryStats()),
         )
-        run.trials.append(Trial(f"{len(run.trials):03}", *facts, result=visit.result(probes)))
+        run.trials.append(trial)
         assert len(run.trials) < 400
     return run
 
 
-def plain_bisection(terrain):
-    """Its boots for the same two edges, each confirmed. It too keeps a server that lives."""
+def _bisect(is_served, limit):
+    """Returns the longest length that is served, and the shortest that is not, if there is one."""
+    if is_served(limit):
+        return limit, None
+    low, high = 0, limit
+    while high - low > STEP:
+        middle = (low + high) // 2
+        if is_served(middle):
+            low = middle
+        else:
+            high = middle
+    return low, high
 
-    def edge(is_served, limit):
-        if is_served(limit):
-            return limit, None
-        low, high = 0, limit
-        while high - low > STEP:
-            middle = (low + high) // 2
-            low, high = (middle, high) if is_served(middle) else (low, middle)
-        return low, high
 
-    length, refused = edge(lambda n: terrain.boot(n).outcome == SERVED, LIMIT)
+def boots_of_plain_bisection(server):
+    """Returns its boots for the same two edges, each confirmed. It too keeps a live server."""
+    max_model_len, refused = _bisect(lambda n: server.boot(n).outcome == SERVED, FULL_CONTEXT)
     is_alive = False
 
     def is_served(tokens):
         nonlocal is_alive
         if not is_alive:
-            terrain.boot(length)
-        is_alive = terrain.probe("prompt", tokens).outcome == SERVED
+            server.boot(max_model_len)
+        is_alive = server.probe(PROMPT, tokens).outcome == SERVED
         return is_alive
 
-    edge(is_served, length - OUTPUT)
-    return terrain.boots + 1 + bool(refused)
+    _bisect(is_served, max_model_len - OUTPUT_TOKENS)
+    confirming_boots = 2 if refused else 1
+    return server.boot_count + confirming_boots

@@ -42,17 +42,17 @@ def test_what_this_machine_or_model_cannot_do_fails_before_a_boot(tmp_path, keys
 
 
 def test_an_override_of_one_axis_replaces_the_other():
-    loaded = registry.load_experiment("cliff-27b", utilisation="1, 0.9")
-    assert (loaded.settings, loaded.cache_gib) == ([0.9, 1], [])
+    experiment = registry.load_experiment("cliff-27b", utilisation="1, 0.9")
+    assert (experiment.settings, experiment.cache_gib) == ([0.9, 1], [])
     assert registry.study_name({"Cache-GiB": 1}) == "cliff"
 
 
 def test_a_boot_that_fails_for_another_reason_is_no_cliff_and_is_tried_again(tmp_path, monkeypatch):
     monkeypatch.setattr(local, "VLLM_SERVE", [sys.executable, "-c", "raise KeyError('<b>')"])
     (tmp_path / "cliff.yaml").write_text(f"{TINY | {'cache_gib': 1}}")
-    shown = notebook.cliff(tmp_path / "cliff.yaml", tmp_path / "run")
-    assert "not for lack of memory: KeyError" in repr(shown.answer())
-    shown = notebook.cliff(tmp_path / "cliff.yaml", tmp_path / "run")
-    assert "twice for the same reason: KeyError" in repr(shown.answer())
-    assert shown.failures()._repr_html_().count("&lt;b&gt;") == 2
-    assert "No setting has an answer" in repr(shown.figure())
+    sections = notebook.cliff(tmp_path / "cliff.yaml", tmp_path / "run")
+    assert "not for lack of memory: KeyError" in repr(sections.answer())
+    sections = notebook.cliff(tmp_path / "cliff.yaml", tmp_path / "run")
+    assert "twice for the same reason: KeyError" in repr(sections.answer())
+    assert sections.failures()._repr_html_().count("&lt;b&gt;") == 2
+    assert "No setting has an answer" in repr(sections.figure())

@@ -9,11 +9,11 @@ from genesis_lab.studies.cliff import memory_settings
 from tests.cli.test_commands import cli
 
 pytestmark = pytest.mark.boot
-BLOCK = 128
+BLOCK_TOKENS = 128
 EXPERIMENT = f"""
 device: cpu
 cache_gib: 0.03
-resolution: {BLOCK}
+resolution: {BLOCK_TOKENS}
 ceilings: [boot, prompt, concurrent]
 streams: 2
 output_tokens: 2
@@ -25,7 +25,7 @@ soak_minutes: 0.01
 """
 
 
-def ran(experiment, tmp_path_factory):
+def run_command(experiment, tmp_path_factory):
     home = tmp_path_factory.mktemp("live cliff")
     (home / "cliff.yaml").write_text(experiment)
     done = cli("run", home / "cliff.yaml", "--out", home / "run")
@@ -36,17 +36,21 @@ def ran(experiment, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return ran(EXPERIMENT + REAL_USE, tmp_path_factory)
+    return run_command(EXPERIMENT + REAL_USE, tmp_path_factory)
 
 
-def test_the_admission_limit_is_found_to_one_block_in_two_boots(tmp_path_factory):
-    run = ran(EXPERIMENT, tmp_path_factory)
-    (found,) = memory_settings.setting_results(run.experiment, run.trials)
-    refusal = found.admission.failure
-    assert (refusal.outcome, refusal.tokens) == (deaths.REFUSED, found.max_model_len + BLOCK)
-    assert refusal.estimate == found.max_model_len
-    assert len(found.boots) == 2
-    assert [edge.low for edge in found.edges.values()] == [found.max_model_len - 2] * 2
+def test_the_longest_max_model_len_is_found_to_one_block_in_two_boots(tmp_path_factory):
+    run = run_command(EXPERIMENT, tmp_path_factory)
+    (result,) = memory_settings.setting_results(run.experiment, run.trials)
+    refusal = result.boot_edge.failure
+    assert (refusal.outcome, refusal.tokens) == (
+        deaths.REFUSED,
+        result.max_model_len + BLOCK_TOKENS,
+    )
+    assert refusal.estimate == result.max_model_len
+    assert len(result.boots) == 2
+    served = [edge.longest_served for edge in result.run_time_edges.values()]
+    assert served == [result.max_model_len - 2] * 2
 
 
 @pytest.mark.slow
@@ -59,6 +63,6 @@ def test_real_use_is_answered_and_a_text_model_is_not_blamed_for_an_image(run):
 
 @pytest.mark.slow
 def test_the_soak_cycles_without_an_error(run):
-    soaked = run.trials[-1].result["soak"]
-    assert soaked["cause"] is None and len(soaked["cycles"]) == 3
-    assert all(cycle["memory_mib"] > 500 for cycle in soaked["cycles"])
+    soak = run.trials[-1].result["soak"]
+    assert soak["cause"] is None and len(soak["cycles"]) == 3
+    assert all(cycle["memory_mib"] > 500 for cycle in soak["cycles"])

@@ -1,1 +1,1 @@
-"""A cliff's sentences, tables and figure."""
+"""A cliff's sentences, tables, frames and figure."""

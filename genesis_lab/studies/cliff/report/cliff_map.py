@@ -1,8 +1,7 @@
-"""The cliff's figure: for each setting what it admits, what it serves, and every probe."""
+"""The cliff's figure: for each setting what boots, what is served, and every probe."""
 
 import textwrap
 from collections.abc import Sequence
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,96 +9,151 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import StrMethodFormatter
 
+from genesis_lab.report import style
 from genesis_lab.report.provenance import caveat_sentence, provenance
-from genesis_lab.report.style import (
-    BLUE,
-    GREY,
-    INK,
-    ORANGE,
-    VERMILION,
-    add_title_and_footer,
-    new_figure,
-    styled,
-)
+from genesis_lab.report.style import BLUE, GREY, INK, ORANGE, VERMILION
+from genesis_lab.studies.cliff.edges import Edge
 from genesis_lab.studies.cliff.experiment import CliffRun
-from genesis_lab.studies.cliff.memory_settings import MemorySettingResult, setting_results
-from genesis_lab.studies.cliff.report import findings
-from genesis_lab.studies.cliff.report.findings import outcome, setting, status
+from genesis_lab.studies.cliff.memory_settings import (
+    MemorySettingResult,
+    in_order,
+    setting_results,
+)
+from genesis_lab.studies.cliff.report import findings, labels
 from genesis_lab.workloads.ceilings import BOOT, SERVED, TIMED_OUT, Probe
 
-ADMITTED, SAFE = "#e3e3e3", "#a6cee8"
-MARKS = {
+LIGHT_GREY, LIGHT_BLUE = "#e3e3e3", "#a6cee8"
+BAR_HEIGHT = 0.62
+# By legend entry, the marker and its colour.
+MARKERS = {
     "booted": ("|", INK),
     "did not boot": ("<", GREY),
     "served": ("o", BLUE),
     "failed": ("X", VERMILION),
     "timed out": ("s", ORANGE),
 }
+# A setting's result, and one of its ceilings.
+Row = tuple[MemorySettingResult, str]
 
 
-def _kind(probe: Probe) -> str:
+def _legend_entry(probe: Probe) -> str:
     if probe.ceiling == BOOT:
         return "booted" if probe.outcome == SERVED else "did not boot"
     return {SERVED: "served", TIMED_OUT: "timed out"}.get(probe.outcome, "failed")
 
 
-def _draw_row(axes: Axes, y: int, ledge: MemorySettingResult, ceiling: str) -> set[str]:
-    """Returns the kinds of mark that it used."""
-    edge = ledge.edges.get(ceiling, ledge.admission)
-    axes.barh(y, ledge.admission.low or 0, height=0.62, color=ADMITTED)
-    if ceiling != BOOT:
-        axes.barh(y, edge.low or 0, height=0.62, color=SAFE)
-    shown = [p for boot in ledge.boots for p in boot if p.ceiling in (BOOT, ceiling)]
-    for probe in shown:
-        marker, colour = MARKS[_kind(probe)]
-        if probe.failed_by and probe.failed_by < probe.tokens:
-            axes.plot([probe.failed_by, probe.tokens], [y, y], ":", color=colour, linewidth=1)
-        axes.plot(probe.tokens, y, marker, color=colour, markersize=16 if marker == "|" else 6)
-    words = [f"{edge.low:,}"] if edge.low else []
+def _rows(runs: Sequence[CliffRun]) -> list[Row]:
+    """Returns a row per run-time ceiling of each setting, or one for its boots if it has none."""
+    results = [result for run in runs for result in setting_results(run.experiment, run.trials)]
+    arms = list(dict.fromkeys(result.arm for result in results))
+    return [
+        (result, ceiling)
+        for result in in_order(results, arms)
+        for ceiling in result.run_time_edges or [BOOT]
+    ]
+
+
+def _row_names(rows: Sequence[Row]) -> list[str]:
+    has_several_ceilings = len({ceiling for _, ceiling in rows} - {BOOT}) > 1
+    names = []
+    for result, ceiling in rows:
+        name = f"{result.arm}, {labels.setting_label(result)}"
+        names.append(textwrap.fill(f"{name}: {ceiling}" if has_several_ceilings else name, 30))
+    return names
+
+
+def _row_probes(result: MemorySettingResult, ceiling: str) -> list[Probe]:
+    return [probe for boot in result.boots for probe in boot if probe.ceiling in (BOOT, ceiling)]
+
+
+def _edge_caption(edge: Edge) -> str:
+    parts = [f"{edge.longest_served:,}"] if edge.longest_served else []
     if edge.failure:
-        words.append(f"then {outcome(edge.failure)}" if words else outcome(edge.failure))
-    if status(edge) != "confirmed":
-        words.append(status(edge).partition(":")[0])
-    colour = VERMILION if edge.failure and ceiling != BOOT else INK
-    place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center"}
-    axes.text(1.01, y, textwrap.fill(", ".join(words), 44), color=colour, fontsize=9, **place)
-    return set(map(_kind, shown))
+        outcome = labels.outcome_label(edge.failure)
+        parts.append(f"then {outcome}" if parts else outcome)
+    if labels.status(edge) != labels.CONFIRMED:
+        parts.append(labels.status(edge))
+    return textwrap.fill(", ".join(parts), 44)
+
+
+def _draw_row(ax: Axes, y: int, result: MemorySettingResult, ceiling: str) -> None:
+    edge = result.all_edges[ceiling]
+    ax.barh(y, result.boot_edge.longest_served or 0, height=BAR_HEIGHT, color=LIGHT_GREY)
+    if ceiling != BOOT:
+        ax.barh(y, edge.longest_served or 0, height=BAR_HEIGHT, color=LIGHT_BLUE)
+    for probe in _row_probes(result, ceiling):
+        marker, colour = MARKERS[_legend_entry(probe)]
+        if probe.failed_by and probe.failed_by < probe.tokens:
+            ax.plot([probe.failed_by, probe.tokens], [y, y], ":", color=colour, linewidth=1)
+        ax.plot(probe.tokens, y, marker, color=colour, markersize=16 if marker == "|" else 6)
+    ax.text(
+        1.01,
+        y,
+        _edge_caption(edge),
+        color=VERMILION if edge.failure and ceiling != BOOT else INK,
+        fontsize=9,
+        transform=ax.get_yaxis_transform(),
+        va="center",
+    )
+
+
+def _legend_handles(rows: Sequence[Row]) -> list[Patch | Line2D]:
+    entries = {
+        _legend_entry(probe) for result, ceiling in rows for probe in _row_probes(result, ceiling)
+    }
+    markers = [
+        Line2D([], [], marker=marker, color=colour, linestyle="", label=entry)
+        for entry, (marker, colour) in MARKERS.items()
+        if entry in entries
+    ]
+    bars = [
+        Patch(color=LIGHT_BLUE, label="longest prompt"),
+        Patch(color=LIGHT_GREY, label="max_model_len"),
+    ]
+    return [*bars, *markers]
+
+
+def _draw_rows(ax: Axes, rows: Sequence[Row]) -> None:
+    for y, (result, ceiling) in enumerate(rows):
+        _draw_row(ax, y, result, ceiling)
+    ax.set_yticks(range(len(rows)), _row_names(rows))
+    ax.set_ylim(max(len(rows), 1) - 0.4, -0.6)
+    ax.set_xlim(left=0)
+    ax.tick_params(axis="y", length=0)
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    ax.locator_params(axis="x", nbins=6)
+    ax.set_xlabel("Prompt length, or a boot's max_model_len (tokens)")
+    if not rows:
+        ax.set_xticks([])
 
 
 def _footer(runs: Sequence[CliffRun]) -> str:
     notes = [*dict.fromkeys(map(provenance, runs)), caveat_sentence(*runs)]
-    return " ".join([*notes, "A dotted line leads from a prompt back to where it died."])
+    return " ".join([*notes, "A dotted line leads from a prompt back to where the server crashed."])
 
 
-@styled
-def draw(*runs: CliffRun, finding: str | None = None) -> Figure:
-    found = [ledge for run in runs for ledge in setting_results(run.experiment, run.trials)]
-    arms = list(dict.fromkeys(ledge.arm for ledge in found))
-    found.sort(key=lambda ledge: (arms.index(ledge.arm), ledge.setting or 0))
-    rows = [(ledge, ceiling) for ledge in found for ceiling in ledge.edges or [BOOT]]
-    figure = new_figure(2.3 + 0.46 * len(rows))
-    axes, used = figure.subplots(), set[str]()
-    for y, row in enumerate(rows):
-        used |= _draw_row(axes, y, *row)
-    several = len({ceiling for _, ceiling in rows} - {BOOT}) > 1
-    names = (f"{one.arm}, {setting(one)}" + f": {ceiling}" * several for one, ceiling in rows)
-    axes.set_yticks(range(len(rows)), [textwrap.fill(name, 30) for name in names])
-    axes.set_ylim(max(len(rows), 1) - 0.4, -0.6)
-    axes.set_xlim(left=0)
-    axes.tick_params(axis="y", length=0)
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    axes.set_xlabel("Tokens")
-    keys = [Patch(color=SAFE, label="serves"), Patch(color=ADMITTED, label="admits")]
-    marks = [
-        Line2D([], [], marker=marker, color=colour, linestyle="", label=kind)
-        for kind, (marker, colour) in MARKS.items()
-        if kind in used
-    ]
-    where: dict[str, Any] = {
-        "loc": "lower left",
-        "bbox_to_anchor": (0, 1),
-        "ncols": 7,
-        "frameon": False,
-    }
-    axes.legend(handles=[*keys, *marks], **where, columnspacing=1, handletextpad=0.4)
-    return add_title_and_footer(figure, finding or findings.headline(runs[0]), _footer(runs))
+@style.styled
+def draw(*runs: CliffRun, finding: str | None = None, ax: Axes | None = None) -> Figure:
+    """Draws the runs' settings in one map. The title is `finding`, or the first run's headline."""
+    rows = _rows(runs)
+    handles = _legend_handles(rows)
+    if ax is not None:
+        _draw_rows(ax, rows)
+        # The legend gets room inside the axes, since the place above them is for a title.
+        ax.set_ylim(top=-0.6 - max(0.25 * len(rows), 0.6))
+        ax.legend(handles=handles, loc="upper left", ncols=3, frameon=False, fontsize=8)
+        return style.finish_in_axes(ax, caveat_sentence(*runs))
+    figure = style.new_figure(2.3 + 0.46 * len(rows))
+    ax = figure.add_subplot()
+    _draw_rows(ax, rows)
+    ax.legend(
+        handles=handles,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=len(handles),
+        frameon=False,
+        columnspacing=1,
+        handlelength=1.2,
+        handletextpad=0.4,
+    )
+    return style.add_title_and_footer(figure, finding or findings.headline(runs[0]), _footer(runs))

@@ -4,133 +4,133 @@ import shlex
 
 from genesis_lab.report import real_use
 from genesis_lab.report.provenance import join_with_and
-from genesis_lab.server import deaths, options
-from genesis_lab.studies.cliff import search
+from genesis_lab.server import options
 from genesis_lab.studies.cliff.edges import Edge
 from genesis_lab.studies.cliff.experiment import CliffRun
 from genesis_lab.studies.cliff.memory_settings import (
-    ADMISSION,
-    DEATH,
+    MAX_MODEL_LEN,
     NO_BOOT,
+    RUN_TIME_FAILURE,
     MemorySettingResult,
     best,
-    best_of_each_arm,
+    best_per_arm,
     setting_results,
 )
-from genesis_lab.workloads import ceilings
-from genesis_lab.workloads.ceilings import Probe
+from genesis_lab.studies.cliff.report.labels import detailed_status, outcome_label, setting_label
+from genesis_lab.studies.cliff.search import SEARCH
+from genesis_lab.studies.cliff.trials import is_valid_result
+from genesis_lab.workloads.ceilings import CHAT, CONCURRENT, PROMPT
 
-OUTCOMES = {
-    ceilings.SERVED: "served",
-    ceilings.REJECTED: "rejected",
-    ceilings.HUNG: "hung",
-    ceilings.TIMED_OUT: "timed out",
-    deaths.REFUSED: "refused at boot",
-    deaths.OOM_AT_BOOT: "out of memory at boot",
-    deaths.OOM_AT_RUNTIME: "out of memory",
-    deaths.OTHER_CRASH: "crashed",
+_MEMORY_OPTIONS = ("gpu_memory_utilization", "kv_cache_memory_bytes", "max_model_len")
+_CEILING_SUBJECTS = {
+    PROMPT: "One prompt",
+    CHAT: "A growing chat",
+    CONCURRENT: "Each of several streams",
 }
-SITES = {"gdn": "GDN", "ffn": "feed-forward", "draft": "drafter", "graph": "graphs"}
-_FLAGS = ("gpu_memory_utilization", "kv_cache_memory_bytes", "max_model_len")
-
-
-def outcome(probe: Probe) -> str:
-    site = f" ({SITES.get(probe.site, probe.site)})" if probe.site else ""
-    return OUTCOMES[probe.outcome] + site
-
-
-def setting(ledge: MemorySettingResult) -> str:
-    if ledge.setting is None:
-        size = options.whole_number(ledge.experiment.servers[ledge.arm].engine, _FLAGS[1])
-        return f"a {size / 2**30:.3g} GiB cache" if size else "vLLM's own sizing"
-    if ledge.experiment.utilisation:
-        return f"utilisation {ledge.setting:g}"
-    return f"a {ledge.setting:g} GiB cache"
-
-
-def status(edge: Edge) -> str:
-    if edge.max_flaky_length:
-        return f"flickers: {edge.max_flaky_length:,} got through at times"
-    if edge.undecided_from:
-        return f"undecided from {edge.undecided_from:,}: timed out"
-    if not edge.is_closed:
-        return "not narrowed down"
-    return "confirmed" if edge.is_confirmed else "seen on one boot"
 
 
 def headline(run: CliffRun) -> str:
-    found, experiment = setting_results(run.experiment, run.trials), run.experiment
-    top = max(best_of_each_arm(found), key=lambda ledge: ledge.longest, default=None)
-    if top is None:
+    """Returns the finding in one sentence, without its full stop."""
+    experiment = run.experiment
+    results = setting_results(experiment, run.trials)
+    if not results:
+        return "No setting has an answer" + (": every boot failed" if run.trials else " yet")
+    winner = max(best_per_arm(results), key=lambda result: result.longest, default=None)
+    if winner is None:
         goal = f"{experiment.target:,} tokens" if experiment.target else "a prompt"
-        return (
-            f"No setting that was tried serves {goal}" if found else "No setting has an answer yet"
-        )
+        return f"No setting that was tried serves {goal}"
     verb = "serves" if experiment.run_time_ceilings else "boots for"
-    length = f"{experiment.target:,}" if experiment.target else f"up to {top.longest:,}"
-    fatal = sum(ledge.ends_in == DEATH for ledge in found)
-    rest = f"; at {fatal} of {len(found)} settings a server that booted then fails" if fatal else ""
-    return f"With {setting(top)}, {top.arm} {verb} prompts of {length} tokens{rest}"
+    length = f"{experiment.target:,}" if experiment.target else f"up to {winner.longest:,}"
+    finding = f"With {setting_label(winner)}, {winner.arm} {verb} prompts of {length} tokens"
+    if failing := sum(result.limited_by == RUN_TIME_FAILURE for result in results):
+        finding += f"; at {failing} of {len(results)} settings a server that booted then fails"
+    return finding
 
 
-def _margin(top: MemorySettingResult, own: list[MemorySettingResult]) -> str:
-    if top.ends_in == DEATH:
-        edge = min((e for e in top.edges.values() if e.high), key=lambda e: e.high or 0)
+def _margin_sentence(winner: MemorySettingResult, arm_results: list[MemorySettingResult]) -> str:
+    """Says how near the best setting is to a failure."""
+    if winner.limited_by == RUN_TIME_FAILURE:
+        fails_by = min(edge.fails_by for edge in winner.run_time_edges.values() if edge.fails_by)
         return (
-            f"Its margin is under {(edge.high or 0) - top.longest:,} tokens: only that "
+            f"Its margin is under {fails_by - winner.longest:,} tokens: only that "
             "max_model_len keeps a fatal prompt out."
         )
-    if top.ends_in != ADMISSION:
+    if winner.limited_by != MAX_MODEL_LEN:
         return "Its margin is not known, since longer prompts are undecided."
-    at, sides = own.index(top), []
-    for others in (reversed(own[:at]), own[at + 1 :]):
-        if (near := next((o for o in others if o.ends_in in (NO_BOOT, DEATH)), None)) is not None:
-            fails = "does not boot" if near.ends_in == NO_BOOT else "fails at run time"
-            sides.append(f"{setting(near)} {fails}")
-    if sides:
-        return f"Its margin ends before the nearest failure: {join_with_and(sides)}."
-    return "No setting that was tried failed at run time." if own[1:] else ""
+    index = arm_results.index(winner)
+    nearest_failures = []
+    for side in (reversed(arm_results[:index]), arm_results[index + 1 :]):
+        failing = (result for result in side if result.limited_by in (NO_BOOT, RUN_TIME_FAILURE))
+        if nearest := next(failing, None):
+            how = "does not boot" if nearest.limited_by == NO_BOOT else "fails at run time"
+            nearest_failures.append(f"{setting_label(nearest)} {how}")
+    if nearest_failures:
+        return f"Its margin ends before the nearest failure: {join_with_and(nearest_failures)}."
+    return "No setting that was tried failed at run time." if len(arm_results) > 1 else ""
 
 
-def _of_an_arm(arm: str, own: list[MemorySettingResult]) -> list[str]:
+def _best_setting_sentence(
+    winner: MemorySettingResult, arm_results: list[MemorySettingResult]
+) -> str:
+    engine = winner.safe_server.engine
+    flags = options.arguments({name: engine[name] for name in _MEMORY_OPTIONS if name in engine})
+    subject = "The best setting"
+    if len(arm_results) > 1:
+        subject = f"Of the {len(arm_results)} settings tried, the best"
+    margin = _margin_sentence(winner, arm_results)
+    return f"{subject} for {winner.arm} is {shlex.join(flags)}. {margin}".strip()
+
+
+def _edge_sentence(result: MemorySettingResult, ceiling: str, edge: Edge) -> str:
+    outcome = f"served {edge.longest_served:,} tokens" if edge.longest_served else "was not served"
+    if edge.failure:
+        outcome += f", then {outcome_label(edge.failure)} by {edge.fails_by:,}"
+    return (
+        f"With {setting_label(result)}, {result.arm} boots at max_model_len "
+        f"{result.max_model_len:,}. {_CEILING_SUBJECTS[ceiling]}: {outcome}; "
+        f"{detailed_status(edge)}."
+    )
+
+
+def _arm_sentences(arm_results: list[MemorySettingResult]) -> list[str]:
+    """Returns the arm's best setting, and then each of its failures."""
     lines = []
-    if top := best(own):
-        engine = search.best_server(top).engine
-        flags = shlex.join(options.arguments({k: engine[k] for k in _FLAGS if k in engine}))
-        lines.append(f"The best setting for {arm} is {flags}. {_margin(top, own)}".strip())
-    for ledge in own:
-        if ledge.ends_in == NO_BOOT and ledge.admission.failure:
-            lines.append(f"With {setting(ledge)}, {arm} was {outcome(ledge.admission.failure)}.")
-        for ceiling, edge in ledge.edges.items():
+    if winner := best(arm_results):
+        lines.append(_best_setting_sentence(winner, arm_results))
+    for result in arm_results:
+        if result.limited_by == NO_BOOT and result.boot_edge.failure:
+            outcome = outcome_label(result.boot_edge.failure)
+            lines.append(f"With {setting_label(result)}, {result.arm} was {outcome}.")
+        for ceiling, edge in result.run_time_edges.items():
             if edge.failure or edge.undecided_from:
-                served = f"served {edge.low:,} tokens" if edge.low else "was not served"
-                end = f", then {outcome(edge.failure)} by {edge.high:,}" if edge.failure else ""
-                lines.append(
-                    f"With {setting(ledge)}, {arm} admits {ledge.max_model_len:,} tokens. "
-                    f"{_SUBJECTS[ceiling]} {served}{end}; {status(edge)}."
-                )
+                lines.append(_edge_sentence(result, ceiling, edge))
     return lines
 
 
-_SUBJECTS = {
-    "prompt": "One prompt:",
-    "chat": "A growing chat:",
-    "concurrent": "Each of several streams:",
-}
+def _untried_sentences(
+    run: CliffRun, arm: str, arm_results: list[MemorySettingResult]
+) -> list[str]:
+    """Says why some of the experiment's settings have no result, if any lacks one."""
+    untried = set(run.experiment.settings) - {result.setting for result in arm_results}
+    if not untried:
+        return []
+    failed = [trial for trial in run.trials if trial.arm == arm and not is_valid_result(trial)]
+    if not failed:
+        return [f"Settings that {arm} has yet to try: {len(untried)}. Run it again to resume."]
+    when = "to boot" if failed[-1].outcome == "boot_failed" else "after its boot"
+    return [f"{arm} failed {when}, and not for lack of memory: {failed[-1].cause}"]
 
 
 def sentences(run: CliffRun) -> list[str]:
-    found, lines = setting_results(run.experiment, run.trials), []
-    stopped = search.why_stopped(run.experiment, run.trials)
+    """Returns the details that go under the headline."""
+    results = setting_results(run.experiment, run.trials)
+    why_stopped = SEARCH.why_stopped(run.experiment, run.trials)
+    lines = []
     for arm in run.experiment.servers:
-        own = [ledge for ledge in found if ledge.arm == arm]
-        failed = [t.cause for t in run.trials if t.arm == arm and not search.is_valid_result(t)]
-        lines += _of_an_arm(arm, own)
-        untried = len({*run.experiment.settings} - {ledge.setting for ledge in own})
-        if stopped:
-            continue
-        if failed and untried:
-            lines.append(f"{arm} failed to boot, and not for lack of memory: {failed[-1]}")
-        elif untried:
-            lines.append(f"Settings that {arm} has yet to try: {untried}. Run it again to resume.")
-    return lines + ([stopped] if stopped else []) + real_use.sentences(run)
+        arm_results = [result for result in results if result.arm == arm]
+        lines += _arm_sentences(arm_results)
+        if not why_stopped:
+            lines += _untried_sentences(run, arm, arm_results)
+    if why_stopped:
+        lines.append(why_stopped)
+    return lines + real_use.sentences(run)

@@ -1,146 +1,152 @@
 """The parts of a cliff's report that are words and tables."""
 
-import shlex
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from genesis_lab.report import blocks, failed_boots
-from genesis_lab.report.blocks import Block, format_numbers, paragraph, table
+from genesis_lab.report import real_use as real_use_report
+from genesis_lab.report.blocks import Block, format_numbers, nothing_to_show, paragraph, table
 from genesis_lab.report.provenance import caveats, join_with_and, provenance
-from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import options
 from genesis_lab.studies.cliff.experiment import CliffRun
-from genesis_lab.studies.cliff.memory_settings import (
-    KIND,
-    MemorySettingResult,
-    is_valid_result,
-    probes_of,
-    setting_results,
-)
-from genesis_lab.studies.cliff.report import findings
-from genesis_lab.studies.cliff.report.findings import outcome, setting, status
+from genesis_lab.studies.cliff.memory_settings import setting_results
+from genesis_lab.studies.cliff.report import findings, frames, labels
+from genesis_lab.studies.cliff.report.labels import outcome_label, setting_label
+from genesis_lab.studies.cliff.trials import is_valid_result, probes_of
 from genesis_lab.workloads.ceilings import BOOT, CONCURRENT
 
-NOTHING = "No boot has a result."
+_WHOLE_NUMBER = ",.0f"
+
+
+def _why_no_server(run: CliffRun) -> str | None:
+    """Returns why no server was probed, or None if one was."""
+    if not run.trials:
+        return "Nothing has been booted yet."
+    if any(trial.ok for trial in run.trials):
+        return None
+    if all(map(is_valid_result, run.trials)):
+        return "Every boot failed for lack of memory."
+    return "Every boot failed. `run.failures()` has the errors."
+
+
+def _table(
+    run: CliffRun, rows: Sequence[Mapping[str, object]], number_formats: Mapping[str, str]
+) -> Block:
+    if not rows:
+        return nothing_to_show(_why_no_server(run) or "No boot has a result.")
+    frame = pd.DataFrame(rows)
+    for column, format_spec in number_formats.items():
+        frame[column] = format_numbers(frame[column].astype(float), format_spec)
+    return table(frame)
 
 
 def setup(run: CliffRun) -> Block:
     experiment = run.experiment
     block = paragraph(experiment.title or "Memory cliff", "h3") + paragraph(provenance(run))
-    if rests_on := caveats(run):
-        block += paragraph(f"This run rests on {join_with_and(rests_on)}.")
-    streams = f", in {experiment.streams} streams" * (CONCURRENT in experiment.ceilings)
-    repeats = f", {experiment.repeats} times over" * (experiment.repeats > 1)
+    if run_caveats := caveats(run):
+        block += paragraph(f"This run rests on {join_with_and(run_caveats)}.")
+    streams = f", in {experiment.streams} streams" if CONCURRENT in experiment.ceilings else ""
+    repeats = f", {experiment.repeats} times over" if experiment.repeats > 1 else ""
     block += paragraph(
         f"Ceilings: {join_with_and(list(experiment.ceilings))}{streams}. A probe asks for "
-        f"{experiment.output_tokens} tokens{repeats}. Boots: {len(run.trials)}."
+        f"{experiment.output_tokens} output tokens{repeats}. Boots: {len(run.trials)}."
     )
-    shared = options.arguments(options.merged({}, experiment.engine))
-    return block + paragraph(shlex.join(shared), "pre") if shared else block
+    shared_flags = options.arguments(options.merged({}, experiment.engine))
+    return block + blocks.command_line(shared_flags) if shared_flags else block
 
 
 def answer(run: CliffRun) -> Block:
     return blocks.answer(findings.headline(run), findings.sentences(run))
 
 
-def _with_numbers(rows: list[dict[str, object]], forms: dict[str, str], if_empty: str) -> Block:
-    frame = pd.DataFrame(rows)
-    for column in forms.keys() & set(frame.columns):
-        frame[column] = format_numbers(frame[column].astype(float), forms[column])
-    return table(frame, if_empty)
-
-
 def edges(run: CliffRun) -> Block:
-    rows: list[dict[str, object]] = []
-    for ledge in setting_results(run.experiment, run.trials):
-        for ceiling, edge in ({BOOT: ledge.admission} | ledge.edges).items():
-            is_sought = ceiling in run.experiment.ceilings or not edge.low
-            rows.append(
-                {
-                    "arm": ledge.arm,
-                    "setting": setting(ledge),
-                    "ceiling": ceiling,
-                    "longest": edge.low,
-                    "fails by": edge.high,
-                    "how": outcome(edge.failure) if edge.failure else "-",
-                    "edge": status(edge) if is_sought else "not sought",
-                    "boots": len(dict(edge.sightings)),
-                }
-            )
-    return _with_numbers(rows, {"longest": ",.0f", "fails by": ",.0f"}, NOTHING)
-
-
-def trials_of(run: CliffRun, ledge: MemorySettingResult) -> list[Trial]:
-    own = (t for t in run.trials if t.kind == KIND and t.arm == ledge.arm and is_valid_result(t))
-    return [trial for trial in own if trial.result["setting"] == ledge.setting]
+    rows = []
+    for result in setting_results(run.experiment, run.trials):
+        for ceiling, edge in result.all_edges.items():
+            was_sought = labels.was_sought(result, ceiling)
+            row = {
+                "arm": result.arm,
+                "setting": setting_label(result),
+                "ceiling": ceiling,
+                "longest (tokens)": edge.longest_served,
+                "fails by (tokens)": edge.fails_by,
+                "failure": outcome_label(edge.failure) if edge.failure else "-",
+                "status": labels.detailed_status(edge) if was_sought else labels.NOT_SOUGHT,
+                "boots": edge.boot_count,
+            }
+            rows.append(row)
+    lengths = ("longest (tokens)", "fails by (tokens)")
+    return _table(run, rows, dict.fromkeys(lengths, _WHOLE_NUMBER))
 
 
 def probes(run: CliffRun) -> Block:
-    rows: list[dict[str, object]] = [
+    rows = [
         {
             "trial": trial.id,
-            "setting": setting(ledge),
+            "setting": setting_label(result),
             "ceiling": probe.ceiling,
             "tokens": probe.tokens,
-            "outcome": outcome(probe),
-            "got to": probe.reached,
+            "outcome": outcome_label(probe),
+            "reached": probe.reached,
             "seconds": trial.boot_seconds if probe.ceiling == BOOT else probe.seconds,
-            "from cache": probe.cached_tokens,
+            "cached tokens": probe.cached_tokens,
             "preemptions": probe.preemptions,
         }
-        for ledge in setting_results(run.experiment, run.trials)
-        for trial in trials_of(run, ledge)
+        for result in setting_results(run.experiment, run.trials)
+        for trial in result.trials
         for probe in probes_of(trial)
     ]
-    whole = dict.fromkeys(("tokens", "got to", "from cache", "preemptions"), ",.0f")
-    return _with_numbers(rows, whole | {"seconds": ".1f"}, NOTHING)
-
-
-def telling_trial(run: CliffRun, ledge: MemorySettingResult) -> Trial:
-    """The last boot at the `max_model_len` that was probed, or else the last of all."""
-    own = trials_of(run, ledge)
-    return max(reversed(own), key=lambda t: probes_of(t)[0].tokens == ledge.max_model_len)
+    counts = dict.fromkeys(("tokens", "reached", "cached tokens", "preemptions"), _WHOLE_NUMBER)
+    return _table(run, rows, counts | {"seconds": ".1f"})
 
 
 def memory(run: CliffRun) -> Block:
-    columns = {
-        "weights_gib": "weights (GiB)",
-        "kept_gib": "kept free (GiB)",
-        "cache_gib": "cache (GiB)",
-    }
-    rows: list[dict[str, object]] = []
-    for ledge in setting_results(run.experiment, run.trials):
-        trial = telling_trial(run, ledge)
-        figures = trial.result.get("figures", {})
-        rows.append(
-            {
-                "arm": ledge.arm,
-                "setting": setting(ledge),
-                "max_model_len": probes_of(trial)[0].tokens,
-            }
-            | {name: figures.get(key) for key, name in columns.items()}
-            | {"cache (tokens)": figures.get("cache_tokens")}
-        )
-    whole = dict.fromkeys(("max_model_len", "cache (tokens)"), ",.0f")
-    return _with_numbers(rows, dict.fromkeys(columns.values(), ".2f") | whole, NOTHING)
+    rows = []
+    for result in setting_results(run.experiment, run.trials):
+        trial = result.representative_trial
+        logged = trial.result.get("figures", {})
+        row = {
+            "arm": result.arm,
+            "setting": setting_label(result),
+            "max_model_len": probes_of(trial)[0].tokens,
+            "weights (GiB)": logged.get("weights_gib"),
+            "kept free (GiB)": logged.get("kept_gib"),
+            "KV cache (GiB)": logged.get("cache_gib"),
+            "KV cache (tokens)": logged.get("cache_tokens"),
+        }
+        rows.append(row)
+    sizes = dict.fromkeys(("weights (GiB)", "kept free (GiB)", "KV cache (GiB)"), ".2f")
+    lengths = dict.fromkeys(("max_model_len", "KV cache (tokens)"), _WHOLE_NUMBER)
+    return _table(run, rows, sizes | lengths)
+
+
+def _why_no_patch_counts(run: CliffRun) -> str:
+    if why := _why_no_server(run):
+        return why
+    patched_arms = {arm for arm in run.experiment.servers if run.experiment.planned_patches(arm)}
+    patched_trials = [trial for trial in run.trials if trial.arm in patched_arms]
+    if patched_arms and not patched_trials:
+        return "No arm with patches has been booted yet."
+    if patched_trials and not any(trial.ok for trial in patched_trials):
+        return "Every boot with patches failed."
+    if any(trial.result.get("engaged") for trial in patched_trials):
+        return "No request was sent, so no patch had a chance to run."
+    return "No patch was installed."
 
 
 def receipts(run: CliffRun) -> Block:
-    rows = [
-        (
-            trial.arm,
-            patch,
-            count - (0 if run.experiment.patch_info(patch).at_boot else at_boot[patch]),
-            run.experiment.patch_info(patch).counts,
-        )
-        for trial in run.trials
-        if (at_boot := trial.result.get("engaged_at_boot"))
-        for patch, count in trial.result["engaged"].items()
-        if run.experiment.patch_info(patch).at_boot or probes_of(trial)[1:]
-    ]
-    counts = pd.DataFrame(rows, columns=["arm", "patch", "count", "of"])
-    summed = counts.groupby(["arm", "patch", "of"], as_index=False, sort=False)["count"].sum()
-    return table(summed[counts.columns], "No patch was installed.")
+    counts = pd.DataFrame(frames.patch_count_rows(run))
+    if counts.empty:
+        return nothing_to_show(_why_no_patch_counts(run))
+    totals = counts.groupby(["arm", "patch", "counted"], as_index=False, sort=False)["count"].sum()
+    return table(totals[["arm", "patch", "count", "counted"]])
+
+
+def real_use(run: CliffRun) -> Block:
+    if run.experiment.has_real_use and (why := _why_no_server(run)):
+        return nothing_to_show(why)
+    return real_use_report.section(run)
 
 
 def failures(run: CliffRun) -> Block:
