@@ -1,1 +1,1 @@
-"""A tuning run: its experiment, its folder, the search, and the loop that runs them."""
+"""The tuning study, which finds the fastest launch settings of a kernel on one GPU."""

@@ -1,4 +1,4 @@
-"""A tuning run on disk: `run.json`, and `trials.jsonl` with one record a line."""
+"""A tuning run on disk: `run.json`, and `trials.jsonl` with one record per line."""
 
 import json
 import os
@@ -14,20 +14,38 @@ from genesis_lab.studies.tuning.experiment import TuningExperiment
 from genesis_lab.studies.tuning.plan import Plan
 
 FORMAT = 1
-# A candidate's outcomes. The first three gave the right output.
-TIMED, DROPPED, CHECKED = "timed", "dropped", "checked"
-WRONG, TOO_LARGE, UNBUILT, HUNG, FAULTED = "wrong", "too large", "not compiled", "hung", "faulted"
+RECORDS_FILE = "trials.jsonl"
+
+# The outcomes of a candidate that gave the right output. Without a GPU it is only checked.
+TIMED = "timed"
+DROPPED = "dropped"
+CHECKED = "checked"
+# The outcomes of one that failed.
+WRONG = "wrong"
+TOO_LARGE = "too large"
+NOT_COMPILED = "not compiled"
+HUNG = "hung"
+FAULTED = "faulted"
+
+
+def settings_key(settings: Settings) -> str:
+    """Returns a text that is the same for equal settings."""
+    return json.dumps(settings, sort_keys=True)
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """One choice of launch settings at one shape, and what became of it."""
+
     # An index into the plan's shapes.
     shape: int
     settings: Settings
     outcome: str
     is_default: bool = False
     microseconds: float | None = None
+    # The worst relative error of any row of the output.
     error: float | None = None
+    # Why it failed.
     cause: str | None = None
     # The most that any of its launches needs.
     registers: int | None = None
@@ -36,31 +54,38 @@ class Candidate:
 
     @property
     def key(self) -> tuple[int, str]:
-        return self.shape, json.dumps(self.settings, sort_keys=True)
+        return self.shape, settings_key(self.settings)
+
+    @property
+    def has_time(self) -> bool:
+        """Whether it gave the right output on a GPU."""
+        return self.outcome in (TIMED, DROPPED)
 
 
 @dataclass(frozen=True)
 class Finalist:
-    """A finalist, which has settings, or a rival, which has a name."""
+    """The times of a candidate, which has settings, or of a rival, which has a name."""
 
     name: str | None
     settings: Settings | None
-    # For each of the plan's contexts: the bytes of a call, and microseconds in each round.
+    # Per context of the plan: the bytes that a call reads, and the microseconds in each round.
     bytes_read: list[int]
     microseconds: list[list[float]]
 
 
 @dataclass(frozen=True)
 class Final:
+    """One shape's fastest candidates, its default and its rivals, timed in interleaved rounds."""
+
     shape: int
     entrants: list[Finalist]
-    # Why a rival is missing, by its name.
-    absent: dict[str, str]
+    # Why a rival could not be timed, by its name.
+    rival_failures: dict[str, str]
 
 
 @dataclass(frozen=True)
-class Sitting:
-    """One uninterrupted stretch of work."""
+class TuningPass:
+    """One uninterrupted stretch of work. A run that was resumed has several."""
 
     started: str
     seconds: float
@@ -71,7 +96,39 @@ class Sitting:
     other_gpu_users: int
 
 
-KINDS = {"candidate": Candidate, "final": Final, "sitting": Sitting}
+Record = Candidate | Final | TuningPass
+
+# The file keeps the words of format 1, whatever the classes and their fields are called.
+_RECORD_KINDS: dict[type[Record], str] = {
+    Candidate: "candidate",
+    Final: "final",
+    TuningPass: "sitting",
+}
+_FINALISTS_KEY = "entrants"
+_RIVAL_FAILURES_KEY = "absent"
+
+
+def _format_record(record: Record) -> str:
+    fields: dict[str, Any]
+    if isinstance(record, Final):
+        fields = {
+            "shape": record.shape,
+            _FINALISTS_KEY: [asdict(finalist) for finalist in record.entrants],
+            _RIVAL_FAILURES_KEY: record.rival_failures,
+        }
+    else:
+        fields = {key: value for key, value in asdict(record).items() if value is not None}
+    return json.dumps({"kind": _RECORD_KINDS[type(record)]} | fields, separators=(",", ":"))
+
+
+def _parse_record(line: bytes) -> Record:
+    fields = json.loads(line)
+    types_by_kind = {kind: record_type for record_type, kind in _RECORD_KINDS.items()}
+    record_type = types_by_kind[fields.pop("kind")]
+    if record_type is Final:
+        finalists = [Finalist(**finalist) for finalist in fields[_FINALISTS_KEY]]
+        return Final(fields["shape"], finalists, fields[_RIVAL_FAILURES_KEY])
+    return record_type(**fields)
 
 
 @dataclass
@@ -79,9 +136,11 @@ class TuningRun(Run[TuningExperiment]):
     plan: Plan
     # Its `name` is None when no GPU was used.
     card: dict[str, Any]
+    # By `Candidate.key`, in the order in which they were tried.
     candidates: dict[tuple[int, str], Candidate] = field(default_factory=dict)
+    # By shape.
     finals: dict[int, Final] = field(default_factory=dict)
-    sittings: list[Sitting] = field(default_factory=list)
+    sittings: list[TuningPass] = field(default_factory=list)
     format: int = field(default=FORMAT, kw_only=True)
 
     @property
@@ -89,6 +148,7 @@ class TuningRun(Run[TuningExperiment]):
         return self.card["name"] is not None
 
     def tried(self, shape: int) -> list[Candidate]:
+        """Returns the candidates that are recorded for one shape."""
         return [candidate for candidate in self.candidates.values() if candidate.shape == shape]
 
     @property
@@ -100,21 +160,20 @@ class TuningRun(Run[TuningExperiment]):
 
     def save(self) -> None:
         super().save()
-        with (self.folder / "trials.jsonl").open("a+b") as trials:
+        with (self.folder / RECORDS_FILE).open("a+b") as records:
             # A crash can leave half a line, which would spoil the next one.
-            trials.seek(0)
-            trials.truncate(trials.read().rfind(b"\n") + 1)
+            records.seek(0)
+            records.truncate(records.read().rfind(b"\n") + 1)
 
-    def add(self, record: Candidate | Final | Sitting) -> None:
-        fields = {key: value for key, value in asdict(record).items() if value is not None}
-        line = json.dumps({"kind": type(record).__name__.lower()} | fields, separators=(",", ":"))
-        with (self.folder / "trials.jsonl").open("a") as trials:
-            trials.write(line + "\n")
-            trials.flush()
-            os.fsync(trials.fileno())
-        self._take(record)
+    def add(self, record: Record) -> None:
+        """Appends the record to the file, syncs it to disk, and then keeps it in memory."""
+        with (self.folder / RECORDS_FILE).open("a") as records:
+            records.write(_format_record(record) + "\n")
+            records.flush()
+            os.fsync(records.fileno())
+        self._store(record)
 
-    def _take(self, record: Candidate | Final | Sitting) -> None:
+    def _store(self, record: Record) -> None:
         if isinstance(record, Candidate):
             # A finalist that fails at another context is recorded again.
             self.candidates[record.key] = record
@@ -124,32 +183,26 @@ class TuningRun(Run[TuningExperiment]):
             self.sittings.append(record)
 
 
-def _record(line: bytes) -> Any:
-    fields = json.loads(line)
-    kind = KINDS[fields.pop("kind")]
-    if kind is Final:
-        fields["entrants"] = [Finalist(**entrant) for entrant in fields["entrants"]]
-    return kind(**fields)
-
-
 def read_run(folder: Path, header: Mapping[str, Any], experiment: TuningExperiment) -> TuningRun:
-    path = folder / "trials.jsonl"
-    place = folder / "run.json"
+    """Reads a run's records. A last line that was cut short is ignored."""
+    path = folder / RECORDS_FILE
+    location = str(folder / "run.json")
     try:
         run = TuningRun(
             folder,
             experiment,
-            header["rig"],
-            header["commit"],
-            header["created"],
+            rig=header["rig"],
+            commit=header["commit"],
+            created=header["created"],
             plan=Plan(**header["plan"]),
             card=header["card"],
         )
-        *whole_lines, _ = (path.read_bytes() if path.exists() else b"").split(b"\n")
+        content = path.read_bytes() if path.exists() else b""
+        whole_lines = content.split(b"\n")[:-1]
         for number, line in enumerate(whole_lines, 1):
-            place = Path(f"{path}, line {number},")
+            location = f"{path}, line {number},"
             if line.strip():
-                run._take(_record(line))
+                run._store(_parse_record(line))
     except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-        raise InputError(f"{place} is damaged or unreadable: {error}") from None
+        raise InputError(f"{location} is damaged or unreadable: {error}") from None
     return run

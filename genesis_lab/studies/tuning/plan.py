@@ -1,4 +1,4 @@
-"""From an experiment to the shapes and the space of settings that it stands for."""
+"""Expands an experiment into its shapes and its space of settings."""
 
 import pkgutil
 import sys
@@ -18,7 +18,7 @@ MAX_SHAPES = 64
 
 @dataclass(frozen=True)
 class Plan:
-    """It is saved with the run, which therefore opens without the kernel's code."""
+    """What a run will try. It is saved with the run, which so opens without the kernel's code."""
 
     kernel: str
     patches: list[str]
@@ -30,68 +30,80 @@ class Plan:
 
     @property
     def screening_context(self) -> int | None:
+        """The one context at which every candidate is tried."""
         return self.contexts[len(self.contexts) // 2]
 
 
 def find_kernel(name: str) -> type[Kernel]:
-    """One of ours by name, or anyone's as `module:Class`, also from the working directory."""
+    """Returns a shipped kernel by its name, or any other by `module:Class`.
+
+    The module may lie in the working directory.
+    """
     if ":" not in name:
-        if found := all_kernels().get(name.strip().lower().replace("_", "-")):
-            return found
+        if kernel := all_kernels().get(name.strip().lower().replace("_", "-")):
+            return kernel
         raise unknown("kernel", name, all_kernels())
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        declared = pkgutil.resolve_name(name)
+        kernel_class = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"the kernel {name!r} cannot be imported: {error}.") from None
-    if not (isinstance(declared, type) and issubclass(declared, Kernel)):
+    if not (isinstance(kernel_class, type) and issubclass(kernel_class, Kernel)):
         raise InputError(f"{name!r} is not a subclass of genesis_lab.catalogue.kernel.Kernel.")
-    lacking = {*declared.__abstractmethods__} | {"name", "knobs"} - {*dir(declared)}
-    if lacking:
-        raise InputError(f"the kernel {name!r} does not declare {', '.join(sorted(lacking))}.")
-    return declared
+    missing = {attribute for attribute in ("name", "knobs") if not hasattr(kernel_class, attribute)}
+    missing |= kernel_class.__abstractmethods__
+    if missing:
+        raise InputError(f"the kernel {name!r} does not declare {', '.join(sorted(missing))}.")
+    return kernel_class
 
 
-def _formats(kernel: type[Kernel], asked: list[str]) -> list[Shape]:
+def _formats(kernel: type[Kernel], requested: list[str]) -> list[Shape]:
+    """Returns what each format adds to a shape."""
     if not kernel.formats:
-        if asked:
+        if requested:
             raise InputError(f"{kernel.name} has no formats.")
         return [{}]
     # `k8v4` stands for `turboquant_k8v4`.
-    spellings = {n: name for name in kernel.formats for n in (name, name.partition("_")[2])}
-    for word in asked:
-        if word.lower() not in spellings:
-            raise unknown("format", word, kernel.formats)
-    return [{"format": spellings[word.lower()]} for word in asked or kernel.formats[:1]]
+    by_alias = {alias: name for name in kernel.formats for alias in (name, name.partition("_")[2])}
+    for alias in requested:
+        if alias.lower() not in by_alias:
+            raise unknown("format", alias, kernel.formats)
+    return [{"format": by_alias[alias.lower()]} for alias in requested or kernel.formats[:1]]
 
 
 def _shapes(kernel: type[Kernel], experiment: TuningExperiment) -> list[Shape]:
-    formats, config = _formats(kernel, experiment.formats), models.config(experiment.model)
+    """Returns each distinct combination of a layer's sizes, a format and a number of rows."""
+    formats = _formats(kernel, experiment.formats)
+    config = models.config(experiment.model)
     try:
-        sizes = [
-            s for n in experiment.tensor_parallel for s in kernel.shapes(ModelShape(config, n))
+        layer_sizes = [
+            sizes
+            for tensor_parallel in experiment.tensor_parallel
+            for sizes in kernel.shapes(ModelShape(config, tensor_parallel))
         ]
-        if not sizes:
+        if not layer_sizes:
             raise InputError("it has no layer of a size that the kernel takes.")
     except InputError as error:
         raise InputError(f"{kernel.name} cannot be tuned for {experiment.model}: {error}") from None
-    every = (
-        stored | size | {"rows": rows}
-        for size in sizes
-        for stored in formats
+    combinations = (
+        storage_format | sizes | {"rows": rows}
+        for sizes in layer_sizes
+        for storage_format in formats
         for rows in experiment.rows or kernel.rows
     )
-    shapes = list({str(shape): shape for shape in every}.values())
+    shapes = list({str(shape): shape for shape in combinations}.values())
     if len(shapes) > MAX_SHAPES:
         raise InputError(f"that makes {len(shapes)} shapes, and the limit is {MAX_SHAPES}.")
     return shapes
 
 
 def _space(kernel: type[Kernel], experiment: TuningExperiment) -> dict[str, list[Value]]:
+    """Returns the values to try per knob: the experiment's, or else the kernel's."""
     space = {name: list(knob.grid or knob.choices) for name, knob in kernel.knobs.items()}
     for key, values in experiment.grid.items():
-        if (name := snake_case(key)) not in space:
+        name = snake_case(key)
+        if name not in space:
             raise unknown(f"{kernel.name} knob", key, space)
         if not values:
             raise InputError(f"grid.{name} has no values.")
@@ -101,15 +113,15 @@ def _space(kernel: type[Kernel], experiment: TuningExperiment) -> dict[str, list
     return space
 
 
-def make(kernel: type[Kernel], experiment: TuningExperiment) -> Plan:
+def make_plan(kernel: type[Kernel], experiment: TuningExperiment) -> Plan:
     if experiment.contexts and not kernel.contexts:
         raise InputError(f"{kernel.name} has no context; use `rows`.")
     space = _space(kernel, experiment)
     return Plan(
-        kernel.name,
-        list(kernel.patches),
-        kernel.tolerance,
-        _shapes(kernel, experiment),
-        [*(experiment.contexts or kernel.contexts)] or [None],
-        space,
+        kernel=kernel.name,
+        patches=list(kernel.patches),
+        tolerance=kernel.tolerance,
+        shapes=_shapes(kernel, experiment),
+        contexts=list(experiment.contexts or kernel.contexts or [None]),
+        space=space,
     )

@@ -14,16 +14,16 @@ from genesis_lab.runs import rig
 from genesis_lab.runs.search import Budget, Progress, Search
 from genesis_lab.server import gpus
 from genesis_lab.studies.tuning import candidates
-from genesis_lab.studies.tuning import plan as plans
+from genesis_lab.studies.tuning.evaluator import ShapeEvaluator
 from genesis_lab.studies.tuning.experiment import RTX_3090, SHARED_KIB, TuningExperiment
-from genesis_lab.studies.tuning.folder import Sitting, TuningRun, read_run
-from genesis_lab.studies.tuning.trials import Trials
+from genesis_lab.studies.tuning.folder import TuningPass, TuningRun, read_run
+from genesis_lab.studies.tuning.plan import Plan, find_kernel, make_plan
 from genesis_lab.studies.tuning.workers.benches import Bench
 
 
 def candidates_left(run: TuningRun, shape: int) -> int:
     tried = run.tried(shape)
-    return candidates.remaining(run.plan.space, run.experiment.max_candidates, tried)
+    return candidates.count_remaining(run.plan.space, run.experiment.max_candidates, tried)
 
 
 def is_finished(run: TuningRun) -> bool:
@@ -38,12 +38,12 @@ def _timing_gpus(experiment: TuningExperiment) -> list[gpus.Gpu]:
     return [] if experiment.architecture else gpus.visible(os.environ)[:1]
 
 
-def _plan(experiment: TuningExperiment) -> plans.Plan:
-    return plans.make(plans.find_kernel(experiment.kernel), experiment)
+def _plan(experiment: TuningExperiment) -> Plan:
+    return make_plan(find_kernel(experiment.kernel), experiment)
 
 
-def _card(experiment: TuningExperiment, this_rig: Mapping[str, Any]) -> dict[str, Any]:
-    """A real GPU has only its name until a worker has described it."""
+def _initial_card(experiment: TuningExperiment, this_rig: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a new run's card. A real GPU has only its name until a worker has described it."""
     if this_rig["gpus"]:
         return {"name": this_rig["gpus"][0]}
     architecture = experiment.architecture or RTX_3090
@@ -53,24 +53,21 @@ def _card(experiment: TuningExperiment, this_rig: Mapping[str, Any]) -> dict[str
 
 def _progress(run: TuningRun, shape: int) -> Progress:
     plan = run.plan
-    total = len(plan.shapes) * min(candidates.size(plan.space), run.experiment.max_candidates)
+    total = len(plan.shapes) * min(candidates.space_size(plan.space), run.experiment.max_candidates)
     left = sum(candidates_left(run, index) for index in range(len(plan.shapes)))
     return Progress(total - left, total, f"shape {shape + 1} of {len(plan.shapes)}")
 
 
-def _shape_steps(run: TuningRun, trials: Trials, shape: int) -> Iterator[Progress]:
+def _shape_steps(run: TuningRun, evaluator: ShapeEvaluator, shape: int) -> Iterator[Progress]:
     space = run.plan.space
     limit = run.experiment.max_candidates
     while batch := candidates.next_batch(space, limit, run.rig["search"], run.tried(shape)):
         if not any(candidate.is_default for candidate in run.tried(shape)):
-            default = trials.default()
-            others = [settings for settings in batch if settings != default]
-            room = len(batch) - candidates.inside(space, default)
-            batch = [default, *others[:room]]
-        for _ in trials.screen(batch):
+            batch = candidates.with_default_first(space, batch, evaluator.default_settings())
+        for _ in evaluator.screen(batch):
             yield _progress(run, shape)
     if run.is_timed:
-        trials.final()
+        evaluator.run_final()
 
 
 class TuningSearch(Search[TuningExperiment, TuningRun]):
@@ -83,12 +80,12 @@ class TuningSearch(Search[TuningExperiment, TuningRun]):
         return read_run(folder, header, experiment)
 
     def check_rig(self, experiment: TuningExperiment) -> dict[str, Any]:
-        kernel = plans.find_kernel(experiment.kernel)
-        plan = plans.make(kernel, experiment)
+        kernel = find_kernel(experiment.kernel)
+        plan = make_plan(kernel, experiment)
         timing_gpus = _timing_gpus(experiment)
         if not timing_gpus and not kernel.is_triton:
             raise InputError(f"{kernel.name} is not a Triton kernel: only a GPU can try it.")
-        method = candidates.method(plan.space, experiment.max_candidates, bool(timing_gpus))
+        method = candidates.choose_method(plan.space, experiment.max_candidates, bool(timing_gpus))
         return rig.describe("cuda" if timing_gpus else "cpu", timing_gpus) | {"search": method}
 
     def start(
@@ -103,33 +100,33 @@ class TuningSearch(Search[TuningExperiment, TuningRun]):
             changes = folders.differences(asdict(previous.plan), asdict(plan))
             folders.refuse_if_different(folder, "other shapes", changes)
             return previous
-        card = _card(experiment, this_rig)
+        card = _initial_card(experiment, this_rig)
         return TuningRun(folder, experiment, this_rig, rig.commit(), folders.now(), plan, card)
 
     def steps(self, run: TuningRun, budget: Budget) -> Generator[Progress, None, None]:
         started = folders.now()
-        clock = time.monotonic()
-        kernel = plans.find_kernel(run.experiment.kernel)
-        other_users = sum(len(gpu.bytes_by_process()) for gpu in _timing_gpus(run.experiment))
-        absent_architecture = None if run.is_timed else run.card["architecture"]
+        start_time = time.monotonic()
+        kernel = find_kernel(run.experiment.kernel)
+        other_gpu_users = sum(len(gpu.bytes_by_process()) for gpu in _timing_gpus(run.experiment))
+        target_architecture = None if run.is_timed else run.card["architecture"]
         candidates_before = len(run.candidates)
         yield _progress(run, 0)
         with contextlib.closing(
-            Bench(run.experiment.timeout_seconds, absent_architecture)
+            Bench(run.experiment.timeout_seconds, target_architecture)
         ) as bench:
             if run.is_timed and not run.candidates:
                 run.card = dict(bench.station.set_up("describe_gpu"))
                 run.save()
             try:
                 for shape in range(len(run.plan.shapes)):
-                    yield from _shape_steps(run, Trials(run, kernel, bench, shape), shape)
+                    yield from _shape_steps(run, ShapeEvaluator(run, kernel, bench, shape), shape)
             finally:
                 run.add(
-                    Sitting(
+                    TuningPass(
                         started,
-                        seconds=round(time.monotonic() - clock, 1),
+                        seconds=round(time.monotonic() - start_time, 1),
                         candidates=len(run.candidates) - candidates_before,
-                        other_gpu_users=other_users,
+                        other_gpu_users=other_gpu_users,
                         **bench.compilers.tally(),
                     )
                 )
@@ -144,7 +141,9 @@ class TuningSearch(Search[TuningExperiment, TuningRun]):
         plan = run.plan if run else _plan(experiment)
         shapes = range(len(plan.shapes))
         left = sum(
-            candidates.remaining(plan.space, experiment.max_candidates, run.tried(s) if run else [])
+            candidates.count_remaining(
+                plan.space, experiment.max_candidates, run.tried(s) if run else []
+            )
             for s in shapes
         )
         return [

@@ -14,12 +14,14 @@ SOUND, SKIPS_WORK, WRITES_NOTHING, NO_COMPILE, HANGS, FAULTS, SPOILS_INPUT, REFU
 
 
 @triton.jit
-def _sum_rows(p_in, p_out, rows, far, WIDTH: tl.constexpr, BLOCK: tl.constexpr, FLAW: tl.constexpr):
+def _sum_rows(
+    p_in, p_out, rows, offset, WIDTH: tl.constexpr, BLOCK: tl.constexpr, FLAW: tl.constexpr
+):
     tl.static_assert(FLAW != 3, "this one cannot be built")
     column = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     total = tl.zeros([BLOCK], tl.float32)
     for row in range(rows):
-        total += tl.load(p_in + row * WIDTH + column + far)
+        total += tl.load(p_in + row * WIDTH + column + offset)
     if FLAW != 2:
         tl.store(p_out + column, total)
 
@@ -40,7 +42,9 @@ class Flawed(Kernel):
         return torch.randn(self.shape["rows"], self.shape["width"], device=self.device)
 
     def run(self, inputs, settings):
-        (rows, width), flaw, far = inputs.shape, settings["flaw"], 0
+        rows, width = inputs.shape
+        flaw = settings["flaw"]
+        offset = 0
         assert flaw != REFUSED, "the launcher refuses this"
         if flaw == SKIPS_WORK:
             rows = 2
@@ -48,13 +52,19 @@ class Flawed(Kernel):
             inputs.add_(1)
         if flaw == HANGS and self.device != "meta":
             # Long, but not endless, in case the worker were never killed.
-            torch.cuda._sleep(60 * 10**9) if self.device == "cuda" else time.sleep(60)
-        if flaw == FAULTS and self.device != "meta":
-            far = 2**44 if self.device == "cuda" else os.abort()
-        out, block = inputs.new_empty(width), settings["block"]
+            if self.device == "cuda":
+                torch.cuda._sleep(60 * 10**9)
+            else:
+                time.sleep(60)
+        if flaw == FAULTS and self.device == "cuda":
+            offset = 2**44
+        if flaw == FAULTS and self.device == "cpu":
+            os.abort()
+        out = inputs.new_empty(width)
+        block = settings["block"]
         # The other flaws share the sound build, so they are tried in the grid's order.
         flaw = flaw if flaw in (WRITES_NOTHING, NO_COMPILE) else SOUND
-        _sum_rows[(width // block,)](inputs, out, rows, far, WIDTH=width, BLOCK=block, FLAW=flaw)
+        _sum_rows[(width // block,)](inputs, out, rows, offset, WIDTH=width, BLOCK=block, FLAW=flaw)
         return out
 
     def reference(self, inputs):

@@ -14,8 +14,7 @@ import torch
 from genesis_lab import notebook, shipped
 from genesis_lab.runs import executor
 from genesis_lab.studies import registry
-from genesis_lab.studies.tuning import search
-from genesis_lab.studies.tuning import tables as analysis
+from genesis_lab.studies.tuning import search, tables
 from genesis_lab.studies.tuning.experiment import TuningExperiment
 from genesis_lab.studies.tuning.search import SEARCH
 from tests import processes
@@ -23,15 +22,15 @@ from tests.studies.tuning import flawed
 
 ROOT = Path(__file__).parents[3]
 HAS_GPU = torch.cuda.is_available()
-RIGHT = {"timed", "dropped"} if HAS_GPU else {"checked"}
+PASSING_OUTCOMES = {"timed", "dropped"} if HAS_GPU else {"checked"}
 FLAWED = {"kernel": "tests.studies.tuning.flawed:Flawed", "model": "synthetic:tiny-dense"}
 
 
 @pytest.fixture(scope="module")
 def flawed_run(tmp_path_factory):
     grid = {"flaw": "all", "block": 64}
-    loaded = TuningExperiment.from_keys({}, **FLAWED, grid=grid, timeout_seconds=20)
-    return executor.execute(SEARCH, loaded, tmp_path_factory.mktemp("flawed"))
+    experiment = TuningExperiment.from_keys({}, **FLAWED, grid=grid, timeout_seconds=20)
+    return executor.execute(SEARCH, experiment, tmp_path_factory.mktemp("flawed"))
 
 
 @pytest.mark.parametrize(
@@ -48,14 +47,20 @@ def flawed_run(tmp_path_factory):
 )
 def test_a_broken_candidate_is_recorded_with_its_cause(flawed_run, flaw, outcome, cause):
     (candidate,) = (
-        c for c in registry.open_run(flawed_run.folder).tried(0) if c.settings["flaw"] == flaw
+        candidate
+        for candidate in registry.open_run(flawed_run.folder).tried(0)
+        if candidate.settings["flaw"] == flaw
     )
     assert (candidate.outcome, candidate.microseconds) == (outcome, None)
     assert cause in candidate.cause
 
 
 def test_the_grid_goes_on_and_only_sound_candidates_pass(flawed_run):
-    passed = [c.settings for c in flawed_run.tried(0) if c.outcome in RIGHT]
+    passed = [
+        candidate.settings
+        for candidate in flawed_run.tried(0)
+        if candidate.outcome in PASSING_OUTCOMES
+    ]
     assert sorted(settings["block"] for settings in passed) == [64, 256]
     assert {settings["flaw"] for settings in passed} == {flawed.SOUND}
     assert search.is_finished(flawed_run)
@@ -63,9 +68,10 @@ def test_the_grid_goes_on_and_only_sound_candidates_pass(flawed_run):
 
 @pytest.mark.gpu
 def test_a_candidate_that_does_a_32nd_of_the_work_does_not_win(flawed_run):
-    (entry,) = analysis.entries(flawed_run)
+    (entry,) = tables.entries(flawed_run)
     assert entry.settings["flaw"] == flawed.SOUND
-    assert all(e.settings["flaw"] == flawed.SOUND for e in flawed_run.finals[0].entrants)
+    finalists = flawed_run.finals[0].entrants
+    assert all(finalist.settings["flaw"] == flawed.SOUND for finalist in finalists)
 
 
 @pytest.mark.slow
@@ -88,8 +94,8 @@ def test_a_killed_run_leaves_no_worker_and_resumes(tmp_path):
         SEARCH, TuningExperiment.from_keys({}, **keys, timeout_seconds=15), tmp_path
     )
     assert trials.read_text().startswith(kept)
-    assert [sitting.candidates for sitting in run.sittings] == [1]
-    assert [c.outcome for c in registry.open_run(tmp_path).tried(0)][1:] == ["hung"]
+    assert [tuning_pass.candidates for tuning_pass in run.sittings] == [1]
+    assert [candidate.outcome for candidate in registry.open_run(tmp_path).tried(0)][1:] == ["hung"]
 
 
 def test_the_manuals_declaration_is_all_that_a_new_kernel_needs(tmp_path):
@@ -101,13 +107,16 @@ def test_the_manuals_declaration_is_all_that_a_new_kernel_needs(tmp_path):
     )
     run = registry.open_run(tmp_path / "runs" / "tune-SiluGate")
     assert len(run.candidates) == 6
-    assert all(c.outcome in RIGHT and c.registers for c in run.tried(0))
+    assert all(
+        candidate.outcome in PASSING_OUTCOMES and candidate.registers for candidate in run.tried(0)
+    )
     assert (run.folder / "figures" / "grid.png").exists()
     assert (run.folder / "table.json").exists() == HAS_GPU
     if not HAS_GPU:
-        shown = [o["data"]["text/plain"] for c in book.cells[4:] for o in c.get("outputs", [])]
-        assert "6 of 6 candidates are right and fit SM 8.6" in "".join(shown)
-        assert not re.search("µs|as fast|microseconds", "".join(shown))
+        outputs = [output for cell in book.cells[4:] for output in cell.get("outputs", [])]
+        text = "".join(output["data"]["text/plain"] for output in outputs)
+        assert "6 of 6 candidates are right and fit SM 8.6" in text
+        assert not re.search("µs|as fast|microseconds", text)
         assert "microseconds" not in (run.folder / "trials.jsonl").read_text()
 
 
@@ -116,10 +125,16 @@ def test_our_kernel_is_checked_and_sized_for_a_card_that_is_not_here(tmp_path):
         "kernel: tq-attention\nrows: 1\ngrid: {tile_tokens: [64, 256], max_rows: 32, warps: 8,"
         " stages: 1, programs_per_multiprocessor: 2}"
     )
-    shown = notebook.tuning(tmp_path / "tune.yaml", tmp_path, tensor_parallel=2, architecture=8.6)
+    sections = notebook.tuning(
+        tmp_path / "tune.yaml", tmp_path, tensor_parallel=2, architecture=8.6
+    )
     run = registry.open_run(tmp_path)
     assert [(shape["heads"], shape["kv_heads"]) for shape in run.plan.shapes] == [(12, 2)]
-    outcomes = {c.settings["tile_tokens"]: c.outcome for c in run.tried(0) if not c.is_default}
+    outcomes = {
+        candidate.settings["tile_tokens"]: candidate.outcome
+        for candidate in run.tried(0)
+        if not candidate.is_default
+    }
     assert outcomes == {64: "checked", 256: "too large"}
-    assert "and the card has 99" in repr(shown.failures())
-    assert "There is no table" in repr(shown.table())
+    assert "and the card has 99" in repr(sections.failures())
+    assert "There is no table" in repr(sections.table())

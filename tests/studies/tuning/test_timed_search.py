@@ -1,4 +1,4 @@
-"""The search and the final, on a made-up GPU: CI has none, and none is wrong or slow on demand."""
+"""The search and the final, on a fake GPU: CI has none, and none is wrong or slow on demand."""
 
 import math
 from types import SimpleNamespace
@@ -10,8 +10,7 @@ from genesis_lab.catalogue import tuning_table
 from genesis_lab.errors import InputError
 from genesis_lab.runs import executor
 from genesis_lab.studies import registry
-from genesis_lab.studies.tuning import candidates, search
-from genesis_lab.studies.tuning import tables as analysis
+from genesis_lab.studies.tuning import candidates, search, tables
 from genesis_lab.studies.tuning.experiment import TuningExperiment
 from genesis_lab.studies.tuning.search import SEARCH
 from genesis_lab.studies.tuning.workers.process import Failure
@@ -28,12 +27,13 @@ SMALL = {"rows": 4, "grid": BEST | {"tile_tokens": [32, 64, 128], "warps": [2, 4
 CHEAT = BEST | {"tile_tokens": 128, "warps": 8}
 
 
-class MadeUpBench:
+class FakeBench:
     """Time grows with the distance from BEST, except that CHEAT is much the fastest."""
 
-    device, cheat_is_wrong_from = "cuda", 0
+    device = "cuda"
+    cheat_is_wrong_from = 0
 
-    def __init__(self, timeout, absent):
+    def __init__(self, timeout, target_architecture):
         self.station = self
         tally = {"compilers": 1, "builds": 0, "cached_builds": 0}
         self.compilers = SimpleNamespace(submit=None, tally=lambda: tally)
@@ -45,12 +45,14 @@ class MadeUpBench:
     def error(self, problem, settings):
         return 0.5 if settings == CHEAT and problem.context >= self.cheat_is_wrong_from else 1e-3
 
-    def call(self, problem, task, asked, *_, slow=False):
+    def call(self, problem, task, argument, cutoff_us=None, slow=False):
         if task == "screen":
-            return self.microseconds(asked), 1e-3
+            return self.microseconds(argument), 1e-3
         if task == "race":
-            return [[self.microseconds(s)] * 3 for s in asked], {"stock": [100.0] * 3}
-        if asked != "stock":
+            return [[self.microseconds(settings)] * 3 for settings in argument], {
+                "stock": [100.0] * 3
+            }
+        if argument != "stock":
             raise Failure("no such kernel on this card")
         return 1000
 
@@ -68,10 +70,10 @@ class MadeUpBench:
 
 
 @pytest.fixture(autouse=True)
-def made_up_gpu(monkeypatch, tmp_path):
+def fake_gpu(monkeypatch, tmp_path):
     card = SimpleNamespace(name="Card", driver="1", bytes_by_process=dict)
     monkeypatch.setattr(search.gpus, "visible", lambda _: [card])
-    monkeypatch.setattr(search, "Bench", MadeUpBench)
+    monkeypatch.setattr(search, "Bench", FakeBench)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
 
 
@@ -85,30 +87,30 @@ def tune(folder, budget_minutes=None, **keys):
 def test_the_fastest_candidate_loses_if_it_is_wrong_at_any_context(
     tmp_path, monkeypatch, wrong_from, cause
 ):
-    monkeypatch.setattr(MadeUpBench, "cheat_is_wrong_from", wrong_from)
+    monkeypatch.setattr(FakeBench, "cheat_is_wrong_from", wrong_from)
     run = registry.open_run(tune(tmp_path, **SMALL).folder)
     (cheat,) = (candidate for candidate in run.tried(0) if candidate.settings == CHEAT)
     assert (cheat.outcome, cheat.microseconds) == ("wrong", None) and cause in cheat.cause
-    assert [entry.settings for entry in analysis.entries(run)] == [BEST]
+    assert [entry.settings for entry in tables.entries(run)] == [BEST]
 
 
 def test_the_same_candidate_wins_if_it_is_right(tmp_path, monkeypatch):
-    monkeypatch.setattr(MadeUpBench, "cheat_is_wrong_from", math.inf)
-    assert [entry.settings for entry in analysis.entries(tune(tmp_path, **SMALL))] == [CHEAT]
+    monkeypatch.setattr(FakeBench, "cheat_is_wrong_from", math.inf)
+    assert [entry.settings for entry in tables.entries(tune(tmp_path, **SMALL))] == [CHEAT]
 
 
-def test_hopeless_candidates_are_dropped_and_a_broken_rival_is_reported(tmp_path):
+def test_slow_candidates_are_dropped_and_a_broken_rival_is_reported(tmp_path):
     run = tune(tmp_path, rows=4)
     slowest = max(run.tried(0), key=lambda candidate: candidate.microseconds or 0)
     assert slowest.outcome == "dropped"
-    (result,) = analysis.results(run)
+    (result,) = tables.results(run)
     assert result.speedups() == pytest.approx({"default": 1.2, "stock": 10})
     assert "no such kernel on this card" in repr(notebook.tuning(out=run.folder).failures())
 
 
 def test_optuna_comes_near_the_best_in_a_thirtieth_of_the_space(tmp_path):
     run = tune(tmp_path, rows=4, grid=dict.fromkeys(BEST, "all"), max_candidates=140)
-    assert run.rig["search"] == candidates.OPTUNA and candidates.size(run.plan.space) == 4200
+    assert run.rig["search"] == candidates.OPTUNA and candidates.space_size(run.plan.space) == 4200
     assert len(run.candidates) == 140
     times = [candidate.microseconds or 20 for candidate in run.tried(0)]
     assert sum(times[-40:]) < 0.95 * sum(times[:40])
@@ -121,12 +123,12 @@ def test_a_run_that_is_out_of_time_resumes_and_refuses_another_grid(tmp_path):
     assert "unfinished" in repr(notebook.tuning(out=stopped.folder).answer())
     with pytest.raises(InputError, match="another experiment"):
         tune(tmp_path, rows=4)
-    assert [sitting.candidates for sitting in tune(tmp_path, **SMALL).sittings] == [1, 8]
+    assert [tuning_pass.candidates for tuning_pass in tune(tmp_path, **SMALL).sittings] == [1, 8]
 
 
 def test_measuring_installs_the_winner_and_a_replay_does_not(tmp_path):
-    own = tmp_path / "genesis-lab" / "tuning.json"
+    user_table = tmp_path / "genesis-lab" / "tuning.json"
     notebook.tuning(out=tune(tmp_path, rows=4).folder).table()
-    assert not own.exists()
+    assert not user_table.exists()
     assert "Wrote 1 entry for Card" in repr(notebook.tuning(out=tmp_path / "run", rows=4).table())
-    assert [entry.settings for entry in tuning_table.read(own)] == [BEST]
+    assert [entry.settings for entry in tuning_table.read(user_table)] == [BEST]

@@ -1,9 +1,9 @@
-"""The winner beside the default and the rivals: time, and the share of memory bandwidth."""
+"""Draws the winner beside the default and the rivals: time, and share of memory bandwidth."""
 
 import itertools
+import math
+import statistics
 import textwrap
-from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -11,109 +11,176 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from genesis_lab.report import style
-from genesis_lab.studies.tuning import tables as analysis
+from genesis_lab.studies.tuning import tables
 from genesis_lab.studies.tuning.folder import TuningRun
 from genesis_lab.studies.tuning.report import findings
+from genesis_lab.studies.tuning.report.shape_selection import ShapeNumbers, select_shapes
 
-MOST_PANELS, MOST_BARS, COLUMNS = 8, 16, 2
-LOOKS = ((style.BLUE, "o"), (style.GREY, "x"), (style.VERMILION, "s"), (style.GREEN, "^"))
-LEGEND: dict[str, Any] = {"fontsize": 8, "frameon": False}
-
-
-def _looks(rows: pd.DataFrame) -> dict[str, tuple[str, str]]:
-    names = dict.fromkeys([analysis.WINNER, analysis.DEFAULT, *rows["entrant"]])
-    return dict(zip(names, itertools.cycle(LOOKS)))
-
-
-def _spread(rows: pd.DataFrame) -> list[Any]:
-    return [rows["value"] - rows["low"], rows["high"] - rows["value"]]
-
-
-def _lines(axes: Axes, rows: pd.DataFrame, is_time: bool) -> None:
-    for layer, (name, (colour, marker)) in enumerate(_looks(rows).items()):
-        if len(own := rows[rows["entrant"] == name]):
-            look: dict[str, Any] = {"color": colour, "marker": marker, "zorder": 10 - layer}
-            axes.errorbar(own["context"], own["value"], _spread(own), label=name, **look)
-    axes.set_xscale("log")
-    contexts = sorted(set(rows["context"]))
-    axes.set_xticks(contexts, [f"{context:,}" for context in contexts])
-    axes.xaxis.set_minor_locator(NullLocator())
-    axes.set_xlabel("Context (tokens)")
-    axes.grid(axis="y", linewidth=0.4, alpha=0.5)
-    if is_time:
-        own = rows[rows["entrant"] == analysis.WINNER]
-        axes.plot(own["context"], own["floor"], ":", color=style.INK, label="memory floor")
-        axes.set_yscale("log")
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
-        axes.yaxis.set_minor_locator(NullLocator())
-    else:
-        axes.set_ylim(0, max(100, rows["high"].max()))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+MAX_PANELS = 8
+MAX_BAR_GROUPS = 16
+PANELS_PER_ROW = 2
+COLOURS_AND_MARKERS = (
+    (style.BLUE, "o"),
+    (style.GREY, "x"),
+    (style.VERMILION, "s"),
+    (style.GREEN, "^"),
+)
+TIME_LABEL = "Time a call (µs)"
+BANDWIDTH_LABEL = "Memory bandwidth used (%)"
 
 
-def _bars(axes: Axes, run: TuningRun, rows: pd.DataFrame, shapes: list[int]) -> None:
-    looks = {name: look for name, look in _looks(rows).items() if name in set(rows["entrant"])}
-    height = 0.8 / len(looks)
-    for place, (name, (colour, _)) in enumerate(looks.items()):
-        own = rows[rows["entrant"] == name]
-        y = own["shape"].map(shapes.index) - 0.4 + (place + 0.5) * height
-        bars = axes.barh(y, own["value"], height, xerr=_spread(own), color=colour, label=name)
-        axes.bar_label(bars, [f"{v:.1f} {name}" for v in own["value"]], padding=4, fontsize=8)
-    names = [textwrap.fill(findings.shape_name(run, shape), 30) for shape in shapes]
-    axes.set_yticks(range(len(shapes)), names)
-    axes.tick_params(axis="y", length=0)
-    axes.set(ylim=(len(shapes) - 0.5, -0.5), xlim=(0, 1.15 * rows["high"].max()))
+def _time_points(run: TuningRun) -> pd.DataFrame:
+    """Returns the median and range of the rounds, per shape, series and context."""
+    rows = [
+        {
+            "shape": result.shape,
+            "series": name,
+            "context": context,
+            "median": statistics.median(times_us),
+            "low": min(times_us),
+            "high": max(times_us),
+            "floor_us": tables.memory_floor_us(run, bytes_read),
+        }
+        for result in tables.results(run)
+        for name, finalist in ({tables.WINNER: result.winner} | result.baselines).items()
+        for context, bytes_read, times_us in zip(
+            run.plan.contexts, finalist.bytes_read, finalist.microseconds, strict=True
+        )
+    ]
+    columns = ["shape", "series", "context", "median", "low", "high", "floor_us"]
+    return pd.DataFrame(rows, columns=columns)
 
 
-def _draw(
-    run: TuningRun, rows: pd.DataFrame, numbers: Sequence[int], unit: str
-) -> tuple[Figure, int]:
-    by_context = len(run.plan.contexts) > 1
-    most = MOST_PANELS if by_context else MOST_BARS
-    shapes = findings.chosen_shapes(run, numbers, rows["shape"], most) or [rows["shape"].min()]
-    rows = rows[rows["shape"].isin(shapes)]
-    if not by_context:
-        figure = style.new_figure(1.9 + 0.22 * len(rows))
-        _bars(figure.add_subplot(xlabel=unit), run, rows, shapes)
-        return figure, len(shapes)
-    columns = min(len(shapes), COLUMNS)
-    depth = -(-len(shapes) // columns)
-    figure = style.new_figure(1.6 + 2.9 * depth)
-    for place, shape in enumerate(shapes, 1):
-        first = figure.axes[0] if figure.axes else None
-        axes = figure.add_subplot(depth, columns, place, sharey=first, ylabel=unit)
-        _lines(axes, rows[rows["shape"] == shape], is_time="%" not in unit)
-        title = textwrap.fill(f"Shape {findings.shape_name(run, shape)}", 55)
-        axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center", **LEGEND)
-    return figure, len(shapes)
-
-
-def _method(run: TuningRun, shown: int) -> str:
-    return (
-        "Medians of interleaved graph replays, with the range of the rounds. Reading at the speed "
-        f"of a large copy ({run.card['bytes_per_second'] / 1e9:,.0f} GB/s) gives the floor, and "
-        f"100%. {findings.provenance(run, shown)}"
+def _bandwidth_points(run: TuningRun) -> pd.DataFrame:
+    """Returns the same points in percent of the bandwidth. The longest time is the lowest."""
+    points = _time_points(run)
+    return points.assign(
+        median=100 * points["floor_us"] / points["median"],
+        low=100 * points["floor_us"] / points["high"],
+        high=100 * points["floor_us"] / points["low"],
     )
 
 
-@style.styled
-def times(run: TuningRun, numbers: Sequence[int] = ()) -> Figure | None:
-    if (rows := analysis.curves(run)).empty:
-        return None
-    figure, shown = _draw(run, rows.assign(value=rows["microseconds"]), numbers, "Time a call (µs)")
-    return style.add_title_and_footer(figure, findings.rivalry(run), _method(run, shown))
+def _series_styles(points: pd.DataFrame) -> dict[str, tuple[str, str]]:
+    """Returns a colour and a marker per series. The winner and the default always keep theirs."""
+    names = dict.fromkeys([tables.WINNER, tables.DEFAULT, *points["series"]])
+    styles = zip(names, itertools.cycle(COLOURS_AND_MARKERS))
+    return {name: pair for name, pair in styles if name in set(points["series"])}
+
+
+def _error_bars(points: pd.DataFrame) -> list[pd.Series]:
+    return [points["median"] - points["low"], points["high"] - points["median"]]
+
+
+def _draw_lines(ax: Axes, points: pd.DataFrame, axis_label: str) -> None:
+    """Draws one shape's series against the context."""
+    for position, (name, (colour, marker)) in enumerate(_series_styles(points).items()):
+        series = points[points["series"] == name]
+        ax.errorbar(
+            series["context"],
+            series["median"],
+            _error_bars(series),
+            label=name,
+            color=colour,
+            marker=marker,
+            zorder=10 - position,
+        )
+    ax.set_xscale("log")
+    contexts = sorted(set(points["context"]))
+    ax.set_xticks(contexts, [f"{context:,}" for context in contexts])
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.set(xlabel="Context (tokens)", ylabel=axis_label)
+    ax.grid(axis="y", linewidth=0.4, alpha=0.5)
+    if axis_label == TIME_LABEL:
+        winner = points[points["series"] == tables.WINNER]
+        ax.plot(winner["context"], winner["floor_us"], ":", color=style.INK, label="memory floor")
+        ax.set_yscale("log")
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        ax.yaxis.set_minor_locator(NullLocator())
+    else:
+        ax.set_ylim(0, max(100, points["high"].max()))
+    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+
+
+def _draw_bars(ax: Axes, run: TuningRun, points: pd.DataFrame, axis_label: str) -> None:
+    """Draws one group of bars per shape, for a run with a single context."""
+    shapes = sorted(set(points["shape"]))
+    styles = _series_styles(points)
+    height = 0.8 / len(styles)
+    for position, (name, (colour, _)) in enumerate(styles.items()):
+        series = points[points["series"] == name]
+        y = series["shape"].map(shapes.index) - 0.4 + (position + 0.5) * height
+        bars = ax.barh(
+            y, series["median"], height, xerr=_error_bars(series), color=colour, label=name
+        )
+        labels = [f"{median:.1f} {name}" for median in series["median"]]
+        ax.bar_label(bars, labels, padding=4, fontsize=8)
+    shape_labels = [textwrap.fill(findings.shape_label(run, shape), 30) for shape in shapes]
+    ax.set_yticks(range(len(shapes)), shape_labels)
+    ax.tick_params(axis="y", length=0)
+    ax.set(xlabel=axis_label, xlim=(0, 1.15 * points["high"].max()), ylim=(len(shapes) - 0.5, -0.5))
+
+
+def _line_panels(run: TuningRun, points: pd.DataFrame, axis_label: str) -> Figure:
+    """Returns a figure with one panel of lines per shape."""
+    shapes = sorted(set(points["shape"]))
+    num_columns = min(len(shapes), PANELS_PER_ROW)
+    num_rows = math.ceil(len(shapes) / num_columns)
+    figure = style.new_figure(1.6 + 2.9 * num_rows)
+    for position, shape in enumerate(shapes, 1):
+        first_ax = figure.axes[0] if figure.axes else None
+        ax = figure.add_subplot(num_rows, num_columns, position, sharey=first_ax)
+        _draw_lines(ax, points[points["shape"] == shape], axis_label)
+        title = textwrap.fill(f"Shape {findings.shape_label(run, shape)}", 55)
+        ax.set_title(title, loc="left", fontsize=10, fontweight="bold")
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside right center", fontsize=8, frameon=False)
+    return figure
+
+
+def _has_several_contexts(run: TuningRun) -> bool:
+    return len(run.plan.contexts) > 1
+
+
+def _select_points(run: TuningRun, points: pd.DataFrame, shapes: ShapeNumbers) -> pd.DataFrame:
+    limit = MAX_PANELS if _has_several_contexts(run) else MAX_BAR_GROUPS
+    indices = select_shapes(run, shapes, points["shape"], limit) or [points["shape"].min()]
+    return points[points["shape"].isin(indices)]
+
+
+def _draw_figure(run: TuningRun, points: pd.DataFrame, axis_label: str, finding: str) -> Figure:
+    if _has_several_contexts(run):
+        figure = _line_panels(run, points, axis_label)
+    else:
+        figure = style.new_figure(1.9 + 0.22 * len(points))
+        _draw_bars(figure.add_subplot(), run, points, axis_label)
+    method = (
+        "Medians of interleaved graph replays, with the range of the rounds. Reading at the speed "
+        f"of a large copy ({run.card['bytes_per_second'] / 1e9:,.0f} GB/s) gives the floor, and "
+        f"100%. {findings.provenance(run, points['shape'].nunique())}"
+    )
+    return style.add_title_and_footer(figure, finding, method)
 
 
 @style.styled
-def bandwidth(run: TuningRun, numbers: Sequence[int] = ()) -> Figure | None:
-    if (rows := analysis.curves(run)).empty:
+def times(run: TuningRun, shapes: ShapeNumbers = ()) -> Figure | None:
+    """Draws the time per call. Returns None if no shape to be shown has a winner."""
+    points = _select_points(run, _time_points(run), shapes)
+    if points.empty:
         return None
-    ends = {"value": "microseconds", "low": "high", "high": "low"}
-    rows = rows.assign(**{end: 100 * rows["floor"] / rows[time] for end, time in ends.items()})
-    figure, shown = _draw(run, rows, numbers, "Memory bandwidth used (%)")
-    shares = rows[rows["entrant"] == analysis.WINNER].groupby("shape")["value"].last()
-    longest = run.plan.contexts[-1]
-    finding = f"The winner uses {findings.span(shares, '.0f')}% of the memory bandwidth"
-    finding += f" at {longest:,} tokens" if longest else ""
-    return style.add_title_and_footer(figure, finding, _method(run, shown))
+    return _draw_figure(run, points, TIME_LABEL, findings.rivalry(run))
+
+
+@style.styled
+def bandwidth(run: TuningRun, shapes: ShapeNumbers = ()) -> Figure | None:
+    """Draws the share of memory bandwidth. Returns None if no shape to be shown has a winner."""
+    all_points = _bandwidth_points(run)
+    points = _select_points(run, all_points, shapes)
+    if points.empty:
+        return None
+    winners = all_points[all_points["series"] == tables.WINNER]
+    at_longest_context = winners.groupby("shape")["median"].last()
+    finding = f"The winner uses {findings.span(at_longest_context, '.0f')}% of the memory bandwidth"
+    if longest_context := run.plan.contexts[-1]:
+        finding += f" at {longest_context:,} tokens"
+    return _draw_figure(run, points, BANDWIDTH_LABEL, finding)

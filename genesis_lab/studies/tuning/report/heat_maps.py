@@ -1,105 +1,162 @@
-"""The grid, two knobs at a time. A cell shows the best candidate over all the other knobs."""
+"""Draws the grid, two knobs at a time. A cell shows the best candidate over all the other knobs."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from genesis_lab.catalogue.kernel import Settings
+from genesis_lab.catalogue.kernel import Settings, Value
 from genesis_lab.report import style
-from genesis_lab.studies.tuning import candidates
-from genesis_lab.studies.tuning import tables as analysis
+from genesis_lab.studies.tuning import candidates, tables
 from genesis_lab.studies.tuning.folder import Candidate, TuningRun
 from genesis_lab.studies.tuning.report import findings
+from genesis_lab.studies.tuning.report.shape_selection import ShapeNumbers, select_shapes
 
-MOST_SHAPES, MOST_PANELS = 6, 4
+MAX_SHAPES = 6
+MAX_PANELS_PER_SHAPE = 4
 # The colour scale ends this many times slower than the best.
-SLOWEST = 4
+MAX_SLOWDOWN = 4
+
+
+@dataclass(frozen=True)
+class _KnobPair:
+    """The knobs on a panel's axes. A grid that varies only one knob has none on the y axis."""
+
+    x: str
+    y: str | None
+
+
+def _knob_pairs(run: TuningRun) -> list[_KnobPair]:
+    """Pairs the first knob that varies with each of the next few."""
+    space = run.plan.space
+    varied = [knob for knob, values in space.items() if len(values) > 1]
+    first, *others = varied or list(space)[:1]
+    if not others:
+        return [_KnobPair(x=first, y=None)]
+    return [_KnobPair(x=knob, y=first) for knob in others[:MAX_PANELS_PER_SHAPE]]
+
+
+def _y_values(run: TuningRun, knobs: _KnobPair) -> Sequence[Value | None]:
+    return run.plan.space[knobs.y] if knobs.y else [None]
+
+
+def _is_in_cell(settings: Settings, knobs: _KnobPair, x: Value, y: Value | None) -> bool:
+    return settings.get(knobs.x) == x and (not knobs.y or settings.get(knobs.y) == y)
 
 
 def _cost(candidate: Candidate) -> float:
+    """Returns its microseconds, or its registers in a run without a GPU."""
     return candidate.microseconds or candidate.registers or 0
 
 
-def _cell(run: TuningRun, tried: Sequence[Candidate]) -> tuple[float, str]:
-    """Its cost, and its label."""
-    right = [candidate for candidate in tried if not candidate.cause]
-    if not right:
-        outcomes = [candidate.outcome for candidate in tried]
-        return np.nan, max(outcomes, key=outcomes.count, default="").replace(" ", "\n")
-    best = min(right, key=lambda c: (_cost(c), c.spill_bytes or 0))
+def _cost_and_label(run: TuningRun, in_cell: Sequence[Candidate]) -> tuple[float, str]:
+    """Describes a cell's best candidate, or with NaN its commonest failure if none passed."""
+    passed = [candidate for candidate in in_cell if not candidate.cause]
+    if not passed:
+        outcomes = [candidate.outcome for candidate in in_cell]
+        return math.nan, max(outcomes, key=outcomes.count, default="").replace(" ", "\n")
+    best = min(passed, key=lambda candidate: (_cost(candidate), candidate.spill_bytes or 0))
     cost = _cost(best)
-    digits = int(run.is_timed and cost < 100)
-    return cost, f"{cost:.{digits}f}" + "*" * bool(best.spill_bytes)
+    label = f"{cost:.1f}" if run.is_timed and cost < 100 else f"{cost:.0f}"
+    return cost, f"{label}*" if best.spill_bytes else label
 
 
-def _panel(
-    axes: Axes,
-    run: TuningRun,
-    tried: Sequence[Candidate],
-    knobs: tuple[str | None, str],
-    mark: Settings,
-) -> None:
-    down, across = knobs
-    downs: list[Any] = run.plan.space[down] if down else [None]
-    acrosses = run.plan.space[across]
+def _colour_scale(run: TuningRun, tried: Sequence[Candidate]) -> Normalize:
+    if not run.is_timed:
+        return Normalize(32, 255, clip=True)
+    best = min((_cost(candidate) for candidate in tried if not candidate.cause), default=1)
+    return LogNorm(best, MAX_SLOWDOWN * best, clip=True)
 
-    def members(y: Any, x: Any) -> list[Candidate]:
-        return [c for c in tried if c.settings[across] == x and (not down or c.settings[down] == y)]
 
-    cells = [[_cell(run, members(y, x)) for x in acrosses] for y in downs]
-    best = min((_cost(c) for c in tried if not c.cause), default=1)
-    norm = LogNorm(best, SLOWEST * best, clip=True) if run.is_timed else Normalize(32, 255, True)
-    axes.imshow([[cost for cost, _ in row] for row in cells], "viridis_r", norm, aspect="auto")
-    for y, row in enumerate(cells):
-        for x, (cost, label) in enumerate(row):
-            colour = style.GREY if np.isnan(cost) else "white" if norm(cost) > 0.45 else style.INK
-            axes.text(x, y, label, ha="center", va="center", color=colour, fontsize=8)
-            if mark.get(across) == acrosses[x] and (not down or mark.get(down) == downs[y]):
-                frame = Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, clip_on=False, zorder=3)
-                axes.add_patch(frame).set(edgecolor=style.VERMILION, linewidth=2)
-    axes.set_xticks(range(len(acrosses)), map(str, acrosses))
-    axes.set_yticks(range(len(downs)), [str(y) if down else "" for y in downs])
-    axes.set(xlabel=across, ylabel=down or "")
-    axes.tick_params(length=0)
-    axes.spines["bottom"].set_visible(False)
-    axes.label_outer()
+def _text_colour(cost: float, scale: Normalize) -> str:
+    if math.isnan(cost):
+        return style.GREY
+    return "white" if scale(cost) > 0.45 else style.INK
+
+
+def _in_grid(run: TuningRun, shape: int) -> list[Candidate]:
+    return [
+        candidate
+        for candidate in run.tried(shape)
+        if candidates.is_in_space(run.plan.space, candidate.settings)
+    ]
+
+
+def _outlined_settings(run: TuningRun, shape: int) -> Settings:
+    """Returns the winner's settings, or the default's in a run without a GPU."""
+    if run.is_timed:
+        matches = (result.settings for result in tables.results(run) if result.shape == shape)
+    else:
+        matches = (candidate.settings for candidate in _in_grid(run, shape) if candidate.is_default)
+    return next(matches, {})
+
+
+def _draw_panel(ax: Axes, run: TuningRun, shape: int, knobs: _KnobPair) -> None:
+    tried = _in_grid(run, shape)
+    outlined = _outlined_settings(run, shape)
+    scale = _colour_scale(run, tried)
+    x_values = run.plan.space[knobs.x]
+    y_values = _y_values(run, knobs)
+    costs: list[list[float]] = [[] for _ in y_values]
+    for row, y in enumerate(y_values):
+        for column, x in enumerate(x_values):
+            in_cell = [
+                candidate for candidate in tried if _is_in_cell(candidate.settings, knobs, x, y)
+            ]
+            cost, label = _cost_and_label(run, in_cell)
+            costs[row].append(cost)
+            colour = _text_colour(cost, scale)
+            ax.text(column, row, label, ha="center", va="center", color=colour, fontsize=8)
+            if _is_in_cell(outlined, knobs, x, y):
+                outline = Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, clip_on=False)
+                outline.set(edgecolor=style.VERMILION, linewidth=2, zorder=3)
+                ax.add_patch(outline)
+    ax.imshow(costs, cmap="viridis_r", norm=scale, aspect="auto")
+    ax.set_xticks(range(len(x_values)), [str(x) for x in x_values])
+    ax.set_yticks(range(len(y_values)), [str(y) if knobs.y else "" for y in y_values])
+    ax.set(xlabel=knobs.x, ylabel=knobs.y or "")
+    ax.tick_params(length=0)
+    ax.spines["bottom"].set_visible(False)
+
+
+def _legend_text(run: TuningRun) -> str:
+    if run.is_timed:
+        quantity = "Microseconds a call"
+        if context := run.plan.screening_context:
+            quantity += f" at {context:,} tokens"
+        colours = f"yellow is the fastest, purple {MAX_SLOWDOWN} times slower or more"
+        outlined = "winner"
+    else:
+        quantity = "Registers a thread, not speed"
+        colours = "purple is the limit"
+        outlined = "default"
+    return (
+        f"{quantity}, for the best setting of the other knobs; {colours}. "
+        f"Frames: the {outlined}. A star: it spills."
+    )
 
 
 @style.styled
-def draw(run: TuningRun, numbers: Sequence[int] = ()) -> Figure | None:
-    space = run.plan.space
-    inside = [c for c in run.candidates.values() if candidates.inside(space, c.settings)]
-    shapes = findings.chosen_shapes(run, numbers, (c.shape for c in inside), MOST_SHAPES)
-    if not shapes:
+def draw(run: TuningRun, shapes: ShapeNumbers = ()) -> Figure | None:
+    """Draws one row of panels per shape. Returns None if no shape to be shown has a candidate."""
+    available = [shape for shape in range(len(run.plan.shapes)) if _in_grid(run, shape)]
+    indices = select_shapes(run, shapes, available, MAX_SHAPES)
+    if not indices:
         return None
-    first, *others = [knob for knob in space if len(space[knob]) > 1] or list(space)[:1]
-    pairs: list[tuple[str | None, str]] = [(first, knob) for knob in others[:MOST_PANELS]]
-    depth = len(space[first]) if pairs else 1
-    pairs = pairs or [(None, first)]
-    marks = {c.shape: c.settings for c in inside if c.is_default and not run.is_timed}
-    marks |= {result.shape: result.settings for result in analysis.results(run)}
-
-    figure = style.new_figure(1.6 + len(shapes) * (0.55 + 0.32 * depth))
-    widths = [len(space[across]) for _, across in pairs]
-    grid = figure.subplots(len(shapes), len(pairs), squeeze=False, width_ratios=widths)
-    for shape, row in zip(shapes, grid, strict=True):
-        tried = [candidate for candidate in inside if candidate.shape == shape]
-        for axes, pair in zip(row, pairs, strict=True):
-            _panel(axes, run, tried, pair, marks.get(shape, {}))
-        title = row[0].set_title(f"Shape {findings.shape_name(run, shape)}", loc="left")
-        title.set(fontsize=10, fontweight="bold")
-
-    if run.is_timed:
-        context = run.plan.screening_context
-        what = "Microseconds a call" + (f" at {context:,} tokens" if context else "")
-        scale = f"yellow is the fastest, purple {SLOWEST} times slower or more. Frames: the winner"
-    else:
-        what, scale = "Registers a thread, not speed", "purple is the limit. Frames: the default"
-    method = f"{what}, for the best setting of the other knobs; {scale}. A star: it spills."
-    where = findings.provenance(run, len(shapes))
-    return style.add_title_and_footer(figure, findings.headline(run), f"{method} {where}")
+    pairs = _knob_pairs(run)
+    row_inches = 0.55 + 0.32 * len(_y_values(run, pairs[0]))
+    figure = style.new_figure(1.6 + len(indices) * row_inches)
+    widths = [len(run.plan.space[knobs.x]) for knobs in pairs]
+    grid = figure.subplots(len(indices), len(pairs), squeeze=False, width_ratios=widths)
+    for shape, panels in zip(indices, grid, strict=True):
+        for panel, knobs in zip(panels, pairs, strict=True):
+            _draw_panel(panel, run, shape, knobs)
+            panel.label_outer()
+        title = f"Shape {findings.shape_label(run, shape)}"
+        panels[0].set_title(title, loc="left", fontsize=10, fontweight="bold")
+    method = f"{_legend_text(run)} {findings.provenance(run, len(indices))}"
+    return style.add_title_and_footer(figure, findings.headline(run), method)

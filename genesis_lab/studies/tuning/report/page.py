@@ -1,6 +1,7 @@
 """The parts of a tuning report that are words and tables."""
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
@@ -10,31 +11,30 @@ from genesis_lab.privacy import scrubber
 from genesis_lab.report import blocks
 from genesis_lab.report.blocks import Block, format_numbers, paragraph
 from genesis_lab.report.provenance import join_with_and
-from genesis_lab.studies.tuning import candidates as search
-from genesis_lab.studies.tuning import folder
-from genesis_lab.studies.tuning import tables as analysis
-from genesis_lab.studies.tuning.folder import TuningRun
+from genesis_lab.studies.tuning import candidates, folder, tables
+from genesis_lab.studies.tuning.folder import Candidate, TuningRun
 from genesis_lab.studies.tuning.report import findings
-from genesis_lab.studies.tuning.report.findings import spelt
 
-SHOWN_A_SHAPE = 5
+CANDIDATES_PER_SHAPE = 5
 
 
 def setup(run: TuningRun) -> Block:
+    """Shows where the run was measured, its shapes, and the values of its knobs."""
     space = run.plan.space
-    knobs = {"knob": list(space), "values": [", ".join(map(str, v)) for v in space.values()]}
     shapes = pd.DataFrame(run.plan.shapes)
     shapes.insert(0, "shape", range(1, len(shapes) + 1))
-    count = min(search.size(space), run.experiment.max_candidates)
+    knobs = [(knob, ", ".join(map(str, values))) for knob, values in space.items()]
+    space_size = candidates.space_size(space)
+    num_tried = min(space_size, run.experiment.max_candidates)
     return (
         paragraph(run.experiment.title or "Tuning", "h3")
         + paragraph(findings.provenance(run))
         + blocks.table(shapes)
         + paragraph(
-            f"Each shape tries {count} of {search.size(space)} settings: {run.rig['search']}. "
+            f"Each shape tries {num_tried} of {space_size} settings: {run.rig['search']}. "
             f"Every row of the output must be within {run.plan.tolerance:.1%} of the reference."
         )
-        + blocks.table(pd.DataFrame(knobs))
+        + blocks.table(pd.DataFrame(knobs, columns=["knob", "values"]))
     )
 
 
@@ -48,11 +48,20 @@ def nothing_to_draw(run: TuningRun) -> Block:
     return paragraph("No GPU was used, so nothing was timed.")
 
 
-def candidates(run: TuningRun) -> Block:
-    frame = analysis.candidates(run)
+def _candidates_frame(run: TuningRun) -> pd.DataFrame:
+    frame = pd.DataFrame(map(asdict, run.candidates.values()))
+    numbers = ("microseconds", "error", "registers", "spill_bytes", "shared_bytes")
+    columns = ["shape", "settings", "is_default", "cause", *numbers]
+    return frame.reindex(columns=columns).astype(dict.fromkeys(numbers, float))
+
+
+def best_candidates(run: TuningRun) -> Block:
+    """Shows each shape's fastest candidates, or without a GPU its leanest, and its default."""
+    frame = _candidates_frame(run)
     order = ["microseconds"] if run.is_timed else ["spill_bytes", "registers", "shared_bytes"]
-    right = frame[frame["cause"].isna()].sort_values(["shape", *order], kind="stable")
-    rows = right[(right.groupby("shape").cumcount() < SHOWN_A_SHAPE) | right["is_default"]]
+    passed = frame[frame["cause"].isna()].sort_values(["shape", *order], kind="stable")
+    is_among_best = passed.groupby("shape").cumcount() < CANDIDATES_PER_SHAPE
+    rows = passed[is_among_best | passed["is_default"]]
     columns = {"shape": rows["shape"] + 1}
     for knob in run.plan.space:
         columns[knob] = rows["settings"].map(lambda settings, knob=knob: settings.get(knob, "-"))
@@ -69,23 +78,30 @@ def candidates(run: TuningRun) -> Block:
 
 
 def failures(run: TuningRun) -> Block:
-    groups: dict[tuple[str, str], list[folder.Candidate]] = {}
+    """Shows the failed candidates, grouped by cause, and the rivals that could not be timed."""
+    groups: dict[tuple[str, str], list[Candidate]] = {}
     for candidate in run.candidates.values():
         if candidate.cause:
-            # These differ only in their numbers.
-            alike = candidate.outcome in (folder.TOO_LARGE, folder.WRONG)
-            groups.setdefault((candidate.outcome, "" if alike else candidate.cause), []).append(
-                candidate
-            )
-    rows = [(g[0].outcome, len(g), spelt(g[0].settings), g[0].cause) for g in groups.values()]
-    absent = {pair for final in run.finals.values() for pair in final.absent.items()}
-    rows += [("rival not timed", 1, name, cause) for name, cause in sorted(absent)]
+            # The causes of these outcomes differ only in their numbers.
+            is_one_group = candidate.outcome in (folder.TOO_LARGE, folder.WRONG)
+            key = (candidate.outcome, "" if is_one_group else candidate.cause)
+            groups.setdefault(key, []).append(candidate)
+    rows = []
+    for group in groups.values():
+        first = group[0]
+        rows.append(
+            (first.outcome, len(group), findings.format_settings(first.settings), first.cause)
+        )
+    rival_failures = {
+        failure for final in run.finals.values() for failure in final.rival_failures.items()
+    }
+    rows += [("rival not timed", 1, name, cause) for name, cause in sorted(rival_failures)]
     frame = pd.DataFrame(rows, columns=["outcome", "count", "the first", "its cause"])
     return blocks.table(frame, "No candidate failed.")
 
 
 def table(run: TuningRun, installed: Path | None) -> Block:
-    if not (count := len(analysis.entries(run))):
+    if not (count := len(tables.entries(run))):
         return paragraph("There is no table: only a final on a GPU picks a winner.")
     what = f"{count} {'entry' if count == 1 else 'entries'} for {run.card['name']}"
     if installed:

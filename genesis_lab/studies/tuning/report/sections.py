@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 
 from genesis_lab.catalogue import tuning_table
+from genesis_lab.catalogue.declaration import switch
+from genesis_lab.errors import InputError
 from genesis_lab.report.blocks import Block
 from genesis_lab.report.frames import Frames
 from genesis_lab.report.sections import Origin, Sections
@@ -13,6 +15,14 @@ from genesis_lab.report.style import Picture
 from genesis_lab.studies.tuning import tables
 from genesis_lab.studies.tuning.folder import TuningRun
 from genesis_lab.studies.tuning.report import curves, heat_maps, page
+
+
+def parse_install(install: object) -> bool:
+    """Reads the notebook's `install` parameter, which papermill may pass as text."""
+    try:
+        return switch(str(install))
+    except ValueError as error:
+        raise InputError(f"install={install!r}: {error}.") from None
 
 
 class Tuning(Sections[TuningRun]):
@@ -28,15 +38,15 @@ class Tuning(Sections[TuningRun]):
             tuning_table.write(run.folder / "table.json", entries)
 
     def heat_maps(self, shapes: Sequence[int] = ()) -> Picture | Block:
-        return self._shown(heat_maps.draw(self._run, shapes), "grid")
+        return self._picture_or_reason(heat_maps.draw(self._run, shapes), "grid")
 
     def times(self, shapes: Sequence[int] = ()) -> Picture | Block:
-        return self._shown(curves.times(self._run, shapes), "times")
+        return self._picture_or_reason(curves.times(self._run, shapes), "times")
 
     def bandwidth(self, shapes: Sequence[int] = ()) -> Picture | Block:
-        return self._shown(curves.bandwidth(self._run, shapes), "bandwidth")
+        return self._picture_or_reason(curves.bandwidth(self._run, shapes), "bandwidth")
 
-    def _shown(self, figure: Figure | None, name: str) -> Picture | Block:
+    def _picture_or_reason(self, figure: Figure | None, name: str) -> Picture | Block:
         if figure is None:
             return self._block(page.nothing_to_draw(self._run))
         return self._picture(figure, name)
@@ -56,7 +66,7 @@ class Tuning(Sections[TuningRun]):
         return self._block(page.answer(self._run))
 
     def candidates(self) -> Block:
-        return self._block(page.candidates(self._run))
+        return self._block(page.best_candidates(self._run))
 
     def failures(self) -> Block:
         return self._block(page.failures(self._run))
