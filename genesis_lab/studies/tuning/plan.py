@@ -122,6 +122,6 @@ def make_plan(kernel: type[Kernel], experiment: TuningExperiment) -> Plan:
         patches=list(kernel.patches),
         tolerance=kernel.tolerance,
         shapes=_shapes(kernel, experiment),
-        contexts=list(experiment.contexts or kernel.contexts or [None]),
+        contexts=[*(experiment.contexts or kernel.contexts)] or [None],
         space=space,
     )

@@ -2,7 +2,7 @@
 
 from genesis_lab import shipped
 from genesis_lab.studies.study import Study
-from genesis_lab.studies.tuning import compare
+from genesis_lab.studies.tuning import compare, frames
 from genesis_lab.studies.tuning.report import findings, sections, summary
 from genesis_lab.studies.tuning.search import SEARCH
 
@@ -10,12 +10,13 @@ STUDY = Study(
     search=SEARCH,
     notebook=shipped.NOTEBOOKS / "tuning.ipynb",
     summarise=summary.summarise,
-    sections=sections.Tuning,
+    frames=frames.FRAMES,
+    sections=sections.open_sections,
     parameters=("kernel", "model", "tensor_parallel", "formats", "rows", "architecture"),
     report_parameters={"install": sections.parse_install},
     recording=shipped.RECORDED_TUNING,
     compare=compare.changes,
     after_command=sections.Tuning.table,
     hardware=findings.hardware,
-    caveats=lambda run: [],
+    caveats=findings.caveats,
 )

@@ -11,10 +11,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from genesis_lab.report import style
+from genesis_lab.report.provenance import caveats_as_sentence
 from genesis_lab.studies.tuning import tables
 from genesis_lab.studies.tuning.folder import TuningRun
 from genesis_lab.studies.tuning.report import findings
-from genesis_lab.studies.tuning.report.shape_selection import ShapeNumbers, select_shapes
+from genesis_lab.studies.tuning.report.shape_selection import (
+    ShapeNumbers,
+    select_one_shape,
+    select_shapes,
+)
 
 MAX_PANELS = 8
 MAX_BAR_GROUPS = 16
@@ -25,7 +30,7 @@ COLOURS_AND_MARKERS = (
     (style.VERMILION, "s"),
     (style.GREEN, "^"),
 )
-TIME_LABEL = "Time a call (µs)"
+TIME_LABEL = "Time per call (µs)"
 BANDWIDTH_LABEL = "Memory bandwidth used (%)"
 
 
@@ -142,10 +147,26 @@ def _has_several_contexts(run: TuningRun) -> bool:
     return len(run.plan.contexts) > 1
 
 
-def _select_points(run: TuningRun, points: pd.DataFrame, shapes: ShapeNumbers) -> pd.DataFrame:
-    limit = MAX_PANELS if _has_several_contexts(run) else MAX_BAR_GROUPS
-    indices = select_shapes(run, shapes, points["shape"], limit) or [points["shape"].min()]
+def _select_points(
+    run: TuningRun, points: pd.DataFrame, shapes: ShapeNumbers, ax: Axes | None
+) -> pd.DataFrame:
+    if not _has_several_contexts(run):
+        indices = select_shapes(run, shapes, points["shape"], MAX_BAR_GROUPS)
+    elif ax is None:
+        indices = select_shapes(run, shapes, points["shape"], MAX_PANELS)
+    else:
+        indices = select_one_shape(run, shapes, points["shape"])
     return points[points["shape"].isin(indices)]
+
+
+def _draw_in_axes(ax: Axes, run: TuningRun, points: pd.DataFrame, axis_label: str) -> Figure:
+    if _has_several_contexts(run):
+        _draw_lines(ax, points, axis_label)
+        title = textwrap.fill(f"Shape {findings.shape_label(run, points['shape'].iloc[0])}", 40)
+        ax.legend(title=title, alignment="left", fontsize=8, title_fontsize=8, frameon=False)
+    else:
+        _draw_bars(ax, run, points, axis_label)
+    return style.finish_in_axes(ax, caveats_as_sentence(findings.caveats(run)))
 
 
 def _draw_figure(run: TuningRun, points: pd.DataFrame, axis_label: str, finding: str) -> Figure:
@@ -163,21 +184,25 @@ def _draw_figure(run: TuningRun, points: pd.DataFrame, axis_label: str, finding:
 
 
 @style.styled
-def times(run: TuningRun, shapes: ShapeNumbers = ()) -> Figure | None:
+def times(run: TuningRun, shapes: ShapeNumbers = (), ax: Axes | None = None) -> Figure | None:
     """Draws the time per call. Returns None if no shape to be shown has a winner."""
-    points = _select_points(run, _time_points(run), shapes)
+    points = _select_points(run, _time_points(run), shapes, ax)
     if points.empty:
         return None
+    if ax is not None:
+        return _draw_in_axes(ax, run, points, TIME_LABEL)
     return _draw_figure(run, points, TIME_LABEL, findings.rivalry(run))
 
 
 @style.styled
-def bandwidth(run: TuningRun, shapes: ShapeNumbers = ()) -> Figure | None:
+def bandwidth(run: TuningRun, shapes: ShapeNumbers = (), ax: Axes | None = None) -> Figure | None:
     """Draws the share of memory bandwidth. Returns None if no shape to be shown has a winner."""
     all_points = _bandwidth_points(run)
-    points = _select_points(run, all_points, shapes)
+    points = _select_points(run, all_points, shapes, ax)
     if points.empty:
         return None
+    if ax is not None:
+        return _draw_in_axes(ax, run, points, BANDWIDTH_LABEL)
     winners = all_points[all_points["series"] == tables.WINNER]
     at_longest_context = winners.groupby("shape")["median"].last()
     finding = f"The winner uses {findings.span(at_longest_context, '.0f')}% of the memory bandwidth"

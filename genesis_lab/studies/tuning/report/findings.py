@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from genesis_lab.report.provenance import join_with_and
-from genesis_lab.studies.tuning import folder, search, tables
+from genesis_lab.studies.tuning import candidates, folder, search, tables
 from genesis_lab.studies.tuning.folder import TuningRun
 from genesis_lab.studies.tuning.tables import ShapeResult
 
@@ -34,6 +34,15 @@ def hardware(run: TuningRun) -> str:
     return str(run.card["name"] or f"a CPU ({run.rig['cpu']})")
 
 
+def _gpu_was_shared(run: TuningRun) -> bool:
+    return any(tuning_pass.other_gpu_users for tuning_pass in run.sittings)
+
+
+def caveats(run: TuningRun) -> list[str]:
+    """Returns phrases for what may have spoilt the times."""
+    return ["a GPU that another process was using"] if _gpu_was_shared(run) else []
+
+
 def provenance(run: TuningRun, num_shapes_shown: int | None = None) -> str:
     """Returns what was tuned, where and when, and whether a figure leaves shapes out."""
     libraries = run.rig["libraries"]
@@ -44,7 +53,7 @@ def provenance(run: TuningRun, num_shapes_shown: int | None = None) -> str:
         f"{tensor_parallel}), {where} on {run.created[:10]} with Triton {libraries['triton']} and "
         f"torch {libraries['torch']}, on random inputs."
     )
-    if any(tuning_pass.other_gpu_users for tuning_pass in run.sittings):
+    if _gpu_was_shared(run):
         text += " Another process was using the GPU, so the times may be off."
     if num_shapes_shown is not None and num_shapes_shown < len(run.plan.shapes):
         text += f" Shows {num_shapes_shown} of {len(run.plan.shapes)} shapes."
@@ -59,18 +68,22 @@ def span(values: Iterable[float], format_spec: str) -> str:
     return low if low == high else f"{low} to {high}"
 
 
-def _speedup_phrases(results: Sequence[ShapeResult]) -> list[str]:
+def _speedup_phrases(results: Sequence[ShapeResult], with_default: bool = True) -> list[str]:
     """Returns one phrase per baseline, such as "1.08x as fast as the default"."""
     speedups: dict[str, list[float]] = {}
     for result in results:
         for name, speedup in result.speedups().items():
-            baseline = "the default" if name == tables.DEFAULT else name
-            speedups.setdefault(baseline, []).append(speedup)
+            if name != tables.DEFAULT:
+                speedups.setdefault(name, []).append(speedup)
+            elif with_default:
+                speedups.setdefault("the default", []).append(speedup)
     return [f"{span(ratios, '.2f')}x as fast as {name}" for name, ratios in speedups.items()]
 
 
 def headline(run: TuningRun) -> str:
     """Returns the run's main finding, without a full stop."""
+    if not run.candidates:
+        return "No candidate has been tried yet"
     if not run.is_timed:
         num_without_spills = sum(
             candidate.outcome == folder.CHECKED and not candidate.spill_bytes
@@ -93,18 +106,16 @@ def headline(run: TuningRun) -> str:
 
 def rivalry(run: TuningRun) -> str:
     """Returns the winners' speed-up over the rivals, or over the default if there are none."""
-    phrases = _speedup_phrases(tables.results(run))
-    if not phrases:
-        return headline(run)
-    return f"The winner is {join_with_and(phrases[1:] or phrases)}"
+    results = tables.results(run)
+    phrases = _speedup_phrases(results, with_default=False) or _speedup_phrases(results)
+    return f"The winner is {join_with_and(phrases)}" if phrases else headline(run)
 
 
 def _winner_sentence(run: TuningRun, result: ShapeResult) -> str:
     winner = format_settings(result.settings)
-    phrases = _speedup_phrases([result])
+    phrases = _speedup_phrases([result], with_default=not result.default_won)
     if result.default_won:
         winner += " (the default)"
-        phrases = phrases[1:]
     sentence = f"{winner} takes {tables.score(result.winner):.1f} µs"
     if phrases:
         sentence += f", {join_with_and(phrases)}"
@@ -136,9 +147,15 @@ def sentences(run: TuningRun) -> list[str]:
         if candidate.is_default and (candidate.cause or candidate.spill_bytes):
             problem = candidate.cause or f"it spills {candidate.spill_bytes} bytes"
             lines.append(f"The default of shape {candidate.shape + 1}: {problem}.")
-    if not run.is_timed:
+    if run.candidates and not run.is_timed:
         lines.append("Outputs were checked in Triton's interpreter, on a miniature of each shape.")
     if not search.is_finished(run):
         lines.append("The run is unfinished. Run it again to go on.")
-    lines.append(_cost_sentence(run))
+    if run.candidates:
+        lines.append(_cost_sentence(run))
+    if any(candidate.outcome == folder.DROPPED for candidate in run.candidates.values()):
+        lines.append(
+            "A dropped candidate gave the right output, but took over "
+            f"{candidates.DROP_SLOWDOWN} times as long as the best one before it."
+        )
     return lines

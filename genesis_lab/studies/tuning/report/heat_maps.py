@@ -11,10 +11,15 @@ from matplotlib.patches import Rectangle
 
 from genesis_lab.catalogue.kernel import Settings, Value
 from genesis_lab.report import style
+from genesis_lab.report.provenance import caveats_as_sentence
 from genesis_lab.studies.tuning import candidates, tables
 from genesis_lab.studies.tuning.folder import Candidate, TuningRun
 from genesis_lab.studies.tuning.report import findings
-from genesis_lab.studies.tuning.report.shape_selection import ShapeNumbers, select_shapes
+from genesis_lab.studies.tuning.report.shape_selection import (
+    ShapeNumbers,
+    select_one_shape,
+    select_shapes,
+)
 
 MAX_SHAPES = 6
 MAX_PANELS_PER_SHAPE = 4
@@ -125,28 +130,29 @@ def _draw_panel(ax: Axes, run: TuningRun, shape: int, knobs: _KnobPair) -> None:
 
 def _legend_text(run: TuningRun) -> str:
     if run.is_timed:
-        quantity = "Microseconds a call"
+        quantity = "Microseconds per call"
         if context := run.plan.screening_context:
             quantity += f" at {context:,} tokens"
         colours = f"yellow is the fastest, purple {MAX_SLOWDOWN} times slower or more"
         outlined = "winner"
     else:
-        quantity = "Registers a thread, not speed"
+        quantity = "Registers per thread, not speed"
         colours = "purple is the limit"
         outlined = "default"
     return (
         f"{quantity}, for the best setting of the other knobs; {colours}. "
-        f"Frames: the {outlined}. A star: it spills."
+        f"The {outlined} is outlined, and a star marks register spills."
     )
 
 
-@style.styled
-def draw(run: TuningRun, shapes: ShapeNumbers = ()) -> Figure | None:
-    """Draws one row of panels per shape. Returns None if no shape to be shown has a candidate."""
-    available = [shape for shape in range(len(run.plan.shapes)) if _in_grid(run, shape)]
-    indices = select_shapes(run, shapes, available, MAX_SHAPES)
-    if not indices:
-        return None
+def _draw_in_axes(ax: Axes, run: TuningRun, shape: int) -> Figure:
+    _draw_panel(ax, run, shape, _knob_pairs(run)[0])
+    # Nothing else in the axes says which shape it is, or what the cells hold.
+    note = f"Shape {findings.shape_label(run, shape)}. {_legend_text(run)}"
+    return style.finish_in_axes(ax, f"{note} {caveats_as_sentence(findings.caveats(run))}")
+
+
+def _draw_figure(run: TuningRun, indices: Sequence[int]) -> Figure:
     pairs = _knob_pairs(run)
     row_inches = 0.55 + 0.32 * len(_y_values(run, pairs[0]))
     figure = style.new_figure(1.6 + len(indices) * row_inches)
@@ -160,3 +166,17 @@ def draw(run: TuningRun, shapes: ShapeNumbers = ()) -> Figure | None:
         panels[0].set_title(title, loc="left", fontsize=10, fontweight="bold")
     method = f"{_legend_text(run)} {findings.provenance(run, len(indices))}"
     return style.add_title_and_footer(figure, findings.headline(run), method)
+
+
+@style.styled
+def draw(run: TuningRun, shapes: ShapeNumbers = (), ax: Axes | None = None) -> Figure | None:
+    """Draws one row of panels per shape, or in `ax` the first panel of one shape.
+
+    Returns None if no shape to be shown has a candidate.
+    """
+    available = [shape for shape in range(len(run.plan.shapes)) if _in_grid(run, shape)]
+    if ax is None:
+        indices = select_shapes(run, shapes, available, MAX_SHAPES)
+        return _draw_figure(run, indices) if indices else None
+    indices = select_one_shape(run, shapes, available)
+    return _draw_in_axes(ax, run, indices[0]) if indices else None

@@ -11,7 +11,7 @@ from genesis_lab.privacy import scrubber
 from genesis_lab.report import blocks
 from genesis_lab.report.blocks import Block, format_numbers, paragraph
 from genesis_lab.report.provenance import join_with_and
-from genesis_lab.studies.tuning import candidates, folder, tables
+from genesis_lab.studies.tuning import candidates, folder, table_file, tables
 from genesis_lab.studies.tuning.folder import Candidate, TuningRun
 from genesis_lab.studies.tuning.report import findings
 
@@ -40,12 +40,6 @@ def setup(run: TuningRun) -> Block:
 
 def answer(run: TuningRun) -> Block:
     return blocks.answer(findings.headline(run), findings.sentences(run))
-
-
-def nothing_to_draw(run: TuningRun) -> Block:
-    if run.is_timed or not run.candidates:
-        return paragraph("There is nothing to draw yet.")
-    return paragraph("No GPU was used, so nothing was timed.")
 
 
 def _candidates_frame(run: TuningRun) -> pd.DataFrame:
@@ -100,17 +94,21 @@ def failures(run: TuningRun) -> Block:
     return blocks.table(frame, "No candidate failed.")
 
 
-def table(run: TuningRun, installed: Path | None) -> Block:
-    if not (count := len(tables.entries(run))):
-        return paragraph("There is no table: only a final on a GPU picks a winner.")
-    what = f"{count} {'entry' if count == 1 else 'entries'} for {run.card['name']}"
-    if installed:
-        text = f"Wrote {what} to {scrubber(os.environ)(str(installed))}."
-    else:
+def table(run: TuningRun, installed_at: Path | None) -> Block:
+    """Says where the winners were installed, or else how to use them."""
+    count = len(tables.entries(run))
+    if not count:
+        return blocks.nothing_to_show("There is no table: only a final on a GPU picks a winner.")
+    entries = f"{count} {'entry' if count == 1 else 'entries'} for {run.card['name']}"
+    if installed_at:
+        text = f"Wrote {entries} to {scrubber(os.environ)(str(installed_at))}."
+    elif table_file.path(run).is_file():
         text = (
-            f"The run gives {what}. To use them, set `install`, or point {PATH_VARIABLE} at the "
-            "table.json in its folder."
+            f"The run gives {entries}. To use them, set `install`, or point {PATH_VARIABLE} at "
+            "the table.json in its folder."
         )
+    else:
+        text = f"The run gives {entries}. To add them to your tuning table, set `install`."
     if run.plan.patches:
         text += (
             f" With {join_with_and(run.plan.patches)} on, a server reads its table when it boots."
