@@ -1,6 +1,8 @@
 """Compiles, checks and times one shape's candidates, and records what became of each."""
 
+import errno
 import math
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
@@ -34,6 +36,15 @@ def _mark_failed(candidate: Candidate, failure: Failure, outcome_if_raised: str)
     else:
         outcome = outcome_if_raised
     return replace(candidate, outcome=outcome, cause=str(failure), microseconds=None)
+
+
+def _raise_if_disk_is_full(cause: str) -> None:
+    """Ends the run, since a candidate that is recorded as failed is never tried again."""
+    if any(os.strerror(code) in cause for code in (errno.ENOSPC, errno.EDQUOT)):
+        raise InputError(
+            f"a worker could not write its files ({cause}). Finished candidates are kept. Make "
+            "room for Triton's cache and temporary files, and run it again."
+        )
 
 
 class ShapeEvaluator:
@@ -78,6 +89,7 @@ class ShapeEvaluator:
             yield self._record(self._evaluate(ready))
 
     def _record(self, candidate: Candidate) -> Candidate:
+        _raise_if_disk_is_full(candidate.cause or "")
         self._run.add(candidate)
         return candidate
 
@@ -185,6 +197,7 @@ class ShapeEvaluator:
             try:
                 bytes_read[name] = worker.call(problem, "add_rival", name, slow=True)
             except Failure as failure:
+                _raise_if_disk_is_full(str(failure))
                 rival_failures[name] = str(failure)
                 # The failure may have taken the others with it.
                 return self._add_rivals(problem, rival_failures)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from genesis_lab.catalogue.kernel import Settings
 from genesis_lab.errors import InputError
@@ -131,6 +131,15 @@ def _parse_record(line: bytes) -> Record:
     return record_type(**fields)
 
 
+def _drop_partial_line(records: BinaryIO) -> None:
+    """Removes the half line that a crash or a full disk can leave. It would spoil the next one."""
+    size = records.seek(0, os.SEEK_END)
+    records.seek(max(size - 1, 0))
+    if records.read(1) not in (b"", b"\n"):
+        records.seek(0)
+        records.truncate(records.read().rfind(b"\n") + 1)
+
+
 @dataclass
 class TuningRun(Run[TuningExperiment]):
     plan: Plan
@@ -160,15 +169,13 @@ class TuningRun(Run[TuningExperiment]):
 
     def save(self) -> None:
         super().save()
-        with (self.folder / RECORDS_FILE).open("a+b") as records:
-            # A crash can leave half a line, which would spoil the next one.
-            records.seek(0)
-            records.truncate(records.read().rfind(b"\n") + 1)
+        (self.folder / RECORDS_FILE).touch()
 
     def add(self, record: Record) -> None:
         """Appends the record to the file, syncs it to disk, and then keeps it in memory."""
-        with (self.folder / RECORDS_FILE).open("a") as records:
-            records.write(_format_record(record) + "\n")
+        with (self.folder / RECORDS_FILE).open("a+b") as records:
+            _drop_partial_line(records)
+            records.write(f"{_format_record(record)}\n".encode())
             records.flush()
             os.fsync(records.fileno())
         self._store(record)

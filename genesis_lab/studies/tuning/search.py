@@ -8,29 +8,42 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from genesis_lab.catalogue.kernel import Settings
 from genesis_lab.errors import InputError
 from genesis_lab.runs import folder as folders
 from genesis_lab.runs import rig
 from genesis_lab.runs.search import Budget, Progress, Search
 from genesis_lab.server import gpus
-from genesis_lab.studies.tuning import candidates
+from genesis_lab.studies.tuning import candidates, table_file
 from genesis_lab.studies.tuning.evaluator import ShapeEvaluator
 from genesis_lab.studies.tuning.experiment import RTX_3090, SHARED_KIB, TuningExperiment
-from genesis_lab.studies.tuning.folder import TuningPass, TuningRun, read_run
+from genesis_lab.studies.tuning.folder import RECORDS_FILE, TuningPass, TuningRun, read_run
 from genesis_lab.studies.tuning.plan import Plan, find_kernel, make_plan
 from genesis_lab.studies.tuning.workers.benches import Bench
 
 
-def candidates_left(run: TuningRun, shape: int) -> int:
+def _candidates_left(run: TuningRun, shape: int) -> int:
     tried = run.tried(shape)
     return candidates.count_remaining(run.plan.space, run.experiment.max_candidates, tried)
 
 
-def is_finished(run: TuningRun) -> bool:
-    shapes = range(len(run.plan.shapes))
+def _has_tried_default(run: TuningRun, shape: int) -> bool:
+    return any(candidate.is_default for candidate in run.tried(shape))
+
+
+def _is_shape_finished(run: TuningRun, shape: int) -> bool:
     if run.is_timed:
-        return len(run.finals) == len(shapes)
-    return not any(candidates_left(run, shape) for shape in shapes)
+        return shape in run.finals
+    return _has_tried_default(run, shape) and not _candidates_left(run, shape)
+
+
+def _unfinished_shapes(run: TuningRun) -> list[int]:
+    return [shape for shape in range(len(run.plan.shapes)) if not _is_shape_finished(run, shape)]
+
+
+def is_finished(run: TuningRun) -> bool:
+    """Whether every shape has had its final or, without a GPU, has tried all its candidates."""
+    return not _unfinished_shapes(run)
 
 
 def _timing_gpus(experiment: TuningExperiment) -> list[gpus.Gpu]:
@@ -52,22 +65,31 @@ def _initial_card(experiment: TuningExperiment, this_rig: Mapping[str, Any]) -> 
 
 
 def _progress(run: TuningRun, shape: int) -> Progress:
-    plan = run.plan
-    total = len(plan.shapes) * min(candidates.space_size(plan.space), run.experiment.max_candidates)
-    left = sum(candidates_left(run, index) for index in range(len(plan.shapes)))
-    return Progress(total - left, total, f"shape {shape + 1} of {len(plan.shapes)}")
+    num_shapes = len(run.plan.shapes)
+    per_shape = min(candidates.space_size(run.plan.space), run.experiment.max_candidates)
+    total = num_shapes * per_shape
+    left = sum(_candidates_left(run, index) for index in range(num_shapes))
+    return Progress(total - left, total, f"shape {shape + 1} of {num_shapes}")
+
+
+def _next_batch(run: TuningRun, evaluator: ShapeEvaluator, shape: int) -> list[Settings]:
+    space = run.plan.space
+    method = run.rig["search"]
+    batch = candidates.next_batch(space, run.experiment.max_candidates, method, run.tried(shape))
+    if _has_tried_default(run, shape):
+        return batch
+    return candidates.with_default_first(space, batch, evaluator.default_settings())
 
 
 def _shape_steps(run: TuningRun, evaluator: ShapeEvaluator, shape: int) -> Iterator[Progress]:
-    space = run.plan.space
-    limit = run.experiment.max_candidates
-    while batch := candidates.next_batch(space, limit, run.rig["search"], run.tried(shape)):
-        if not any(candidate.is_default for candidate in run.tried(shape)):
-            batch = candidates.with_default_first(space, batch, evaluator.default_settings())
+    """Finishes one shape. It yields between its steps, which are its candidates and its final."""
+    while batch := _next_batch(run, evaluator, shape):
         for _ in evaluator.screen(batch):
-            yield _progress(run, shape)
+            if not _is_shape_finished(run, shape):
+                yield _progress(run, shape)
     if run.is_timed:
         evaluator.run_final()
+        table_file.write(run)
 
 
 class TuningSearch(Search[TuningExperiment, TuningRun]):
@@ -100,8 +122,17 @@ class TuningSearch(Search[TuningExperiment, TuningRun]):
             changes = folders.differences(asdict(previous.plan), asdict(plan))
             folders.refuse_if_different(folder, "other shapes", changes)
             return previous
-        card = _initial_card(experiment, this_rig)
-        return TuningRun(folder, experiment, this_rig, rig.commit(), folders.now(), plan, card)
+        # A run that was stopped before its first candidate may have recorded a pass.
+        (folder / RECORDS_FILE).unlink(missing_ok=True)
+        return TuningRun(
+            folder,
+            experiment,
+            rig=this_rig,
+            commit=rig.commit(),
+            created=folders.now(),
+            plan=plan,
+            card=_initial_card(experiment, this_rig),
+        )
 
     def steps(self, run: TuningRun, budget: Budget) -> Generator[Progress, None, None]:
         started = folders.now()
@@ -110,26 +141,24 @@ class TuningSearch(Search[TuningExperiment, TuningRun]):
         other_gpu_users = sum(len(gpu.bytes_by_process()) for gpu in _timing_gpus(run.experiment))
         target_architecture = None if run.is_timed else run.card["architecture"]
         candidates_before = len(run.candidates)
-        yield _progress(run, 0)
-        with contextlib.closing(
-            Bench(run.experiment.timeout_seconds, target_architecture)
-        ) as bench:
+        bench = Bench(run.experiment.timeout_seconds, target_architecture)
+        with contextlib.closing(bench):
             if run.is_timed and not run.candidates:
                 run.card = dict(bench.station.set_up("describe_gpu"))
                 run.save()
             try:
-                for shape in range(len(run.plan.shapes)):
+                for shape in _unfinished_shapes(run):
+                    yield _progress(run, shape)
                     yield from _shape_steps(run, ShapeEvaluator(run, kernel, bench, shape), shape)
             finally:
-                run.add(
-                    TuningPass(
-                        started,
-                        seconds=round(time.monotonic() - start_time, 1),
-                        candidates=len(run.candidates) - candidates_before,
-                        other_gpu_users=other_gpu_users,
-                        **bench.compilers.tally(),
-                    )
+                tuning_pass = TuningPass(
+                    started,
+                    seconds=round(time.monotonic() - start_time, 1),
+                    candidates=len(run.candidates) - candidates_before,
+                    other_gpu_users=other_gpu_users,
+                    **bench.compilers.tally(),
                 )
+                run.add(tuning_pass)
 
     def has_results(self, run: TuningRun) -> bool:
         return bool(run.candidates)
@@ -139,23 +168,22 @@ class TuningSearch(Search[TuningExperiment, TuningRun]):
 
     def preview(self, experiment: TuningExperiment, run: TuningRun | None) -> list[str]:
         plan = run.plan if run else _plan(experiment)
-        shapes = range(len(plan.shapes))
-        left = sum(
-            candidates.count_remaining(
-                plan.space, experiment.max_candidates, run.tried(s) if run else []
-            )
-            for s in shapes
-        )
+        left = 0
+        for shape in range(len(plan.shapes)):
+            tried = run.tried(shape) if run else []
+            left += candidates.count_remaining(plan.space, experiment.max_candidates, tried)
         return [
             f"Kernel: {plan.kernel}, at the shapes of {experiment.model}.",
-            f"Shapes: {len(shapes)}. Candidates to try: {left}.",
+            f"Shapes: {len(plan.shapes)}. Candidates to try: {left}.",
         ]
 
     def why_nothing_measured(self, run: TuningRun) -> str | None:
         causes = [candidate.cause for candidate in run.candidates.values()]
-        if not all(causes):
-            return None
-        return "No candidate ran." + (f" The last one said: {causes[-1]}" if causes else "")
+        if not causes:
+            return "No candidate was tried."
+        if all(causes):
+            return f"No candidate passed. The last one's cause: {causes[-1]}"
+        return None
 
 
 SEARCH = TuningSearch()
