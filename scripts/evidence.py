@@ -1,8 +1,9 @@
-"""What `genesis-lab explain` says was measured, for each patch."""
+"""Builds `evidence.json`: what the records in `data/` found about each patch."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from genesis_lab.catalogue.evidence import CACHES
 from genesis_lab.report.provenance import caveat_sentence, join_with_and, provenance
@@ -11,119 +12,160 @@ from genesis_lab.studies.tuning import tables
 from genesis_lab.studies.tuning.report import findings as tuning_findings
 from scripts import memory_figures, recorded
 
-# A patch's id, the record, its setting and its finding.
-Found = tuple[str, str, str, str]
-# The run, the arm, the patches that it speaks for, and the nearest correct arm without them.
-# None stands for a run of one round, of which only the output counts.
-ARMS = (
-    ("quickstart", "P77", ("P77",), "stock"),
-    ("turboquant-vs-bf16", "recommended, 3-bit cache", ("P40", "P67"), "stock, BF16 cache"),
-    ("turboquant-output", "P65", ("P65",), "stock, eager"),
-    ("turboquant-output", "P40+P67+P77", ("P77",), "P67"),
-    ("turboquant-real-weights", "recommended, k8v4", ("P67",), None),
-    ("cache-quality", "recommended, k8v4", ("P40",), None),
-    ("turboquant-ampere", "GL2+PN14+P99", ("GL2", "PN14"), None),
-    ("prefill-output-hybrid", "recommended", ("P38", "GL1", "PN59", "PN12"), None),
+
+@dataclass(frozen=True)
+class Finding:
+    patch_id: str
+    # The name of the run or benchmark in `data/`.
+    run: str
+    setting: str
+    text: str
+
+
+@dataclass(frozen=True)
+class CitedArm:
+    """An arm of a recorded ablation, and the patches that it is evidence for."""
+
+    run: str
+    arm: str
+    patch_ids: tuple[str, ...]
+    # The nearest correct arm without the patches. A run of one round has none, since only its
+    # output counts.
+    speed_baseline: str | None = None
+
+
+CITED_ARMS = (
+    CitedArm("quickstart", "P77", ("P77",), speed_baseline="stock"),
+    CitedArm(
+        "turboquant-vs-bf16",
+        "recommended, 3-bit cache",
+        ("P40", "P67"),
+        speed_baseline="stock, BF16 cache",
+    ),
+    CitedArm("turboquant-output", "P65", ("P65",), speed_baseline="stock, eager"),
+    CitedArm("turboquant-output", "P40+P67+P77", ("P77",), speed_baseline="P67"),
+    CitedArm("turboquant-real-weights", "recommended, k8v4", ("P67",)),
+    CitedArm("cache-quality", "recommended, k8v4", ("P40",)),
+    CitedArm("turboquant-ampere", "GL2+PN14+P99", ("GL2", "PN14")),
+    CitedArm("prefill-output-hybrid", "recommended", ("P38", "GL1", "PN59", "PN12")),
 )
-GRIDS = ("tune-attention", "tune-fp8", "tune-marlin", "tune-moe", "tune-gdn")
+TUNING_RUNS = ("tune-attention", "tune-fp8", "tune-marlin", "tune-moe", "tune-gdn")
 
 
-def _of_arm(name: str, arm: str, patches: tuple[str, ...], baseline: str | None) -> Iterator[Found]:
-    run = recorded.ablation(name, baseline)
+def _ablation_findings(cited: CitedArm) -> Iterator[Finding]:
+    run = recorded.ablation(cited.run, cited.speed_baseline)
     setting = f"{provenance(run)} {caveat_sentence(run)}".strip()
-    if baseline:
-        finding = findings.by_arm(run)[arm]
+    if cited.speed_baseline:
+        text = findings.by_arm(run)[cited.arm]
     else:
-        shown = dict.fromkeys([run.experiment.baseline_arm, arm])
-        finding = " ".join(f"{each}: {quality.output(run, each)}" for each in shown)
-    for patch_id in patches:
-        yield patch_id, name, setting, finding
+        arms = dict.fromkeys([run.experiment.baseline_arm, cited.arm])
+        text = " ".join(f"{arm}: {quality.output(run, arm)}" for arm in arms)
+    for patch_id in cited.patch_ids:
+        yield Finding(patch_id, cited.run, setting, text)
 
 
-def _of_grid(name: str) -> Iterator[Found]:
+def _tuning_findings(name: str) -> Iterator[Finding]:
     run = recorded.tuning(name)
-    said = [tuning_findings.headline(run)]
+    sentences = [tuning_findings.headline(run)]
     if any(result.rivals for result in tables.results(run)):
-        said.append(tuning_findings.rivalry(run))
+        sentences.append(tuning_findings.rivalry(run))
     for patch_id in run.plan.patches:
-        yield patch_id, name, tuning_findings.provenance(run), ". ".join(said) + "."
+        yield Finding(patch_id, name, tuning_findings.provenance(run), ". ".join(sentences) + ".")
 
 
-def _of_benchmarks() -> Iterator[Found]:
+def _parser_findings() -> Iterator[Finding]:
+    results, record = recorded.benchmark("parser-cases")
+    setting = f"Written cases, streamed a token at a time, {record['where']}"
+    for before, after in itertools.pairwise(results.itertuples()):
+        text = (
+            f"{after.right} of {after.cases} faulty replies arrive right, against {before.right} "
+            f"with {before.arm}."
+        )
+        yield Finding(after.arm, "parser-cases", setting, text)
+
+
+def _acceptance_findings() -> Iterator[Finding]:
+    results, record = recorded.benchmark("acceptance-bias")
+    exact = results.iloc[0]
+    relaxed = results.set_index("threshold").loc[0.3]
+    text = (
+        f"At 0.3, {relaxed.kept:.0%} of the drafts are kept, against {exact.kept:.0%}. Each "
+        f"token's distribution moves by {relaxed.distance:.2f} in total variation."
+    )
+    setting = f"Drafting the likeliest token of {record['model']}, {record['where']}"
+    yield Finding("P82", "acceptance-bias", setting, text)
+
+
+def _perplexity_findings() -> Iterator[Finding]:
+    run = recorded.ablation("cache-quality")
+    costs = recorded.cache_costs().loc["recommended"]
+    increases = [f"{row.increase:.1%} for {row.Index}" for row in costs.itertuples()]
+    model = run.experiment.model.rpartition("/")[2]
+    text = (
+        f"Over a BF16 cache, the perplexity of {model} rises by {join_with_and(increases)}. "
+        "That model is small, and yours may lose less."
+    )
+    yield Finding(CACHES, "cache-quality", provenance(run), text)
+
+
+def _host_time_findings() -> Iterator[Finding]:
     results, record = recorded.benchmark("around-attention")
     for row in results[results["work"].isin(["P99", "PN26"])].itertuples():
-        finding = (
-            f"A call takes {row.ours_us:,.0f} µs of host time, and {row.stock_us:,.0f} in stock."
-        )
-        yield row.work, "around-attention", f"One call, {record['where']}", finding
+        text = f"A call takes {row.ours_us:,.0f} µs of host time, and {row.stock_us:,.0f} in stock."
+        yield Finding(row.work, "around-attention", f"One call, {record['where']}", text)
+
+
+def _sparse_value_findings() -> Iterator[Finding]:
     results, record = recorded.benchmark("sparse-values")
     setting = f"Activations of {results['model'].iloc[0]}, {record['where']}"
     curve = recorded.sparse_curve()
-    for patch_id, rows in (("PN26b", 1), ("P67c", 4)):
-        point = curve.loc[rows, 0.001]
-        finding = (
+    for patch_id, query_rows in (("PN26b", 1), ("P67c", 4)):
+        point = curve.loc[query_rows, 0.001]
+        text = (
             f"At a threshold of 0.001 it skips {point.skipped:.0%} of the tiles, with a relative "
             f"error of {point.error:.1e}, at {point.speed:.2f}x the speed of the dense kernel."
         )
-        yield patch_id, "sparse-values", setting, finding
+        yield Finding(patch_id, "sparse-values", setting, text)
 
 
-def _of_memory() -> Iterator[Found]:
+def _cache_size_findings() -> Iterator[Finding]:
     run = recorded.cliff(memory_figures.MECHANISMS)
     setting = f"{provenance(run)} {caveat_sentence(run)}"
     for before, after in itertools.pairwise(memory_figures.caches(run)):
-        finding = f"The cache grows from {before.gib:.2f} to {after.gib:.2f} GiB."
-        yield after.added, memory_figures.MECHANISMS, setting, finding
+        text = f"The cache grows from {before.gib:.2f} to {after.gib:.2f} GiB."
+        yield Finding(after.added, memory_figures.MECHANISMS, setting, text)
+
+
+def _step_memory_findings() -> Iterator[Finding]:
     results, record = recorded.benchmark("step-memory")
-    works = {"gdn": "PN59", "feed-forward, eager": "PN12", "feed-forward, compiled": "PN25"}
+    setting = f"One layer of the 27B shape, {record['where']}"
+    patch_ids = {"gdn": "PN59", "feed-forward, eager": "PN12", "feed-forward, compiled": "PN25"}
     for row in results.drop_duplicates("work").itertuples():
-        finding = (
+        text = (
             f"At {row.rows:,} tokens it peaks at {row.ours['peak_mib']:.0f} MiB against stock's "
             f"{row.stock['peak_mib']:.0f}, and runs at {row.stock['us'] / row.ours['us']:.2f}x."
         )
-        yield (
-            works[row.work],
-            "step-memory",
-            f"One layer of the 27B shape, {record['where']}",
-            finding,
-        )
+        yield Finding(patch_ids[row.work], "step-memory", setting, text)
 
 
-def _of_replies() -> Iterator[Found]:
-    results, record = recorded.benchmark("parser-cases")
-    setting = f"Written cases, streamed a token at a time, {record['where']}"
-    for before, row in itertools.pairwise(results.itertuples()):
-        finding = (
-            f"{row.right} of {row.cases} faulty replies arrive right, against {before.right} with "
-            f"{before.arm}."
-        )
-        yield row.arm, "parser-cases", setting, finding
-    results, record = recorded.benchmark("acceptance-bias")
-    exact, usual = results.iloc[0], results.set_index("threshold").loc[0.3]
-    finding = (
-        f"At 0.3, {usual.kept:.0%} of the drafts are kept, against {exact.kept:.0%}. Each token's "
-        f"distribution moves by {usual.distance:.2f} in total variation."
-    )
-    setting = f"Drafting the likeliest token of {record['model']}, {record['where']}"
-    yield "P82", "acceptance-bias", setting, finding
-
-
-def _of_caches() -> Iterator[Found]:
-    run, costs = recorded.ablation("cache-quality"), recorded.cache_costs()
-    each = [f"{row.increase:.1%} for {row.Index}" for row in costs.loc["recommended"].itertuples()]
-    model = run.experiment.model.rpartition("/")[2]
-    finding = (
-        f"Over a BF16 cache, the perplexity of {model} rises by {join_with_and(each)}. "
-        "That model is small, and yours may lose less."
-    )
-    yield CACHES, "cache-quality", provenance(run), finding
+def _all_findings() -> Iterator[Finding]:
+    for cited in CITED_ARMS:
+        yield from _ablation_findings(cited)
+    for name in TUNING_RUNS:
+        yield from _tuning_findings(name)
+    yield from _parser_findings()
+    yield from _acceptance_findings()
+    yield from _perplexity_findings()
+    yield from _host_time_findings()
+    yield from _sparse_value_findings()
+    yield from _cache_size_findings()
+    yield from _step_memory_findings()
 
 
 def by_patch() -> dict[str, list[dict[str, str]]]:
-    found = [f for arm in ARMS for f in _of_arm(*arm)]
-    found += [f for name in GRIDS for f in _of_grid(name)]
-    found += [*_of_replies(), *_of_caches()]
+    """Returns the content of `evidence.json`: each patch's findings, by its id."""
     entries = defaultdict(list)
-    for patch_id, run, setting, finding in (*found, *_of_benchmarks(), *_of_memory()):
-        entries[patch_id].append({"run": run, "setting": setting, "finding": finding})
+    for finding in _all_findings():
+        entry = {"run": finding.run, "setting": finding.setting, "finding": finding.text}
+        entries[finding.patch_id].append(entry)
     return dict(sorted(entries.items()))
