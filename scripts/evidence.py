@@ -29,9 +29,13 @@ class CitedArm:
     run: str
     arm: str
     patch_ids: tuple[str, ...]
-    # The nearest correct arm without the patches. A run of one round has none, since only its
-    # output counts.
+    # The nearest correct arm without the patches. None cites the output alone, which is all that
+    # counts in a run of one round.
     speed_baseline: str | None = None
+    # The arm that shows the fault which the patches mend, if the baseline does not.
+    faulty_arm: str | None = None
+    # A limit of the record that its header does not hold.
+    caveat: str = ""
 
 
 CITED_ARMS = (
@@ -42,9 +46,19 @@ CITED_ARMS = (
         ("P40", "P67"),
         speed_baseline="stock, BF16 cache",
     ),
-    CitedArm("turboquant-output", "P65", ("P65",), speed_baseline="stock, eager"),
+    CitedArm(
+        "turboquant-output", "P65", ("P65",), speed_baseline="stock, eager", faulty_arm="stock"
+    ),
+    CitedArm(
+        "turboquant-output",
+        "P67",
+        ("P67",),
+        faulty_arm="stock",
+        caveat="It ran an older version of P67's kernel.",
+    ),
     CitedArm("turboquant-output", "P40+P67+P77", ("P77",), speed_baseline="P67"),
-    CitedArm("turboquant-real-weights", "recommended, k8v4", ("P67",)),
+    CitedArm("turboquant-real-weights", "P65, k8v4", ("P65",), faulty_arm="stock, k8v4"),
+    CitedArm("turboquant-real-weights", "recommended, k8v4", ("P67",), faulty_arm="stock, k8v4"),
     CitedArm("cache-quality", "recommended, k8v4", ("P40",)),
     CitedArm("turboquant-ampere", "GL2+PN14+P99", ("GL2", "PN14")),
     CitedArm("prefill-output-hybrid", "recommended", ("P38", "GL1", "PN59", "PN12")),
@@ -54,14 +68,22 @@ TUNING_RUNS = ("tune-attention", "tune-fp8", "tune-marlin", "tune-moe", "tune-gd
 
 def _ablation_findings(cited: CitedArm) -> Iterator[Finding]:
     run = recorded.ablation(cited.run, cited.speed_baseline)
-    setting = f"{provenance(run)} {caveat_sentence(run)}".strip()
+    setting = " ".join(filter(None, [provenance(run), caveat_sentence(run), cited.caveat]))
+
+    def output_verdict(arm: str) -> str:
+        return f"{arm}: {quality.output(run, arm)}"
+
+    sentences = []
+    if cited.faulty_arm:
+        sentences.append(output_verdict(cited.faulty_arm))
+    elif not cited.speed_baseline and cited.arm != run.experiment.baseline_arm:
+        sentences.append(output_verdict(run.experiment.baseline_arm))
     if cited.speed_baseline:
-        text = findings.by_arm(run)[cited.arm]
+        sentences.append(findings.by_arm(run)[cited.arm])
     else:
-        arms = dict.fromkeys([run.experiment.baseline_arm, cited.arm])
-        text = " ".join(f"{arm}: {quality.output(run, arm)}" for arm in arms)
+        sentences.append(output_verdict(cited.arm))
     for patch_id in cited.patch_ids:
-        yield Finding(patch_id, cited.run, setting, text)
+        yield Finding(patch_id, cited.run, setting, " ".join(sentences))
 
 
 def _tuning_findings(name: str) -> Iterator[Finding]:
@@ -148,6 +170,18 @@ def _step_memory_findings() -> Iterator[Finding]:
         yield Finding(patch_ids[row.work], "step-memory", setting, text)
 
 
+def _continued_prefill_findings() -> Iterator[Finding]:
+    results, record = recorded.benchmark("continued-prefill")
+    longest = results.loc[results["context"].idxmax()]
+    stock_mib = longest.stock["allocated_mib"] + longest.stock["workspace_mib"]
+    patched_mib = longest.windows["allocated_mib"] + longest.windows["workspace_mib"]
+    text = (
+        f"With {longest.rows:,} new tokens in a context of {longest.context:,}, it takes "
+        f"{patched_mib:,.0f} MiB beyond the output, against stock's {stock_mib:,.0f}."
+    )
+    yield Finding("P38", "continued-prefill", f"One attention layer, {record['where']}", text)
+
+
 def _all_findings() -> Iterator[Finding]:
     for cited in CITED_ARMS:
         yield from _ablation_findings(cited)
@@ -160,6 +194,7 @@ def _all_findings() -> Iterator[Finding]:
     yield from _sparse_value_findings()
     yield from _cache_size_findings()
     yield from _step_memory_findings()
+    yield from _continued_prefill_findings()
 
 
 def by_patch() -> dict[str, list[dict[str, str]]]:
