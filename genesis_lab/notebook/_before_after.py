@@ -1,5 +1,6 @@
-"""A quick look at one patch, without it and with it. It is no measurement: that is an ablation."""
+"""Runs vLLM without one patch and then with it. It is no measurement: that is an ablation."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -9,6 +10,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import psutil
+
 from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.overlay import receipts
 from genesis_lab.privacy import scrubber
@@ -17,57 +20,97 @@ from genesis_lab.server.client import ServerError
 from genesis_lab.server.local import LocalServer, choose_device
 from genesis_lab.server.spec import ServerSpec
 
-DEMO_SECONDS = 600
-PROMPT, NEW_TOKENS = "abcabcabcabcab", 3
-_SMALL = {"dtype": "float16", "max_model_len": 64, "max_num_batched_tokens": 16, "max_num_seqs": 2}
-_NGRAM = {"speculative_config": {"method": "ngram", "num_speculative_tokens": 2}}
-_TURBOQUANT = {
+DEMO_COMMAND = [sys.executable, "-m", "genesis_lab.overlay.demo"]
+DEMO_TIMEOUT_S = 600
+PROMPT = "abcabcabcabcab"
+MAX_TOKENS = 3
+_TINY_OPTIONS = {
+    "dtype": "float16",
+    "max_model_len": 64,
+    "max_num_batched_tokens": 16,
+    "max_num_seqs": 2,
+    "kv_cache_memory_bytes": 2**24,
+}
+_NGRAM_OPTIONS = {"speculative_config": {"method": "ngram", "num_speculative_tokens": 2}}
+_TURBOQUANT_OPTIONS = {
     "kv_cache_dtype": "turboquant_3bit_nc",
     "attention_config": {"tq_max_kv_splits_for_cuda_graph": 1},
 }
 
 
+class ComparisonError(ServerError):
+    """A demo or a server failed. The message names the cause and is shown without a traceback."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython shows these lines in place of the traceback.
+        return [str(self)]
+
+
 @dataclass(frozen=True)
-class Look:
+class Comparison:
+    # How the two outputs were made, in words.
     method: str
     before: str
     after: str
-    engaged: int
+    # How often the patched path ran.
+    engagement_count: int
 
 
-def by_demo(patch: Patch, settings: Mapping[str, str]) -> Look:
-    """In a process of its own, since a patch cannot be taken out again."""
-    env = command.environment(ServerSpec(""), "cpu", os.environ)
+def _kill_tree(process: subprocess.Popen[str]) -> None:
+    """Kills a process that is still running, and all that it has started."""
+    if process.poll() is not None:
+        return
+    descendants = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    for descendant in descendants:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            descendant.kill()
+    process.wait()
+
+
+def run_demo(patch: Patch, settings: Mapping[str, str]) -> Comparison:
+    """Runs the patch's demo in a child process, since a patch cannot be taken out again."""
     with tempfile.TemporaryDirectory() as folder:
-        result = Path(folder, "result.json")
-        words = [sys.executable, "-m", "genesis_lab.overlay.demo", patch.id, str(result)]
-        done = subprocess.run(
-            words,
-            input=json.dumps(dict(settings)),
-            env=env,
-            capture_output=True,
+        result_file = Path(folder, "result.json")
+        with subprocess.Popen(
+            [*DEMO_COMMAND, patch.id, str(result_file)],
+            env=command.environment(ServerSpec(""), "cpu", os.environ),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
             text=True,
-            timeout=DEMO_SECONDS,
-        )
-        if done.returncode:
-            cause = done.stderr.strip().rpartition("\n")[2]
-            raise ServerError(f"{patch.id}'s demo failed: {scrubber(os.environ)(cause)}")
-        before, after, counts = json.loads(result.read_text())
+            errors="replace",
+        ) as process:
+            try:
+                _, stderr = process.communicate(json.dumps(dict(settings)), DEMO_TIMEOUT_S)
+            except subprocess.TimeoutExpired:
+                raise ComparisonError(
+                    f"{patch.id}'s demo did not finish within {DEMO_TIMEOUT_S:g} s, so it was "
+                    "stopped."
+                ) from None
+            finally:
+                _kill_tree(process)
+        if process.returncode or not result_file.exists():
+            last_line = stderr.strip().rpartition("\n")[2]
+            cause = scrubber(os.environ)(last_line) or f"exit status {process.returncode}"
+            raise ComparisonError(f"{patch.id}'s demo failed: {cause}")
+        before, after, counts = json.loads(result_file.read_text())
     method = "vLLM's own code, run just now on the CPU without a server."
-    return Look(method, before, after, counts.get(patch.alias_of or patch.id, 0))
+    return Comparison(method, before, after, counts.get(patch.canonical_id, 0))
 
 
-def _small_servers() -> Iterator[ServerSpec]:
-    for engine in ({}, _NGRAM, _TURBOQUANT, _TURBOQUANT | _NGRAM):
-        yield ServerSpec(synthetic.TINY, _SMALL | {"kv_cache_memory_bytes": 2**24} | engine)
+def _tiny_servers() -> Iterator[ServerSpec]:
+    for options in ({}, _NGRAM_OPTIONS, _TURBOQUANT_OPTIONS, _TURBOQUANT_OPTIONS | _NGRAM_OPTIONS):
+        yield ServerSpec(synthetic.TINY, _TINY_OPTIONS | options)
 
 
-def server_for(patch: Patch) -> ServerSpec | None:
-    """The simplest small server on which the patch has something to do."""
-    return next((spec for spec in _small_servers() if patch.applies(spec.features)), None)
+def tiny_server_for(patch: Patch) -> ServerSpec | None:
+    """Returns the simplest tiny server on which the patch applies, or None if there is none."""
+    return next((spec for spec in _tiny_servers() if patch.applies(spec.features)), None)
 
 
-def _ask(spec: ServerSpec) -> tuple[str, Mapping[str, int]]:
+def _boot_and_complete(spec: ServerSpec) -> tuple[str, Mapping[str, int]]:
+    """Returns a server's completions of the prompt in words, and its engagement counts."""
     with (
         tempfile.TemporaryDirectory() as folder,
         LocalServer(spec, choose_device("auto", spec), Path(folder, "log")) as server,
@@ -75,18 +118,22 @@ def _ask(spec: ServerSpec) -> tuple[str, Mapping[str, int]]:
         server.wait_until_ready()
         # A repeat shows a cache or a warm-up. In Triton's interpreter it would only take long.
         repeats = 1 if server.device == "cpu" and spec.features.turboquant else 2
-        answers = [server.client.timed_text(PROMPT, NEW_TOKENS) for _ in range(repeats)]
-        said = ", then ".join(f"{text!r} in {seconds:.2f} s" for text, seconds in answers)
-        return said, receipts.engagement_counts(server.receipts())
+        completions = [server.client.timed_text(PROMPT, MAX_TOKENS) for _ in range(repeats)]
+        summary = ", then ".join(f"{text!r} in {seconds:.2f} s" for text, seconds in completions)
+        return summary, receipts.engagement_counts(server.receipts())
 
 
-def by_servers(patch: Patch, spec: ServerSpec, settings: Mapping[str, str]) -> Look:
-    before, _ = _ask(spec)
-    after, counts = _ask(replace(spec, patches=(patch.id,), env=dict(settings)))
-    facts = spec.features
+def run_servers(patch: Patch, spec: ServerSpec, settings: Mapping[str, str]) -> Comparison:
+    """Boots the server without the patch and then with it, and sends both the same prompt."""
+    try:
+        before, _ = _boot_and_complete(spec)
+        after, counts = _boot_and_complete(replace(spec, patches=(patch.id,), env=dict(settings)))
+    except ServerError as error:
+        raise ComparisonError(f"A tiny server for {patch.id} failed: {error}") from None
+    features = spec.features
     method = (
-        f"Two real servers, each asked to go on from {PROMPT!r}. The model is tiny and "
-        f"random, with the cache {facts.kv_cache_dtype} and "
-        f"{facts.speculative_method or 'no'} speculation. The times are no measurement."
+        f"Two real servers, each asked to complete {PROMPT!r}. The model is tiny and "
+        f"random, with the cache {features.kv_cache_dtype} and "
+        f"{features.speculative_method or 'no'} speculation. The times are no measurement."
     )
-    return Look(method, before, after, counts[patch.alias_of or patch.id])
+    return Comparison(method, before, after, counts.get(patch.canonical_id, 0))
