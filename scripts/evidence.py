@@ -56,14 +56,13 @@ CITED_ARMS = (
         faulty_arm="stock",
         caveat="It ran an older version of P67's kernel.",
     ),
-    CitedArm("turboquant-output", "P40+P67+P77", ("P77",), speed_baseline="P67"),
     CitedArm("turboquant-real-weights", "P65, k8v4", ("P65",), faulty_arm="stock, k8v4"),
     CitedArm("turboquant-real-weights", "recommended, k8v4", ("P67",), faulty_arm="stock, k8v4"),
     CitedArm("cache-quality", "recommended, k8v4", ("P40",)),
     CitedArm("turboquant-ampere", "GL2+PN14+P99", ("GL2", "PN14")),
-    CitedArm("prefill-output-hybrid", "recommended", ("P38", "GL1", "PN59", "PN12")),
+    CitedArm("prefill-output-dense", "recommended", ("P38", "GL1", "PN12")),
 )
-TUNING_RUNS = ("tune-attention", "tune-fp8", "tune-marlin", "tune-moe", "tune-gdn")
+TUNING_RUNS = ("tune-attention", "tune-fp8", "tune-marlin", "tune-moe")
 
 
 def _ablation_findings(cited: CitedArm) -> Iterator[Finding]:
