@@ -205,7 +205,8 @@ def bandwidth(run: TuningRun, shapes: ShapeNumbers = (), ax: Axes | None = None)
         return _draw_in_axes(ax, run, points, BANDWIDTH_LABEL)
     winners = all_points[all_points["series"] == tables.WINNER]
     at_longest_context = winners.groupby("shape")["median"].last()
-    finding = f"The winner uses {findings.span(at_longest_context, '.0f')}% of the memory bandwidth"
+    percent = findings.span(at_longest_context, ".0f")
+    finding = f"The winner uses {percent}% of the memory bandwidth"
     if longest_context := run.plan.contexts[-1]:
         finding += f" at {longest_context:,} tokens"
     return _draw_figure(run, points, BANDWIDTH_LABEL, finding)
