@@ -18,12 +18,15 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay import installer
-from genesis_lab.patches.speculation.speculation_settings_demo import verify
-from genesis_lab.patches.speculation.threshold_acceptance import THRESHOLD
+from genesis_lab.patches.speculation.threshold_acceptance import THRESHOLD_VARIABLE
+from genesis_lab.patches.speculation.threshold_acceptance_demo import verify_drafts
 from genesis_lab.server import models
 
-MODEL, REVISION = models.DEFAULT, models.PINNED[models.DEFAULT]
-TEMPERATURE, TOP_K, TOKENS = 0.7, 20, 200
+MODEL = models.DEFAULT
+REVISION = models.PINNED[MODEL]
+TEMPERATURE = 0.7
+TOP_K = 20
+MAX_NEW_TOKENS = 200
 PROMPTS = (
     "Write a story about a lighthouse keeper.",
     "Explain how tides work.",
@@ -35,45 +38,47 @@ PROMPTS = (
 THRESHOLDS = (0.9, 0.7, 0.5, 0.3)
 
 
-def distributions() -> torch.Tensor:
-    """Log-probabilities [positions, TOP_K], the best first."""
+def sample_logprobs() -> torch.Tensor:
+    """Returns the log-probabilities [positions, TOP_K] along sampled replies, the best first."""
     torch.manual_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(MODEL, revision=REVISION)
     model = AutoModelForCausalLM.from_pretrained(MODEL, revision=REVISION, dtype=torch.float32)
-    rows = []
+    scores = []
     for prompt in PROMPTS:
         chat = [{"role": "user", "content": prompt}]
         inputs = tokenizer.apply_chat_template(
             chat, add_generation_prompt=True, return_tensors="pt"
         )
-        rows += model.generate(
+        scores += model.generate(
             **inputs,
             do_sample=True,
             temperature=TEMPERATURE,
             top_k=TOP_K,
-            max_new_tokens=TOKENS,
+            max_new_tokens=MAX_NEW_TOKENS,
             output_scores=True,
             return_dict_in_generate=True,
         ).scores
-    return torch.cat(rows).topk(TOP_K).values.log_softmax(-1)
+    return torch.cat(scores).topk(TOP_K).values.log_softmax(-1)
 
 
-def measure(logits: torch.Tensor, threshold: float | None) -> dict[str, Any]:
-    drafts = torch.zeros(len(logits), 1, dtype=torch.long, device=logits.device)
-    tokens, _ = verify(logits[:, None].repeat(1, 2, 1), drafts, temperature=1.0)
-    excess = (tokens[:, 0] == 0).float() - logits[:, 0].exp()
+def measure(logprobs: torch.Tensor, threshold: float | None) -> dict[str, Any]:
+    """Returns how often the draft is accepted, and the excess over exact sampling."""
+    drafts = torch.zeros(len(logprobs), 1, dtype=torch.long, device=logprobs.device)
+    tokens, _ = verify_drafts(logprobs[:, None].repeat(1, 2, 1), drafts, temperature=1.0)
+    accepted = (tokens[:, 0] == 0).float()
+    excess = accepted - logprobs[:, 0].exp()
     return {
         "threshold": threshold,
-        "kept": float((tokens[:, 0] == 0).float().mean()),
+        "kept": float(accepted.mean()),
         "distance": float(excess.mean()),
         "standard_error": float(excess.std() / len(excess) ** 0.5),
     }
 
 
 if __name__ == "__main__":
-    logits = distributions().to("cuda" if torch.cuda.is_available() else "cpu")
-    results = [measure(logits, None)]
+    logprobs = sample_logprobs().to("cuda" if torch.cuda.is_available() else "cpu")
+    results = [measure(logprobs, None)]
     for threshold in THRESHOLDS:
-        installer.install(resolve({"GENESIS_PATCHES": "P82", THRESHOLD: str(threshold)}))
-        results.append(measure(logits, threshold))
-    write_record(Path(sys.argv[1]), results, model=MODEL, positions=len(logits))
+        installer.install(resolve({"GENESIS_PATCHES": "P82", THRESHOLD_VARIABLE: str(threshold)}))
+        results.append(measure(logprobs, threshold))
+    write_record(Path(sys.argv[1]), results, model=MODEL, positions=len(logprobs))

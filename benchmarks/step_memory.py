@@ -6,6 +6,7 @@ Leave VLLM_TRITON_FORCE_FIRST_CONFIG unset, so that stock's GDN kernels tune the
 """
 
 import functools
+import itertools
 import os
 import statistics
 import sys
@@ -27,62 +28,77 @@ from genesis_lab.studies.tuning.workers import checking, timing
 
 MODEL = ModelShape(models.config(synthetic.SHAPE_27B))
 ROUNDS = 7
+TensorFunction = Callable[[torch.Tensor], torch.Tensor]
 
 
-def compared(calls: dict[str, Callable[[Any], Any]], inputs: list[Any], right: Any) -> Any:
-    peaks = {name: peak_mib(functools.partial(call, inputs[0])) for name, call in calls.items()}
-    replays = [timing.Replay(call, inputs) for call in calls.values()]
+def compare(
+    implementations: dict[str, Callable[[Any], Any]], inputs: list[Any], expected: Any
+) -> dict[str, Any]:
+    """Returns each implementation's median time, peak memory and errors against `expected`."""
+    peaks = {
+        name: peak_mib(functools.partial(run, inputs[0])) for name, run in implementations.items()
+    }
+    replays = [timing.Replay(run, inputs) for run in implementations.values()]
     times = timing.interleaved(replays, ROUNDS)
-    found = {}
-    for name, replay, own in zip(calls, replays, times, strict=True):
-        pairs = zip(checking.tensors(replay.output), checking.tensors(right), strict=True)
+    results = {}
+    for name, replay, micros in zip(implementations, replays, times, strict=True):
+        pairs = zip(checking.tensors(replay.output), checking.tensors(expected), strict=True)
         errors = [float(f"{checking.worst_row_error(*pair):.3g}") for pair in pairs]
-        found[name] = {"us": statistics.median(own), "peak_mib": peaks[name], "errors": errors}
-    return found
+        results[name] = {"us": statistics.median(micros), "peak_mib": peaks[name], "errors": errors}
+    return results
 
 
-def gdn() -> Iterator[dict[str, Any]]:
-    """Errors are of the output and of the final state."""
-    (sizes,) = GdnPrefill.shapes(MODEL)
+def measure_gdn() -> Iterator[dict[str, Any]]:
+    """Yields a result per step size. Its errors are of the output and of the final state."""
+    (shape,) = GdnPrefill.shapes(MODEL)
     for rows in (4096, 16384, 2048, 8192):
-        work = GdnPrefill(sizes | {"rows": rows}, None, "cuda")
-        settings = work.default() | tuned.settings(work.name, **sizes, rows=1)
-        ours = functools.partial(work.run, settings=settings)
-        calls: dict[str, Any] = {"stock": work.stock().run, "ours": ours}
-        inputs = timing.rotation(work.draw, work.bytes_read())
-        results = compared(calls, inputs, work.reference(None))
+        kernel = GdnPrefill(shape | {"rows": rows}, None, "cuda")
+        settings = kernel.default() | tuned.settings(kernel.name, **shape, rows=1)
+        implementations: dict[str, Callable[[Any], Any]] = {
+            "stock": kernel.stock_rival().run,
+            "ours": functools.partial(kernel.run, settings=settings),
+        }
+        inputs = timing.rotation(kernel.draw, kernel.bytes_read())
+        results = compare(implementations, inputs, kernel.reference(kernel.tokens))
         yield {"work": "gdn", "rows": rows, "settings": settings} | results
 
 
-def feed_forward() -> Iterator[dict[str, Any]]:
-    """A whole layer in BF16, since the saving lies between its two products."""
+def measure_feed_forward() -> Iterator[dict[str, Any]]:
+    """Yields results for a whole layer in BF16, since the saving lies between its two matmuls."""
     from vllm import _custom_ops  # noqa: F401
 
-    hidden, width = MODEL.size("hidden_size"), MODEL.size("intermediate_size")
+    hidden = MODEL.size("hidden_size")
+    width = MODEL.size("intermediate_size")
     up = torch.randn(hidden, 2 * width, device="cuda").bfloat16() * hidden**-0.5
     down = torch.randn(width, hidden, device="cuda").bfloat16() * width**-0.5
     _swiglu_op.enabled.update(("PN12", "PN25"))
 
-    def stocks_kernel(gate_up: torch.Tensor) -> torch.Tensor:
+    def stock_kernel(gate_up: torch.Tensor) -> torch.Tensor:
         out = gate_up.new_empty(len(gate_up), width)
         torch.ops._C.silu_and_mul(out, gate_up)
         return out
 
-    def layer(activation: Any) -> Callable[[Any], Any]:
+    def make_layer(activation: TensorFunction) -> TensorFunction:
         def forward(x: torch.Tensor) -> torch.Tensor:
             gate_up = x @ up
             return activation(gate_up) @ down
 
         return forward
 
-    for mode, stock in (("eager", stocks_kernel), ("compiled", reference.swiglu)):
-        calls = {"stock": layer(stock), "ours": layer(functools.partial(_swiglu_op.forward, stock))}
+    for mode, stock in (("eager", stock_kernel), ("compiled", reference.swiglu)):
+        implementations = {
+            "stock": make_layer(stock),
+            "ours": make_layer(functools.partial(_swiglu_op.forward, stock)),
+        }
         if mode == "compiled":
-            calls = {name: torch.compile(call, dynamic=True) for name, call in calls.items()}
+            implementations = {
+                name: torch.compile(call, dynamic=True) for name, call in implementations.items()
+            }
         for rows in (4128, 4):
             x = torch.randn(rows, hidden, device="cuda").bfloat16()
-            right = layer(reference.swiglu)(x)
-            yield {"work": f"feed-forward, {mode}", "rows": rows} | compared(calls, [x], right)
+            expected = make_layer(reference.swiglu)(x)
+            results = compare(implementations, [x], expected)
+            yield {"work": f"feed-forward, {mode}", "rows": rows} | results
 
 
 @torch.inference_mode()
@@ -90,7 +106,7 @@ def main(target: Path) -> None:
     tuned.load(os.environ)
     torch.manual_seed(0)
     results = []
-    for result in (result for each in (gdn, feed_forward) for result in each()):
+    for result in itertools.chain(measure_gdn(), measure_feed_forward()):
         results.append(result)
         print(result)
         write_record(target, results)

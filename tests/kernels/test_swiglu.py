@@ -1,4 +1,4 @@
-"""Interpreted on a CPU, compiled on a GPU."""
+"""The in-place SwiGLU against its reference: interpreted on a CPU, compiled on a GPU."""
 
 import pytest
 import torch
@@ -13,11 +13,11 @@ SHAPES = [(1, 64), (3, 80), (600, 128), (2, 150, 64)]
 @pytest.mark.parametrize(
     "shape", [*SHAPES, pytest.param((4128, 2 * 17408), marks=pytest.mark.gpu)], ids=str
 )
-def test_the_result_is_torchs_and_takes_no_memory(shape):
+def test_the_result_matches_torch_and_reuses_the_input_buffer(shape):
     torch.manual_seed(0)
     gate_up = (4 * torch.randn(shape, device=DEVICE)).to(DTYPE)
     expected = reference.swiglu(gate_up)
     in_place.silu_and_mul_(gate_up)
-    result = in_place.result(gate_up)
+    result = in_place.output_view(gate_up)
     assert result.is_contiguous() and result.data_ptr() == gate_up.data_ptr()
     torch.testing.assert_close(result, expected, rtol=2 * torch.finfo(DTYPE).eps, atol=1e-6)

@@ -1,4 +1,4 @@
-"""Our names for the knobs of vLLM's Triton matrix products."""
+"""Maps our knob names to the config keys of vLLM's Triton matmuls."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,9 +12,11 @@ VLLM_NAMES = {
 }
 
 
-def for_vllm(settings: Mapping[str, Any]) -> dict[str, Any]:
+def to_vllm_config(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings under vLLM's keys."""
     return {VLLM_NAMES[knob]: value for knob, value in settings.items()}
 
 
-def from_vllm(config: Mapping[str, Any]) -> dict[str, Any]:
+def from_vllm_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the entries of a vLLM config that are knobs, under our names."""
     return {knob: config[name] for knob, name in VLLM_NAMES.items() if name in config}

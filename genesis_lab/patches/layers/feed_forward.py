@@ -1,24 +1,30 @@
 """PN12 and PN25: a feed-forward layer's activation overwrites its input."""
 
+from __future__ import annotations
+
 import functools
 import importlib
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.catalogue.traffic import Traffic, always_reached
 from genesis_lab.overlay import loading, warm_up
 
+if TYPE_CHECKING:
+    import torch
+    from vllm.config import ModelConfig, VllmConfig
+
 # A narrower layer, such as a shared expert, gives the kernel too few programs and saves little.
 MIN_WIDTH = 1024
 # Below this, an eager step has little memory to save, and stock's launch is quicker.
 MIN_EAGER_ROWS = 512
-FUSION = "vllm.model_executor.layers.fusion.fused_act_quant"
+FUSION_MODULE = "vllm.model_executor.layers.fusion.fused_act_quant"
 
 
-def _is_plain_feed_forward(layer: Any) -> bool:
-    """One whose `gate_up` nothing reads after the activation."""
+def _is_plain_feed_forward(layer: torch.nn.Module) -> bool:
+    """Returns whether it is a wide SwiGLU layer that never reads `gate_up` after the activation."""
     from vllm.model_executor.layers.activation import SiluAndMul
 
     return (
@@ -28,45 +34,54 @@ def _is_plain_feed_forward(layer: Any) -> bool:
     )
 
 
-def route(model: Any, *_: Any) -> None:
+def patch_activations(
+    model: torch.nn.Module, vllm_config: VllmConfig, model_config: ModelConfig
+) -> None:
+    """Sends the activation of each suitable feed-forward layer through `_swiglu_op.forward`."""
     from genesis_lab.patches.layers import _swiglu_op
 
     for layer in filter(_is_plain_feed_forward, model.modules()):
         _swiglu_op.widths.add(layer.down_proj.input_size_per_partition)
         # The module keeps its type, by which vLLM fuses it with a quantisation where it can.
-        stock = layer.act_fn._forward_method
-        if getattr(stock, "func", None) is not _swiglu_op.forward:
-            layer.act_fn._forward_method = functools.partial(_swiglu_op.forward, stock)
+        stock_forward = layer.act_fn._forward_method
+        if getattr(stock_forward, "func", None) is not _swiglu_op.forward:
+            layer.act_fn._forward_method = functools.partial(_swiglu_op.forward, stock_forward)
 
 
 def _enable(patch_id: str) -> None:
     from genesis_lab.patches.layers import _swiglu_op
 
     _swiglu_op.enabled.add(patch_id)
-    loading.after_loading(route)
+    loading.after_loading(patch_activations)
     warm_up.register(_swiglu_op.warm_up)
 
 
-def _is_fused_with_quantisation(layer: Any) -> bool:
-    """vLLM then runs one kernel for both, and never calls the activation's module."""
+def _is_fused_with_quantisation(layer: torch.nn.Module) -> bool:
+    """Returns whether vLLM activates and quantises in one kernel, and so never calls `act_fn`."""
     if "maybe_fused_act_quant" not in type(layer).forward.__code__.co_names:
         return False
-    fusion = importlib.import_module(FUSION)
-    pair = type(layer.act_fn), fusion.get_input_quant_key(layer.down_proj)
-    return pair in fusion._FUSED_ACT_QUANT
+    fusion = importlib.import_module(FUSION_MODULE)
+    fusion_key = type(layer.act_fn), fusion.get_input_quant_key(layer.down_proj)
+    return fusion_key in fusion._FUSED_ACT_QUANT
 
 
-def _compiled_modules(loaded: LoadedModel) -> set[Any]:
-    """The config's mode does not tell: some models, such as Qwen3.6, are never compiled."""
+def _compiled_modules(loaded: LoadedModel) -> set[torch.nn.Module]:
+    """Returns the modules that run under torch.compile.
+
+    The config's mode does not tell: some models, such as Qwen3.6, are never compiled.
+    """
     from vllm.config import CompilationMode
 
     if loaded.vllm_config.compilation_config.mode == CompilationMode.STOCK_TORCH_COMPILE:
         return set(loaded.modules)
-    roots = (module for module in loaded.modules if not getattr(module, "do_not_compile", True))
-    return {module for root in roots for module in root.modules()}
+    compiled_roots = (
+        module for module in loaded.modules if not getattr(module, "do_not_compile", True)
+    )
+    return {module for root in compiled_roots for module in root.modules()}
 
 
-def why_inapplicable(loaded: LoadedModel, needs_compiled: bool) -> str | None:
+def inapplicable_reason(loaded: LoadedModel, needs_compiled: bool) -> str | None:
+    """Returns why no layer would run the activation in place, or None if one would."""
     layers = [module for module in loaded.modules if _is_plain_feed_forward(module)]
     if not layers:
         return f"it has no SwiGLU layer of vLLM's own, {MIN_WIDTH} wide or more, on this worker"
@@ -81,7 +96,7 @@ def why_inapplicable(loaded: LoadedModel, needs_compiled: bool) -> str | None:
     return "the model is compiled, which is PN25's case"
 
 
-def _needs_a_large_step(traffic: Traffic) -> str | None:
+def _unreached_reason(traffic: Traffic) -> str | None:
     if traffic.longest_step_tokens >= MIN_EAGER_ROWS:
         return None
     return f"no prompt filled a step with {MIN_EAGER_ROWS} tokens"
@@ -98,8 +113,8 @@ PN12 = Patch(
     ),
     applies_when="the model is not compiled, has SwiGLU layers, and a step has 512 tokens or more",
     applies=lambda engine: not engine.compiled and not engine.has_experts,
-    why_inapplicable=functools.partial(why_inapplicable, needs_compiled=False),
-    why_unreached=_needs_a_large_step,
+    why_inapplicable=functools.partial(inapplicable_reason, needs_compiled=False),
+    why_unreached=_unreached_reason,
     install=lambda _: _enable("PN12"),
     counts="activations written in place",
     depends_on=(
@@ -108,7 +123,7 @@ PN12 = Patch(
         "vllm.model_executor.layers.activation:SiluAndMul",
     ),
     check_depends_on=(
-        f"{FUSION}:maybe_fused_act_quant",
+        f"{FUSION_MODULE}:maybe_fused_act_quant",
         "vllm.compilation.decorators:_support_torch_compile",
     ),
     credit="Genesis; vllm#34207",
@@ -126,7 +141,7 @@ PN25 = replace(
     ),
     applies_when="the model is compiled and has SwiGLU layers",
     applies=lambda engine: engine.compiled and not engine.has_experts,
-    why_inapplicable=functools.partial(why_inapplicable, needs_compiled=True),
+    why_inapplicable=functools.partial(inapplicable_reason, needs_compiled=True),
     why_unreached=always_reached,
     install=lambda _: _enable("PN25"),
     credit="Genesis",

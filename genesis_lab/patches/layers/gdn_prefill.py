@@ -1,56 +1,108 @@
 """PN59, P103, PN32, P39a and PN29: GDN prefill in our kernel, which keeps the state on chip."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.overlay import engagement, loading, tuned
 from genesis_lab.overlay.hooks import around
 
+if TYPE_CHECKING:
+    import torch
+
+    ForwardResult = tuple[torch.Tensor | None, ...]
+
 # Not imported here: that would create a CUDA context in the API server.
 CHUNK_MODULE = "vllm.third_party.flash_linear_attention.ops.chunk"
-FUNCTION = "chunk_gated_delta_rule_fwd"
+FORWARD_NAME = "chunk_gated_delta_rule_fwd"
 GDN_MODULE = "vllm.model_executor.layers.mamba.gdn.qwen_gdn_linear_attn"
 GDN_LAYER = f"{GDN_MODULE}:QwenGatedDeltaNetAttention"
 
 
-def _forward(stock: Callable[..., Any], **given: Any) -> Any:
+def _forward(
+    stock: Callable[..., ForwardResult],
+    *,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    g: torch.Tensor,
+    beta: torch.Tensor,
+    scale: float,
+    initial_state: torch.Tensor | None,
+    output_final_state: bool,
+    cu_seqlens: torch.Tensor | None,
+    core_attn_out: torch.Tensor | None,
+    checkpoint_state: torch.Tensor | None,
+    checkpoint_offsets: torch.Tensor | None,
+    **stock_only: Any,
+) -> ForwardResult:
+    """Runs vLLM's chunked forward pass in our kernel, or in stock's if ours cannot take it."""
     from genesis_kernels.gdn.prefill import HEAD_SIZES, LaunchConfig, prefill
 
-    (*_, key_heads, key_size), (*_, heads, value_size) = given["k"].shape, given["v"].shape
-    is_packed = given["cu_seqlens"] is not None and given["core_attn_out"] is None
+    key_heads, key_size = k.shape[-2:]
+    heads, value_size = v.shape[-2:]
+    is_packed = cu_seqlens is not None and core_attn_out is None
     if not is_packed or key_size not in HEAD_SIZES or value_size not in HEAD_SIZES:
-        return stock(**given)
-    sizes = {"key_heads": key_heads, "heads": heads, "key_size": key_size, "value_size": value_size}
+        return stock(
+            q=q,
+            k=k,
+            v=v,
+            g=g,
+            beta=beta,
+            scale=scale,
+            initial_state=initial_state,
+            output_final_state=output_final_state,
+            cu_seqlens=cu_seqlens,
+            core_attn_out=core_attn_out,
+            checkpoint_state=checkpoint_state,
+            checkpoint_offsets=checkpoint_offsets,
+            **stock_only,
+        )
     # Any entry suits steps of every length, and a second launch would compile while requests wait.
-    settings: Any = tuned.settings("gdn-prefill", **sizes, rows=1)
-    checkpoint = given["checkpoint_state"], given["checkpoint_offsets"]
-    query, key, value, log_decay, beta = (given[name][0] for name in ("q", "k", "v", "g", "beta"))
+    settings: Mapping[str, Any] = tuned.settings(
+        "gdn-prefill",
+        key_heads=key_heads,
+        heads=heads,
+        key_size=key_size,
+        value_size=value_size,
+        rows=1,
+    )
     out, final_state = prefill(
-        *(query, key, value, log_decay, beta),
-        *(given["cu_seqlens"], given["initial_state"]),
-        scale=given["scale"],
-        checkpoint=None if checkpoint[0] is None else checkpoint,
+        query=q[0],
+        key=k[0],
+        value=v[0],
+        log_decay=g[0],
+        beta=beta[0],
+        cu_seqlens=cu_seqlens,
+        initial_state=initial_state,
+        scale=scale,
+        checkpoint=None if checkpoint_state is None else (checkpoint_state, checkpoint_offsets),
         launch=LaunchConfig(**settings),
     )
     engagement.count("PN59")
+    if not output_final_state:
+        final_state = None
     # The other five are for a backward pass, which vLLM does not have.
-    return None, out[None], None, final_state if given["output_final_state"] else None, *[None] * 3
+    return None, out[None], None, final_state, None, None, None
 
 
-def route(*_: Any) -> None:
+def patch_chunk_forward() -> None:
+    """Wraps vLLM's chunked forward pass once, if the model has imported it."""
     module = sys.modules.get(CHUNK_MODULE)
-    if module and not hasattr(getattr(module, FUNCTION), "__wrapped__"):
-        around(module, FUNCTION)(_forward)
+    if module and not hasattr(getattr(module, FORWARD_NAME), "__wrapped__"):
+        around(module, FORWARD_NAME)(_forward)
 
 
 def install(_: Mapping[str, Any]) -> None:
-    loading.after_loading(route)
+    loading.after_loading(lambda model, vllm_config, model_config: patch_chunk_forward())
 
 
-def why_inapplicable(loaded: LoadedModel) -> str | None:
+def inapplicable_reason(loaded: LoadedModel) -> str | None:
+    """Returns why no layer would prefill in our kernel, or None if one would."""
     from genesis_kernels.gdn.prefill import HEAD_SIZES
 
     layers = loaded.layers(GDN_LAYER)
@@ -81,7 +133,7 @@ PN59 = Patch(
         "--gdn-prefill-backend triton"
     ),
     applies=lambda engine: engine.has_gdn,
-    why_inapplicable=why_inapplicable,
+    why_inapplicable=inapplicable_reason,
     install=install,
     counts="GDN layers that prefilled in our kernel",
     depends_on=(loading.LOAD_MODEL,),

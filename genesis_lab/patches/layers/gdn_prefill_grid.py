@@ -3,17 +3,18 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 
 from genesis_kernels.gdn import prefill, reference
-from genesis_kernels.gdn.samples import Tokens, random_tokens
+from genesis_kernels.gdn.samples import TokenInputs, random_tokens
 from genesis_lab.catalogue.kernel import Kernel, Knob, Rival, Settings, Shape
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.errors import InputError
 
-SIZES = ("key_heads", "heads", "key_size", "value_size")
+SHAPE_KEYS = ("key_heads", "heads", "key_size", "value_size")
+OutputAndState = tuple[torch.Tensor, torch.Tensor]
 
 
 class GdnPrefill(Kernel):
@@ -33,22 +34,31 @@ class GdnPrefill(Kernel):
     def __init__(self, shape: Shape, context: int | None, device: str) -> None:
         super().__init__(shape, context, device)
         dtype = torch.float16 if device == "cpu" else torch.bfloat16
-        sizes = [shape[key] for key in SIZES]
-        # Three short, so that every check sees a partial chunk.
-        length = max(shape["rows"] - 3, 1)
-        self.tokens = random_tokens(length, *sizes, dtype=dtype, device=device)
-        self.starts = torch.tensor([0, length], dtype=torch.int32, device=device)
-        self.state = torch.randn(1, sizes[1], sizes[3], sizes[2], device=device)
+        # Three tokens short, so that every check sees a partial chunk.
+        seq_len = max(shape["rows"] - 3, 1)
+        self.tokens = random_tokens(
+            seq_len,
+            key_heads=shape["key_heads"],
+            value_heads=shape["heads"],
+            key_size=shape["key_size"],
+            value_size=shape["value_size"],
+            dtype=dtype,
+            device=device,
+        )
+        self.cu_seqlens = torch.tensor([0, seq_len], dtype=torch.int32, device=device)
+        self.initial_state = torch.randn(
+            1, shape["heads"], shape["value_size"], shape["key_size"], device=device
+        )
         self.scale = shape["key_size"] ** -0.5
 
     @classmethod
     def shapes(cls, model: ModelShape) -> list[Shape]:
         if not model.has("linear_num_value_heads"):
             raise InputError("it has no GDN layers.")
-        sizes = model.gdn()
-        if not {*sizes[2:]} <= {*prefill.HEAD_SIZES}:
+        shape = dict(zip(SHAPE_KEYS, model.gdn(), strict=True))
+        if not {shape["key_size"], shape["value_size"]} <= set(prefill.HEAD_SIZES):
             raise InputError(f"its GDN heads are not of a size in {prefill.HEAD_SIZES}.")
-        return [dict(zip(SIZES, sizes, strict=True))]
+        return [shape]
 
     @classmethod
     def miniature(cls, shape: Shape) -> Shape:
@@ -57,43 +67,47 @@ class GdnPrefill(Kernel):
     def default(self) -> Settings:
         return asdict(prefill.LaunchConfig())
 
-    def draw(self) -> Any:
-        return [tensor.clone() for tensor in self.tokens]
+    def draw(self) -> TokenInputs:
+        return TokenInputs(*(tensor.clone() for tensor in self.tokens))
 
-    def run(self, inputs: Tokens, settings: Settings) -> Any:
+    def run(self, inputs: TokenInputs, settings: Settings) -> OutputAndState:
         launch = prefill.LaunchConfig(**{knob: int(value) for knob, value in settings.items()})
-        return prefill.prefill(*inputs, self.starts, self.state, scale=self.scale, launch=launch)
+        return prefill.prefill(
+            *inputs, self.cu_seqlens, self.initial_state, scale=self.scale, launch=launch
+        )
 
     @functools.cached_property
-    def _expected(self) -> Any:
-        return reference.prefill(*self.tokens, self.starts, self.state, scale=self.scale)
+    def _expected(self) -> OutputAndState:
+        return reference.prefill(
+            *self.tokens, self.cu_seqlens, self.initial_state, scale=self.scale
+        )
 
-    def reference(self, inputs: Any) -> Any:
+    def reference(self, inputs: TokenInputs) -> OutputAndState:
         return self._expected
 
     def bytes_read(self) -> int:
         return int(sum(tensor.nbytes for tensor in self.tokens))
 
     def rivals(self) -> dict[str, Callable[[], Rival]]:
-        return {"stock": self.stock}
+        return {"stock": self.stock_rival}
 
-    def stock(self) -> Rival:
+    def stock_rival(self) -> Rival:
+        """Returns vLLM's Triton GDN prefill on the same inputs."""
         from vllm.third_party.flash_linear_attention.ops import chunk_gated_delta_rule, index
 
-        chunks = {
-            "chunk_indices": index.prepare_chunk_indices(self.starts, 64),
-            "chunk_offsets": index.prepare_chunk_offsets(self.starts, 64),
-        }
+        chunk_indices = index.prepare_chunk_indices(self.cu_seqlens, 64)
+        chunk_offsets = index.prepare_chunk_offsets(self.cu_seqlens, 64)
 
-        def run(inputs: Any) -> Any:
-            out, state = chunk_gated_delta_rule(
+        def run(inputs: TokenInputs) -> OutputAndState:
+            out, final_state = chunk_gated_delta_rule(
                 *(tensor[None] for tensor in inputs),
-                initial_state=self.state,
+                initial_state=self.initial_state,
                 output_final_state=True,
-                cu_seqlens=self.starts,
-                **chunks,
+                cu_seqlens=self.cu_seqlens,
+                chunk_indices=chunk_indices,
+                chunk_offsets=chunk_offsets,
             )
-            return out[0], state
+            return out[0], final_state
 
         return Rival(self.draw, run, self.bytes_read())
 

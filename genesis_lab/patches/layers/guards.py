@@ -1,72 +1,91 @@
 """P31, P91 and PN11: wrong numbers in layouts that Qwen3.6 does not have, but other models do."""
 
+from __future__ import annotations
+
 import copy
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.overlay import engagement
 from genesis_lab.overlay.hooks import around
 from genesis_lab.patches.layers import guards_demo
+from genesis_lab.patches.layers.gdn_prefill import GDN_LAYER
 
-SMALLEST_GROUP = 32
+if TYPE_CHECKING:
+    import torch
+
+MIN_GROUP_SIZE = 32
 _LAYERS = "vllm.model_executor.layers"
 _GPTQ = f"{_LAYERS}.quantization.auto_gptq:AutoGPTQLinearMethod"
 
 
-def install_router(_: Mapping[str, Any]) -> None:
+def install_fp32_routing(_: Mapping[str, Any]) -> None:
+    """Installs P31, which gives the grouped router float32 logits for its softmax."""
     from vllm.model_executor.layers.fused_moe.router.grouped_topk_router import GroupedTopKRouter
 
     @around(GroupedTopKRouter, "_compute_routing")
-    def route(
-        stock: Callable[..., Any], router: Any, hidden: Any, logits: Any, *args: Any, **kw: Any
+    def compute_routing(
+        stock: Callable[..., Any],
+        router: GroupedTopKRouter,
+        hidden_states: torch.Tensor,
+        router_logits: torch.Tensor,
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
-        if router.scoring_func == "softmax" and logits.element_size() < 4:
+        if router.scoring_func == "softmax" and router_logits.element_size() < 4:
             engagement.count("P31")
-            logits = logits.float()
-        return stock(router, hidden, logits, *args, **kw)
+            router_logits = router_logits.float()
+        return stock(router, hidden_states, router_logits, *args, **kwargs)
 
 
-def install_groups(_: Mapping[str, Any]) -> None:
+def install_group_splitting(_: Mapping[str, Any]) -> None:
+    """Installs P91, which splits a GPTQ layer's groups where a shard would end inside one."""
     from vllm.model_executor.layers.quantization.auto_gptq import AutoGPTQLinearMethod
 
     # A kernel counts groups from the start of its shard, so one more row of scales would not do.
     # Smaller groups with repeated scales hold the same weights, and end where the shard does.
     @around(AutoGPTQLinearMethod, "create_weights")
-    def create(
+    def create_weights(
         stock: Callable[..., None],
-        method: Any,
-        layer: Any,
+        method: AutoGPTQLinearMethod,
+        layer: torch.nn.Module,
         input_size_per_partition: int,
         output_partition_sizes: list[int],
         input_size: int,
         *args: Any,
-        **options: Any,
+        **kwargs: Any,
     ) -> None:
-        shard, group = input_size_per_partition, method.quant_config.group_size
-        if group > 0 and shard != input_size and shard % group:
-            smaller, load = math.gcd(shard, group), options["weight_loader"]
-            if smaller < SMALLEST_GROUP:
+        shard_size = input_size_per_partition
+        group_size = method.quant_config.group_size
+        if group_size > 0 and shard_size != input_size and shard_size % group_size:
+            split_size = math.gcd(shard_size, group_size)
+            if split_size < MIN_GROUP_SIZE:
                 raise ValueError(
-                    f"P91: a shard of {shard} inputs cuts groups of {group} into pieces that no "
-                    "kernel takes. Use another --tensor-parallel-size."
+                    f"P91: a shard of {shard_size} inputs cuts groups of {group_size} into pieces "
+                    "that no kernel takes. Use another --tensor-parallel-size."
                 )
+            stock_loader = kwargs["weight_loader"]
 
-            def load_repeated(parameter: Any, weight: Any, *rest: Any) -> None:
-                if weight.shape[0] == math.ceil(input_size / group):
-                    weight = weight.repeat_interleave(group // smaller, 0)
-                load(parameter, weight, *rest)
+            def load_repeated(
+                parameter: torch.nn.Parameter, weight: torch.Tensor, *loader_args: Any
+            ) -> None:
+                has_row_per_group = weight.shape[0] == math.ceil(input_size / group_size)
+                if has_row_per_group:
+                    weight = weight.repeat_interleave(group_size // split_size, 0)
+                stock_loader(parameter, weight, *loader_args)
 
             method.quant_config = copy.copy(method.quant_config)
-            method.quant_config.group_size = smaller
-            options["weight_loader"] = load_repeated
+            method.quant_config.group_size = split_size
+            kwargs["weight_loader"] = load_repeated
             engagement.count("P91")
-        stock(method, layer, shard, output_partition_sizes, input_size, *args, **options)
+        stock(method, layer, shard_size, output_partition_sizes, input_size, *args, **kwargs)
 
 
-def why_no_group_is_cut(loaded: LoadedModel) -> str | None:
+def group_splitting_inapplicable_reason(loaded: LoadedModel) -> str | None:
+    """Returns why P91 split no group, or None if it did."""
     # Its work is done while the layers are built, and leaves no cut group to find.
     if engagement.totals().get("P91"):
         return None
@@ -75,21 +94,26 @@ def why_no_group_is_cut(loaded: LoadedModel) -> str | None:
     return "every shard holds whole groups"
 
 
-def install_gates(_: Mapping[str, Any]) -> None:
-    from vllm.model_executor.layers.mamba.gdn import qwen_gdn_linear_attn as gdn
+def install_contiguous_gates(_: Mapping[str, Any]) -> None:
+    """Installs PN11, which copies a GDN layer's gates `a` and `b` apart if they are interleaved."""
+    from vllm.model_executor.layers.mamba.gdn.qwen_gdn_linear_attn import QwenGatedDeltaNetAttention
 
     # Inside the custom op, where torch.compile neither traces the count nor drops the copy.
-    @around(gdn.QwenGatedDeltaNetAttention, "_forward_core")
-    def core(
-        stock: Callable[..., Any], layer: Any, mixed_qkv: Any, b: Any, a: Any, *args: Any, **kw: Any
+    @around(QwenGatedDeltaNetAttention, "_forward_core")
+    def forward_core(
+        stock: Callable[..., Any],
+        layer: QwenGatedDeltaNetAttention,
+        mixed_qkv: torch.Tensor,
+        b: torch.Tensor,
+        a: torch.Tensor,
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
         if a.stride(-1) != 1 or b.stride(-1) != 1:
             engagement.count("PN11")
             a, b = a.contiguous(), b.contiguous()
-        return stock(layer, mixed_qkv, b, a, *args, **kw)
+        return stock(layer, mixed_qkv, b, a, *args, **kwargs)
 
-
-_GDN = f"{_LAYERS}.mamba.gdn.qwen_gdn_linear_attn:QwenGatedDeltaNetAttention"
 
 PATCHES = (
     Patch(
@@ -103,14 +127,14 @@ PATCHES = (
         ),
         applies_when="experts are routed in groups, by softmax",
         applies=lambda engine: engine.has_expert_groups,
-        install=install_router,
+        install=install_fp32_routing,
         counts="routings in float32",
         depends_on=(
             f"{_LAYERS}.fused_moe.router.grouped_topk_router:GroupedTopKRouter._compute_routing",
             f"{_LAYERS}.fused_moe.router.grouped_topk_router:grouped_topk",
         ),
         credit="Genesis",
-        demo=guards_demo.router,
+        demo=guards_demo.show_routing,
     ),
     Patch(
         id="P91",
@@ -123,8 +147,8 @@ PATCHES = (
         ),
         applies_when="tensor parallelism cuts a GPTQ layer inside a group",
         applies=lambda engine: "gptq" in (engine.quantization or "") and engine.sharded,
-        why_inapplicable=why_no_group_is_cut,
-        install=install_groups,
+        why_inapplicable=group_splitting_inapplicable_reason,
+        install=install_group_splitting,
         counts="layers regrouped",
         depends_on=(
             f"{_GPTQ}.create_weights",
@@ -132,7 +156,7 @@ PATCHES = (
         ),
         credit="Genesis; vllm#39460, vllm#38064",
         at_boot=True,
-        demo=guards_demo.groups,
+        demo=guards_demo.show_group_scales,
     ),
     Patch(
         id="PN11",
@@ -145,10 +169,10 @@ PATCHES = (
         ),
         applies_when="a Qwen3-Next model has as many linear key heads as value heads",
         applies=lambda engine: engine.has_interleaved_gates,
-        install=install_gates,
+        install=install_contiguous_gates,
         counts="steps whose gates were copied",
-        depends_on=(f"{_GDN}._forward_core", f"{_GDN}.fix_query_key_value_ordering"),
+        depends_on=(f"{GDN_LAYER}._forward_core", f"{GDN_LAYER}.fix_query_key_value_ordering"),
         credit="Genesis; vllm#41142, vllm#41112",
-        demo=guards_demo.gates,
+        demo=guards_demo.show_gates,
     ),
 )

@@ -1,7 +1,8 @@
-"""The two matrix products of vLLM's Triton mixture of experts, which P24 launches."""
+"""The two matmuls of vLLM's Triton mixture of experts, which P24 launches."""
 
+import math
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import triton.language as tl
@@ -9,20 +10,46 @@ import triton.language as tl
 from genesis_lab.catalogue.kernel import Kernel, Knob, Settings, Shape
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.patches.layers import _block_fp8, _tiles
-from genesis_lab.patches.layers._block_fp8 import BLOCK
+from genesis_lab.patches.layers._block_fp8 import BLOCK_SIZE, ScaledMatrix
 
 TILE_ROWS = (16, 32, 64, 128)
 
 
-def _grouped(chosen: torch.Tensor, tile_rows: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """The (token, expert) pairs in whole tiles of one expert each, and each tile's expert."""
-    pairs: list[int] = []
-    experts = []
-    for expert in chosen.unique().tolist():
-        own = (chosen.flatten() == expert).nonzero().flatten().tolist()
-        pairs += own + [chosen.numel()] * (-len(own) % tile_rows)
-        experts += [expert] * -(-len(own) // tile_rows)
-    return torch.tensor(pairs), torch.tensor(experts)
+class TokenAlignment(NamedTuple):
+    """The (token, expert) pairs in whole tiles of one expert each, as vLLM's kernel takes them."""
+
+    # None where the pairs are not grouped.
+    sorted_token_ids: torch.Tensor | None
+    expert_ids: torch.Tensor
+    num_tokens_post_padded: torch.Tensor
+
+
+class Routing(NamedTuple):
+    topk_ids: torch.Tensor
+    alignment_by_tile_rows: dict[int, TokenAlignment]
+
+
+def _align(topk_ids: torch.Tensor, tile_rows: int, num_experts: int, device: str) -> TokenAlignment:
+    """Sorts the (token, expert) pairs by expert, and pads each expert's to whole tiles."""
+    flat_ids = topk_ids.flatten()
+    num_pairs = len(flat_ids)
+    sorted_pairs: list[int] = []
+    tile_experts: list[int] = []
+    for expert in flat_ids.unique().tolist():
+        pairs = (flat_ids == expert).nonzero().flatten().tolist()
+        num_tiles = math.ceil(len(pairs) / tile_rows)
+        padding = [num_pairs] * (num_tiles * tile_rows - len(pairs))
+        sorted_pairs += pairs + padding
+        tile_experts += [expert] * num_tiles
+
+    def on_device(values: list[int]) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.int32).to(device)
+
+    num_padded = on_device([len(sorted_pairs)])
+    # vLLM does not group a batch that uses under a quarter of the experts.
+    if 4 * num_pairs <= num_experts:
+        return TokenAlignment(None, on_device(flat_ids.tolist()), num_padded)
+    return TokenAlignment(on_device(sorted_pairs), on_device(tile_experts), num_padded)
 
 
 class MixtureOfExperts(Kernel):
@@ -40,108 +67,135 @@ class MixtureOfExperts(Kernel):
 
     def __init__(self, shape: Shape, context: int | None, device: str) -> None:
         super().__init__(shape, context, device)
-        import vllm.model_executor.layers.fused_moe.fused_moe as stock
+        import vllm.model_executor.layers.fused_moe.fused_moe as fused_moe
 
-        self.vllm, self.fp8 = stock, shape["format"] == "fp8"
+        self.fused_moe = fused_moe
+        self.is_fp8 = shape["format"] == "fp8"
+        self.block_shape = [BLOCK_SIZE, BLOCK_SIZE] if self.is_fp8 else None
         self.dtype = torch.float16 if device == "cpu" else torch.bfloat16
-        rows, used, hidden, width = (shape[key] for key in ("rows", "used", "hidden", "width"))
-        sizes = (2 * width, hidden), (hidden, width)
-        self.weights = [self._matrix((shape["experts"], *size), BLOCK) for size in sizes]
-        self.batches = [self._matrix(size, 1) for size in ((rows, hidden), (rows * used, width))]
-        self.shares = torch.rand(rows, used, device=device) + 0.5
+        self.num_tokens = shape["rows"]
+        self.num_experts = shape["experts"]
+        self.top_k = shape["used"]
+        hidden, width = shape["hidden"], shape["width"]
+        self.up_weight = self._random_matrix((self.num_experts, 2 * width, hidden), BLOCK_SIZE)
+        self.down_weight = self._random_matrix((self.num_experts, hidden, width), BLOCK_SIZE)
+        self.up_input = self._random_matrix((self.num_tokens, hidden), block_rows=1)
+        self.down_input = self._random_matrix((self.num_tokens * self.top_k, width), block_rows=1)
+        self.topk_weights = torch.rand(self.num_tokens, self.top_k, device=device) + 0.5
         self.next_expert = 0
 
-    def _matrix(self, size: tuple[int, ...], block_rows: int) -> tuple[torch.Tensor, Any]:
-        if self.fp8:
-            return _block_fp8.draw(*size, block_rows=block_rows, device=self.device)
-        return torch.randn(size, device=self.device, dtype=self.dtype).div_(8), None
+    def _random_matrix(self, shape: tuple[int, ...], block_rows: int) -> ScaledMatrix:
+        if self.is_fp8:
+            return _block_fp8.random_matrix(shape, block_rows=block_rows, device=self.device)
+        return ScaledMatrix(torch.randn(shape, device=self.device, dtype=self.dtype).div_(8), None)
 
     @classmethod
     def shapes(cls, model: ModelShape) -> list[Shape]:
-        experts, used, width = model.experts()
+        num_experts, top_k, width = model.experts()
         hidden = model.size("hidden_size")
-        return [{"experts": experts, "used": used, "width": width, "hidden": hidden}]
+        return [{"experts": num_experts, "used": top_k, "width": width, "hidden": hidden}]
 
     @classmethod
     def miniature(cls, shape: Shape) -> Shape:
-        small = {"experts": 16, "used": 2, "width": BLOCK, "hidden": 2 * BLOCK}
+        small = {"experts": 16, "used": 2, "width": BLOCK_SIZE, "hidden": 2 * BLOCK_SIZE}
         return shape | small | {"rows": min(shape["rows"], 4)}
 
-    def _config(self) -> dict[str, Any]:
-        rows, experts, used = (self.shape[key] for key in ("rows", "experts", "used"))
-        (up, _), (down, _) = self.weights
-        kind, block = ("fp8_w8a8", [BLOCK, BLOCK]) if self.fp8 else (None, None)
+    def _stock_config(self) -> dict[str, Any]:
+        """Returns the launch config that vLLM would choose for this shape."""
+        dtype_name = "fp8_w8a8" if self.is_fp8 else None
         if self.device == "cuda":
-            config = self.vllm.try_get_optimal_moe_config(
-                up.shape, down.shape, used, kind, rows, block
+            config = self.fused_moe.try_get_optimal_moe_config(
+                self.up_weight.values.shape,
+                self.down_weight.values.shape,
+                self.top_k,
+                dtype_name,
+                self.num_tokens,
+                self.block_shape,
             )
         else:
-            # The rule alone, since vLLM's tuned files go by the name of a card.
-            sizes = down.shape[2], up.shape[2]
-            config = self.vllm.get_default_config(rows, experts, *sizes, used, kind, block)
+            # The heuristic alone, since vLLM looks up its tuned files by the name of a GPU.
+            config = self.fused_moe.get_default_config(
+                M=self.num_tokens,
+                E=self.num_experts,
+                N=self.shape["width"],
+                K=self.shape["hidden"],
+                topk=self.top_k,
+                dtype=dtype_name,
+                block_shape=self.block_shape,
+            )
         return dict(config)
 
     def default(self) -> Settings:
-        return _tiles.from_vllm(self._config())
+        return _tiles.from_vllm_config(self._stock_config())
 
-    def draw(self) -> Any:
-        """The experts that come next in turn. Routing is not timed, so it is done here."""
-        rows, used, experts = (self.shape[key] for key in ("rows", "used", "experts"))
-        chosen = (torch.arange(rows * used).view(rows, used) + self.next_expert) % experts
-        self.next_expert += rows * used
-        routes = {}
-        for tile_rows in TILE_ROWS:
-            pairs, owners = _grouped(chosen, tile_rows)
-            # vLLM does not group a batch that uses under a quarter of the experts.
-            sparse = 4 * rows * used <= experts
-            route = pairs, chosen.flatten() if sparse else owners, torch.tensor([len(pairs)])
-            on_device = [part.int().to(self.device) for part in route]
-            routes[tile_rows] = None if sparse else on_device[0], *on_device[1:]
-        return chosen, routes
+    def draw(self) -> Routing:
+        """Routes the tokens to the experts that come next in turn. This part is not timed."""
+        num_pairs = self.num_tokens * self.top_k
+        pair_ids = torch.arange(num_pairs).view(self.num_tokens, self.top_k)
+        topk_ids = (pair_ids + self.next_expert) % self.num_experts
+        self.next_expert += num_pairs
+        alignments = {
+            tile_rows: _align(topk_ids, tile_rows, self.num_experts, self.device)
+            for tile_rows in TILE_ROWS
+        }
+        return Routing(topk_ids, alignments)
 
-    def run(self, inputs: Any, settings: Settings) -> Any:
-        chosen, routes = inputs
-        config, results = self._config() | _tiles.for_vllm(settings), []
-        for down, (batch, weight) in enumerate(zip(self.batches, self.weights, strict=True)):
-            out = torch.empty(
-                *chosen.shape, weight[0].shape[1], dtype=self.dtype, device=self.device
-            )
-            self.vllm.invoke_fused_moe_triton_kernel(
-                *(batch[0], weight[0], out, batch[1], weight[1], self.shares),
-                *routes[settings["tile_rows"]],
-                mul_routed_weight=bool(down),
-                top_k=1 if down else chosen.shape[1],
+    def run(self, inputs: Routing, settings: Settings) -> tuple[torch.Tensor, torch.Tensor]:
+        config = self._stock_config() | _tiles.to_vllm_config(settings)
+        alignment = inputs.alignment_by_tile_rows[int(settings["tile_rows"])]
+
+        def matmul(activations: ScaledMatrix, weight: ScaledMatrix, is_down: bool) -> torch.Tensor:
+            out_shape = (self.num_tokens, self.top_k, weight.values.shape[1])
+            out = torch.empty(out_shape, dtype=self.dtype, device=self.device)
+            self.fused_moe.invoke_fused_moe_triton_kernel(
+                A=activations.values,
+                B=weight.values,
+                C=out,
+                A_scale=activations.scales,
+                B_scale=weight.scales,
+                topk_weights=self.topk_weights,
+                sorted_token_ids=alignment.sorted_token_ids,
+                expert_ids=alignment.expert_ids,
+                num_tokens_post_padded=alignment.num_tokens_post_padded,
+                mul_routed_weight=is_down,
+                top_k=1 if is_down else self.top_k,
                 config=config,
                 compute_type=tl.float16 if self.dtype == torch.float16 else tl.bfloat16,
-                use_fp8_w8a8=self.fp8,
+                use_fp8_w8a8=self.is_fp8,
                 use_int8_w8a8=False,
                 use_int8_w8a16=False,
                 use_int4_w4a16=False,
                 per_channel_quant=False,
-                block_shape=[BLOCK] * 2 if self.fp8 else None,
+                block_shape=self.block_shape,
             )
-            results.append(out)
-        return tuple(results)
+            return out
 
-    def reference(self, inputs: Any) -> Any:
-        chosen, results = inputs[0].to(self.device), []
-        for (batch, scales), (weight, weight_scales) in zip(
-            self.batches, self.weights, strict=True
-        ):
-            rows = _block_fp8.expand(batch, scales, 1) if self.fp8 else batch.float()
-            rows = rows.view(len(chosen), -1, rows.shape[1]).expand(*chosen.shape, -1)
-            out = rows.new_empty(*chosen.shape, weight.shape[1])
-            for expert in chosen.unique().tolist():
-                matrix = weight[expert].float()
-                if self.fp8:
-                    matrix = _block_fp8.expand(matrix, weight_scales[expert], BLOCK)
-                out[chosen == expert] = rows[chosen == expert] @ matrix.T
-            results.append(out)
-        return results[0], results[1] * self.shares[..., None]
+        up = matmul(self.up_input, self.up_weight, is_down=False)
+        down = matmul(self.down_input, self.down_weight, is_down=True)
+        return up, down
+
+    def reference(self, inputs: Routing) -> tuple[torch.Tensor, torch.Tensor]:
+        topk_ids = inputs.topk_ids.to(self.device)
+
+        def matmul(activations: ScaledMatrix, weight: ScaledMatrix) -> torch.Tensor:
+            rows = _block_fp8.dequantise(activations, block_rows=1)
+            rows = rows.view(self.num_tokens, -1, rows.shape[1]).expand(*topk_ids.shape, -1)
+            out = rows.new_empty(*topk_ids.shape, weight.values.shape[1])
+            for expert in topk_ids.unique().tolist():
+                scales = None if weight.scales is None else weight.scales[expert]
+                expert_weight = ScaledMatrix(weight.values[expert].float(), scales)
+                matrix = _block_fp8.dequantise(expert_weight, block_rows=BLOCK_SIZE)
+                out[topk_ids == expert] = rows[topk_ids == expert] @ matrix.T
+            return out
+
+        up = matmul(self.up_input, self.up_weight)
+        down = matmul(self.down_input, self.down_weight) * self.topk_weights[..., None]
+        return up, down
 
     def bytes_read(self) -> int:
-        touched = min(self.shape["rows"] * self.shape["used"], self.shape["experts"])
-        return int(touched * sum(weight[0].nbytes for weight, _ in self.weights))
+        active_experts = min(self.num_tokens * self.top_k, self.num_experts)
+        bytes_per_expert = self.up_weight.values[0].nbytes + self.down_weight.values[0].nbytes
+        return int(active_experts * bytes_per_expert)
 
 
 KERNEL = MixtureOfExperts

@@ -9,20 +9,29 @@ from typing import Any
 import cachetools
 
 logger = logging.getLogger("vllm.genesis_lab")
-PATIENCE_SECONDS = 0.5
+TIMEOUT_SECONDS = 0.5
 RETRY_SECONDS = 5.0
-PREFIX = "genesis-lab:p41:"
-BY_LAST_USE = PREFIX + "by-last-use"
+KEY_PREFIX = "genesis-lab:p41:"
+LRU_INDEX_KEY = KEY_PREFIX + "by-last-use"
 
 
 class MemoryStore:
+    """Keeps responses in this process, up to a number of entries and of bytes."""
+
     def __init__(
-        self, entries: int, seconds: int, size: int, clock: Callable[[], float] = time.monotonic
+        self,
+        max_entries: int,
+        ttl_seconds: int,
+        max_bytes: int,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        # A response counts as at least its share, so that one limit bounds both.
-        share = max(1, size // entries)
+        # A response counts as at least this size, so that one limit bounds bytes and entries.
+        min_entry_bytes = max(1, max_bytes // max_entries)
         self._responses: cachetools.TTLCache[str, bytes] = cachetools.TTLCache(
-            share * entries, seconds, clock, getsizeof=lambda body: max(share, len(body))
+            maxsize=min_entry_bytes * max_entries,
+            ttl=ttl_seconds,
+            timer=clock,
+            getsizeof=lambda body: max(min_entry_bytes, len(body)),
         )
 
     async def get(self, key: str) -> bytes | None:
@@ -34,20 +43,29 @@ class MemoryStore:
 
 
 class RedisStore:
+    """Keeps responses in Redis, up to a number of entries. A sorted set orders them by last use."""
+
     def __init__(
-        self, url: str, entries: int, seconds: int, clock: Callable[[], float] = time.monotonic
+        self,
+        url: str,
+        max_entries: int,
+        ttl_seconds: int,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         import redis.asyncio
 
         self._redis: Any = redis.asyncio.from_url(url)
-        self._entries, self._seconds, self._clock = entries, seconds, clock
+        self._max_entries = max_entries
+        self._ttl_seconds = ttl_seconds
+        self._clock = clock
         self._down_until: float | None = None
 
-    async def _attempt(self, action: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+    async def _try(self, operation: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+        """Returns the operation's result, or None if Redis fails or has failed just before."""
         if self._down_until is not None and self._clock() < self._down_until:
             return None
         try:
-            result = await asyncio.wait_for(action(*args), PATIENCE_SECONDS)
+            result = await asyncio.wait_for(operation(*args), TIMEOUT_SECONDS)
         except Exception as error:
             if self._down_until is None:
                 # Its message could quote the address, which may hold a password.
@@ -58,20 +76,27 @@ class RedisStore:
         return result
 
     async def get(self, key: str) -> bytes | None:
-        body: bytes | None = await self._attempt(self._get, PREFIX + key)
+        body: bytes | None = await self._try(self._get, KEY_PREFIX + key)
         return body
 
     async def put(self, key: str, body: bytes) -> None:
-        await self._attempt(self._put, PREFIX + key, body)
+        await self._try(self._put, KEY_PREFIX + key, body)
 
     async def _get(self, key: str) -> Any:
-        steps = self._redis.pipeline().get(key).zadd(BY_LAST_USE, {key: time.time()}, xx=True)
-        return (await steps.execute())[0]
+        pipeline = self._redis.pipeline()
+        pipeline.get(key)
+        pipeline.zadd(LRU_INDEX_KEY, {key: time.time()}, xx=True)
+        body, _ = await pipeline.execute()
+        return body
 
     async def _put(self, key: str, body: bytes) -> None:
-        steps = self._redis.pipeline().set(key, body, ex=self._seconds)
-        steps.zadd(BY_LAST_USE, {key: time.time()}).expire(BY_LAST_USE, self._seconds)
-        beyond = (BY_LAST_USE, 0, -self._entries - 1)
-        *_, oldest, _ = await steps.zrange(*beyond).zremrangebyrank(*beyond).execute()
-        if oldest:
-            await self._redis.delete(*oldest)
+        last_evicted_rank = -self._max_entries - 1
+        pipeline = self._redis.pipeline()
+        pipeline.set(key, body, ex=self._ttl_seconds)
+        pipeline.zadd(LRU_INDEX_KEY, {key: time.time()})
+        pipeline.expire(LRU_INDEX_KEY, self._ttl_seconds)
+        pipeline.zrange(LRU_INDEX_KEY, 0, last_evicted_rank)
+        pipeline.zremrangebyrank(LRU_INDEX_KEY, 0, last_evicted_rank)
+        *_, evicted_keys, _ = await pipeline.execute()
+        if evicted_keys:
+            await self._redis.delete(*evicted_keys)

@@ -1,30 +1,37 @@
 """P107: a turn that stops just as a tool call begins becomes an error that the client can retry."""
 
-import functools
+from __future__ import annotations
+
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.overlay import engagement
 from genesis_lab.overlay.hooks import around
-from genesis_lab.patches.serving import qwen3_parser_demo
+from genesis_lab.patches.serving import empty_turn_demo
+
+if TYPE_CHECKING:
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
 # Only the end of the content decides, so only that much of a stream is kept.
 TAIL_CHARACTERS = 256
-_OPENER_ALONE = re.compile(r"(?:^|\n)\s*<tool_call>\s*(?:<[\w=.-]*)?\s*$")
+TAIL_WHITESPACE = 16
+_TRAILING_CALL_TAG = re.compile(r"(?:^|\n)\s*<tool_call>\s*(?:<[\w=.-]*)?\s*$")
 
 
-def _check(request: Any, finish_reason: str | None, reasoned: bool, content: str) -> None:
-    """For a choice without calls."""
+def _raise_if_empty_turn(
+    request: ChatCompletionRequest, finish_reason: str | None, has_reasoning: bool, content: str
+) -> None:
+    """Raises a retryable error if a choice without calls has no answer, or ends in a call tag."""
     from vllm.exceptions import RetryableRequestError
 
     # With stop words of its own, the client may have meant the turn to end here.
-    watched = request.tools and request.tool_choice != "none"
-    if not watched or finish_reason != "stop" or request.stop or request.stop_token_ids:
+    may_call_tools = request.tools and request.tool_choice != "none"
+    if not may_call_tools or finish_reason != "stop" or request.stop or request.stop_token_ids:
         return
-    unanswered = not content.strip() and (reasoned or not request.include_reasoning)
-    if unanswered or _OPENER_ALONE.search(content.rstrip()[-TAIL_CHARACTERS:]):
+    is_unanswered = not content.strip() and (has_reasoning or not request.include_reasoning)
+    if is_unanswered or _TRAILING_CALL_TAG.search(content.rstrip()[-TAIL_CHARACTERS:]):
         engagement.count("P107")
         raise RetryableRequestError(
             "The model ended its turn with neither an answer nor a tool call. Please retry."
@@ -36,28 +43,39 @@ def install(_: Mapping[str, Any]) -> None:
     from vllm.entrypoints.openai.chat_completion.stream_processor import ChatStreamProcessor
 
     @around(ChatStreamProcessor, "step")
-    def check_stream(stock: Callable[..., Any], choice: Any, *args: Any, **kwargs: Any) -> Any:
-        step = stock(choice, *args, **kwargs)
-        reasoned, tail = getattr(choice, "genesis_said", (False, ""))
+    def check_stream(
+        stock: Callable[..., Any], processor: ChatStreamProcessor, *args: Any, **kwargs: Any
+    ) -> Any:
+        step = stock(processor, *args, **kwargs)
+        has_reasoning, tail = getattr(processor, "genesis_streamed", (False, ""))
         if step.delta:
-            reasoned = reasoned or bool((step.delta.reasoning or "").strip())
+            has_reasoning = has_reasoning or bool((step.delta.reasoning or "").strip())
             tail += step.delta.content or ""
-            # Blank text must not push the last words out.
+            # Trailing white space is cut by itself, so that it cannot push the last words out.
             words = tail.rstrip()
-            choice.genesis_said = reasoned, words[-TAIL_CHARACTERS:] + tail[len(words) :][-16:]
-        if not choice.tools_streamed:
-            _check(choice.request, step.finish_reason, reasoned, tail)
+            whitespace = tail[len(words) :]
+            kept_tail = words[-TAIL_CHARACTERS:] + whitespace[-TAIL_WHITESPACE:]
+            processor.genesis_streamed = (has_reasoning, kept_tail)
+        if not processor.tools_streamed:
+            _raise_if_empty_turn(processor.request, step.finish_reason, has_reasoning, tail)
         return step
 
     @around(OpenAIServingChat, "chat_completion_full_generator")
     async def check_whole(
-        stock: Callable[..., Awaitable[Any]], chat: Any, request: Any, *args: Any, **kwargs: Any
+        stock: Callable[..., Awaitable[Any]],
+        serving: OpenAIServingChat,
+        request: ChatCompletionRequest,
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
-        response = await stock(chat, request, *args, **kwargs)
+        response = await stock(serving, request, *args, **kwargs)
         for choice in getattr(response, "choices", ()):
-            if not (message := choice.message).tool_calls:
-                reasoned = bool((message.reasoning or "").strip())
-                _check(request, choice.finish_reason, reasoned, message.content or "")
+            message = choice.message
+            if not message.tool_calls:
+                has_reasoning = bool((message.reasoning or "").strip())
+                _raise_if_empty_turn(
+                    request, choice.finish_reason, has_reasoning, message.content or ""
+                )
         return response
 
 
@@ -81,6 +99,6 @@ PATCHES = (
             "OpenAIServingChat.chat_completion_full_generator",
         ),
         credit="Genesis; vllm#41467",
-        demo=functools.partial(qwen3_parser_demo.show, qwen3_parser_demo.STOPPED_AT_CALL),
+        demo=empty_turn_demo.show_stop_at_call,
     ),
 )

@@ -1,6 +1,5 @@
 """P61c, P27, PN56 and P15: Qwen3's reasoning and tool calls reach the client as they were meant."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,38 +12,44 @@ TOOL_PARSERS = ("qwen3_coder", "qwen3_xml")
 
 
 def install_reader(_: Mapping[str, Any]) -> None:
+    """Installs P61c, which mixes `Qwen3Parser` into the parser class of a Qwen3 server."""
     from vllm.parser.parser_manager import ParserManager
 
     @around(ParserManager, "_compose_parser")
-    def compose(stock: Callable[..., Any], **options: Any) -> Any:
-        parser = stock(**options)
-        if parser is None or options["is_harmony"]:
-            return parser
-        chosen = EngineFeatures(
-            reasoning_parser=parser.reasoning_parser_cls and options["reasoning_parser_name"],
-            tool_parser=parser.tool_parser_cls and options["tool_parser_name"],
+    def compose_parser(stock: Callable[..., Any], **options: Any) -> Any:
+        parser_class = stock(**options)
+        if parser_class is None or options["is_harmony"]:
+            return parser_class
+        features = EngineFeatures(
+            reasoning_parser=parser_class.reasoning_parser_cls and options["reasoning_parser_name"],
+            tool_parser=parser_class.tool_parser_cls and options["tool_parser_name"],
         )
-        if not _parses_qwen3(chosen):
-            return parser
+        if not _parses_qwen3(features):
+            return parser_class
         from genesis_lab.patches.serving._qwen3.adapter import Qwen3Parser
 
-        return type(parser.__name__, (Qwen3Parser, parser), {})
+        return type(parser_class.__name__, (Qwen3Parser, parser_class), {})
 
 
-def install_values(_: Mapping[str, Any]) -> None:
+def install_converter(_: Mapping[str, Any]) -> None:
+    """Installs P15, which replaces the conversion of values in P61c's reader."""
     from genesis_lab.patches.serving._qwen3.adapter import Qwen3Parser
-    from genesis_lab.patches.serving._qwen3.values import PythonValues
+    from genesis_lab.patches.serving._qwen3.values import PythonLiteralConverter
 
-    Qwen3Parser.values = PythonValues
+    Qwen3Parser.values = PythonLiteralConverter
 
 
 def _parses_qwen3(engine: EngineFeatures) -> bool:
-    parsers = engine.reasoning_parser, engine.tool_parser
-    return any(parsers) and parsers[0] in ("qwen3", None) and parsers[1] in (*TOOL_PARSERS, None)
+    """Returns whether at least one parser is on, and each that is on is Qwen3's."""
+    return (
+        bool(engine.reasoning_parser or engine.tool_parser)
+        and engine.reasoning_parser in ("qwen3", None)
+        and engine.tool_parser in (*TOOL_PARSERS, None)
+    )
 
 
-_WHEN = "the reasoning parser is qwen3, with qwen3_coder or qwen3_xml for tools"
-_READER = Patch(
+_APPLIES_WHEN = "the reasoning parser is qwen3, with qwen3_coder or qwen3_xml for tools"
+P61C = Patch(
     id="P61c",
     name="confirm-call-before-commit",
     flag="GENESIS_ENABLE_P61C_QWEN3CODER_DEFERRED_COMMIT",
@@ -53,7 +58,7 @@ _READER = Patch(
         "This starts one only when a function's name and its body follow, and leaves mentions "
         "and examples in code as text."
     ),
-    applies_when=_WHEN,
+    applies_when=_APPLIES_WHEN,
     applies=_parses_qwen3,
     why_unreached=needs_chat,
     install=install_reader,
@@ -66,14 +71,12 @@ _READER = Patch(
     ),
     credit="Genesis; club-3090#72, vllm#56658, vllm#57541",
     recommended=True,
-    demo=functools.partial(
-        qwen3_parser_demo.show, qwen3_parser_demo.MENTIONED_TAG, qwen3_parser_demo.TAG_IN_VALUE
-    ),
+    demo=qwen3_parser_demo.show_tags_in_text,
 )
 
 PATCHES = (
-    _READER,
-    _READER.alias(
+    P61C,
+    P61C.alias(
         "P27",
         "text-before-think",
         "GENESIS_ENABLE_P27",
@@ -81,7 +84,7 @@ PATCHES = (
         "the answer quotes. P61c's reader keeps both in the answer.",
         "Genesis",
     ),
-    _READER.alias(
+    P61C.alias(
         "PN56",
         "arguments-survive-odd-markup",
         "GENESIS_ENABLE_PN56_QWEN3CODER_XML_FALLBACK",
@@ -99,10 +102,10 @@ PATCHES = (
             "strings, as it does any value whose type is behind $ref. This gives each the type "
             "that its schema asks for, and leaves plain strings alone."
         ),
-        applies_when=_WHEN,
+        applies_when=_APPLIES_WHEN,
         applies=_parses_qwen3,
         why_unreached=needs_chat,
-        install=install_values,
+        install=install_converter,
         counts="values typed differently from stock",
         depends_on=(
             "vllm.tool_parsers.utils:coerce_to_schema_type",
@@ -111,6 +114,6 @@ PATCHES = (
         credit="Genesis; vllm#38996, vllm#38885, vllm#46924",
         recommended=True,
         requires=("P61c",),
-        demo=functools.partial(qwen3_parser_demo.show, qwen3_parser_demo.PYTHON_VALUES),
+        demo=qwen3_parser_demo.show_python_values,
     ),
 )

@@ -1,4 +1,4 @@
-"""What a client is sent for a given output of the model."""
+"""Shows what a client is sent for a given output of the model, which P61c and P15 change."""
 
 import json
 
@@ -20,24 +20,30 @@ TOOLS = [
 ]
 
 
-def call(name: str, **values: str) -> str:
-    """As the chat template writes one."""
-    body = "".join(f"<parameter={key}>\n{text}\n</parameter>\n" for key, text in values.items())
+def format_call(name: str, **arguments: str) -> str:
+    """Returns a tool call as Qwen3's chat template writes it."""
+    body = "".join(f"<parameter={key}>\n{text}\n</parameter>\n" for key, text in arguments.items())
     return f"<tool_call>\n<function={name}>\n{body}</function>\n</tool_call>"
 
 
-MENTIONED_TAG = "No <tool_call> is needed.</think>It is 42."
-TAG_IN_VALUE = "Saving.</think>" + call("save_note", text="End with </function> last.")
-PYTHON_VALUES = "Saving.</think>" + call("save_note", labels="['sea', 'sky']", days="None")
-STOPPED_AT_CALL = "I will save it.</think><tool_call>"
-
-
-def show(*outputs: str) -> str:
+def show_replies(*outputs: str) -> str:
+    """Returns each output of the model beside what a streaming client gets for it."""
     from genesis_lab.patches.serving._replay import Replay
 
     replay = Replay()
     return "\n\n".join(
         f"The model wrote {json.dumps(output)}\n"
-        f"The client got  {json.dumps(replay.reply(output, tools=TOOLS))}"
+        f"The client got  {json.dumps(replay.streamed_reply(output, tools=TOOLS))}"
         for output in outputs
     )
+
+
+def show_tags_in_text() -> str:
+    mentioned_tag = "No <tool_call> is needed.</think>It is 42."
+    tag_in_value = "Saving.</think>" + format_call("save_note", text="End with </function> last.")
+    return show_replies(mentioned_tag, tag_in_value)
+
+
+def show_python_values() -> str:
+    call = format_call("save_note", labels="['sea', 'sky']", days="None")
+    return show_replies(f"Saving.</think>{call}")

@@ -1,29 +1,35 @@
 """P68, P69 and PN16: change a chat request by the length of its prompt."""
 
+from __future__ import annotations
+
 import functools
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from genesis_lab.catalogue.declaration import Patch, Tunable, number, switch
 from genesis_lab.overlay import engagement
 from genesis_lab.overlay.hooks import around
 from genesis_lab.patches.serving import request_policy_demo
 
-LONG = Tunable(
+if TYPE_CHECKING:
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+    from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
+
+LONG_PROMPT_CHARS = Tunable(
     "GENESIS_P68_P69_LONG_CTX_THRESHOLD_CHARS",
     "50000",
     "characters in all messages from which a prompt is long",
     number(int, 0, 10**9),
 )
 FORCE = Tunable("GENESIS_P68_FORCE", "0", "even for schemas that xgrammar refuses", switch)
-SHORT = Tunable(
+SHORT_PROMPT_CHARS = Tunable(
     "GENESIS_PN16_THRESHOLD_CHARS",
     "300",
     "characters in all messages below which a prompt may be trivial",
     number(int, 0, 10**9),
 )
-BUDGET = Tunable(
+THINKING_BUDGET = Tunable(
     "GENESIS_PN16_MAX_THINKING_TOKENS",
     "0",
     "the most reasoning tokens for any other prompt; 0 is no limit",
@@ -35,11 +41,12 @@ _MATHS_OR_CODE = re.compile(
     r"|algorithm|function|code|script|debug|regex|sql|python|javascript|rust|def|import)\b",
     re.IGNORECASE,
 )
-# Given the serving object, the request and the tunables. Says whether it changed the request.
-Policy = Callable[[Any, Any, Mapping[str, Any]], bool]
+# Takes the serving object, the request and the tunables. Returns whether it changed the request.
+Policy = Callable[["OpenAIServingChat", "ChatCompletionRequest", Mapping[str, Any]], bool]
 
 
-def _parts(message: dict[str, Any]) -> list[Any]:
+def _content_parts(message: dict[str, Any]) -> list[Any]:
+    """Returns a message's content as a list of strings or typed parts."""
     content = message.get("content")
     if content is None or isinstance(content, str):
         return [content or ""]
@@ -48,27 +55,31 @@ def _parts(message: dict[str, Any]) -> list[Any]:
     return parts
 
 
-def _texts(request: Any) -> list[str | None]:
-    """None for a part that is not text."""
-    parts = [part for message in request.messages for part in _parts(message)]
+def _message_texts(request: ChatCompletionRequest) -> list[str | None]:
+    """Returns the text of every part of every message, with None for a part that is not text."""
+    parts = [part for message in request.messages for part in _content_parts(message)]
     return [part if isinstance(part, str) else part.get("text") for part in parts]
 
 
-def _has_format(request: Any) -> bool:
-    wanted = request.response_format
-    return bool(request.structured_outputs or (wanted and wanted.type != "text"))
+def _has_output_format(request: ChatCompletionRequest) -> bool:
+    response_format = request.response_format
+    return bool(request.structured_outputs or (response_format and response_format.type != "text"))
 
 
-def _is_long_with_tools(request: Any, settings: Mapping[str, Any]) -> bool:
+def _is_long_with_tools(request: ChatCompletionRequest, settings: Mapping[str, Any]) -> bool:
     if not request.tools or request.tool_choice == "none":
         return False
-    return bool(sum(len(text or "") for text in _texts(request)) >= settings[LONG.variable])
+    num_chars = sum(len(text or "") for text in _message_texts(request))
+    return bool(num_chars >= settings[LONG_PROMPT_CHARS.variable])
 
 
-def force_call(_: Any, request: Any, settings: Mapping[str, Any]) -> bool:
+def force_tool_call(
+    _: OpenAIServingChat, request: ChatCompletionRequest, settings: Mapping[str, Any]
+) -> bool:
+    """P68's policy: turns tool_choice "auto" into "required" on a long prompt."""
     from vllm.v1.structured_output.backend_xgrammar import has_xgrammar_unsupported_json_features
 
-    if request.tool_choice != "auto" or _has_format(request):
+    if request.tool_choice != "auto" or _has_output_format(request):
         return False
     if not _is_long_with_tools(request, settings):
         return False
@@ -79,60 +90,75 @@ def force_call(_: Any, request: Any, settings: Mapping[str, Any]) -> bool:
     return True
 
 
-def remind(_: Any, request: Any, settings: Mapping[str, Any]) -> bool:
-    last = next((m for m in reversed(request.messages) if m.get("role") == "user"), None)
-    if last is None or not _is_long_with_tools(request, settings):
+def add_tool_reminder(
+    _: OpenAIServingChat, request: ChatCompletionRequest, settings: Mapping[str, Any]
+) -> bool:
+    """P69's policy: appends the call format and the tools' names to a long prompt."""
+    user_messages = [message for message in request.messages if message.get("role") == "user"]
+    if not user_messages or not _is_long_with_tools(request, settings):
         return False
-    names = ", ".join(tool.function.name for tool in request.tools)
+    last_user_message = user_messages[-1]
+    tool_names = ", ".join(tool.function.name for tool in request.tools)
     reminder = (
         "\n\n[Reminder: to use a tool, write a <tool_call> block exactly as the system prompt "
-        f"shows. Do not describe the call in prose. The tools are: {names}.]"
+        f"shows. Do not describe the call in prose. The tools are: {tool_names}.]"
     )
-    if isinstance(last.get("content"), list):
-        last["content"].append({"type": "text", "text": reminder})
+    if isinstance(last_user_message.get("content"), list):
+        last_user_message["content"].append({"type": "text", "text": reminder})
     else:
-        last["content"] = (last.get("content") or "") + reminder
+        last_user_message["content"] = (last_user_message.get("content") or "") + reminder
     return True
 
 
-def think_less(chat: Any, request: Any, settings: Mapping[str, Any]) -> bool:
-    asked = request.chat_template_kwargs or {}
-    if "enable_thinking" in asked or request.reasoning_effort is not None:
+def limit_thinking(
+    serving: OpenAIServingChat, request: ChatCompletionRequest, settings: Mapping[str, Any]
+) -> bool:
+    """PN16's policy: turns thinking off for a trivial prompt, and can cap it for any other."""
+    template_kwargs = request.chat_template_kwargs or {}
+    if "enable_thinking" in template_kwargs or request.reasoning_effort is not None:
         return False
     if request.thinking_token_budget is not None:
         return False
-    if chat.default_chat_template_kwargs.get("enable_thinking") is False:
+    if serving.default_chat_template_kwargs.get("enable_thinking") is False:
         return False
-    texts = _texts(request)
-    if not (request.tools or _has_format(request) or None in texts):
-        words = [text for text in texts if text]
-        short = sum(map(len, words)) < settings[SHORT.variable]
-        if short and not any(map(_MATHS_OR_CODE.search, words)):
-            request.chat_template_kwargs = {**asked, "enable_thinking": False}
+    texts = _message_texts(request)
+    if not (request.tools or _has_output_format(request) or None in texts):
+        nonempty_texts = [text for text in texts if text]
+        is_short = sum(map(len, nonempty_texts)) < settings[SHORT_PROMPT_CHARS.variable]
+        if is_short and not any(map(_MATHS_OR_CODE.search, nonempty_texts)):
+            request.chat_template_kwargs = {**template_kwargs, "enable_thinking": False}
             return True
-    if settings[BUDGET.variable] and chat.parser_cls and chat.parser_cls.reasoning_parser_cls:
-        request.thinking_token_budget = settings[BUDGET.variable]
+    has_reasoning_parser = serving.parser_cls and serving.parser_cls.reasoning_parser_cls
+    if settings[THINKING_BUDGET.variable] and has_reasoning_parser:
+        request.thinking_token_budget = settings[THINKING_BUDGET.variable]
         return True
     return False
 
 
 def install(patch_id: str, policy: Policy, settings: Mapping[str, Any]) -> None:
+    """Applies `policy` to each chat request before vLLM renders it."""
     from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
 
     @around(OpenAIServingChat, "_create_chat_completion")
-    def apply(stock: Callable[..., Any], chat: Any, request: Any, *args: Any, **kw: Any) -> Any:
-        if policy(chat, request, settings):
+    def apply_policy(
+        stock: Callable[..., Any],
+        serving: OpenAIServingChat,
+        request: ChatCompletionRequest,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        if policy(serving, request, settings):
             engagement.count(patch_id)
-        return stock(chat, request, *args, **kw)
+        return stock(serving, request, *args, **kwargs)
 
 
 _HOOK = "vllm.entrypoints.openai.chat_completion.serving:OpenAIServingChat._create_chat_completion"
-_policy = functools.partial(
+_policy_patch = functools.partial(
     Patch, applies=lambda _: True, counts="requests changed", depends_on=(_HOOK,), exact=False
 )
 
 PATCHES = (
-    _policy(
+    _policy_patch(
         id="P68",
         name="force-call-on-long-prompt",
         flag="GENESIS_ENABLE_P68_AUTO_FORCE_TOOL",
@@ -142,16 +168,16 @@ PATCHES = (
             "final answer in prose, so an agent needs a tool that ends its task."
         ),
         applies_when="a long chat request has tools",
-        install=functools.partial(install, "P68", force_call),
+        install=functools.partial(install, "P68", force_tool_call),
         depends_on=(
             _HOOK,
             "vllm.v1.structured_output.backend_xgrammar:has_xgrammar_unsupported_json_features",
         ),
         credit="Genesis",
-        tunables=(LONG, FORCE),
-        demo=request_policy_demo.long_prompt,
+        tunables=(LONG_PROMPT_CHARS, FORCE),
+        demo=request_policy_demo.show_long_prompt,
     ),
-    _policy(
+    _policy_patch(
         id="P69",
         name="tool-reminder-on-long-prompt",
         flag="GENESIS_ENABLE_P69_LONG_CTX_TOOL_REMINDER",
@@ -161,12 +187,12 @@ PATCHES = (
             "differs from there on, so that part misses the prefix cache."
         ),
         applies_when="a long chat request has tools",
-        install=functools.partial(install, "P69", remind),
+        install=functools.partial(install, "P69", add_tool_reminder),
         credit="Genesis; Liu et al. 2023, Lost in the Middle",
-        tunables=(LONG,),
-        demo=request_policy_demo.long_prompt,
+        tunables=(LONG_PROMPT_CHARS,),
+        demo=request_policy_demo.show_long_prompt,
     ),
-    _policy(
+    _policy_patch(
         id="PN16",
         name="skip-thinking-when-trivial",
         flag="GENESIS_ENABLE_PN16_LAZY_REASONER",
@@ -176,9 +202,9 @@ PATCHES = (
             "code, and can cap it for the rest. The words that it looks for are English."
         ),
         applies_when="the chat template has enable_thinking",
-        install=functools.partial(install, "PN16", think_less),
+        install=functools.partial(install, "PN16", limit_thinking),
         credit="Genesis",
-        tunables=(SHORT, BUDGET),
-        demo=request_policy_demo.short_prompts,
+        tunables=(SHORT_PROMPT_CHARS, THINKING_BUDGET),
+        demo=request_policy_demo.show_short_prompts,
     ),
 )

@@ -1,48 +1,61 @@
-"""What reaches the chat template for a given request."""
+"""Shows what reaches the chat template for a given request, which P68, P69 and PN16 change."""
+
+from __future__ import annotations
 
 import asyncio
 import json
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from genesis_lab.patches.serving.qwen3_parser_demo import TOOLS
 
+if TYPE_CHECKING:
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
-class _Reached(Exception):
-    pass
+
+class _RendererReached(Exception):
+    """Stops the endpoint where it would render the request."""
+
+    def __init__(self, request: ChatCompletionRequest) -> None:
+        self.request = request
 
 
-def as_rendered(*contents: Any, server_defaults: Any = None, **fields: Any) -> Any:
-    """The request as vLLM's chat endpoint hands it to the renderer."""
+def request_at_renderer(
+    *contents: str | list[dict[str, Any]],
+    server_defaults: dict[str, Any] | None = None,
+    **request_fields: Any,
+) -> ChatCompletionRequest:
+    """Returns a request of these user messages as vLLM's chat endpoint hands it to the renderer."""
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
     from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
 
-    def stop(request: Any) -> None:
-        raise _Reached(request)
+    def stop_at_renderer(request: ChatCompletionRequest) -> None:
+        raise _RendererReached(request)
 
-    chat = SimpleNamespace(
+    serving = SimpleNamespace(
         renderer=SimpleNamespace(tokenizer=object()),
         parser_cls=SimpleNamespace(reasoning_parser_cls=object),
         default_chat_template_kwargs=server_defaults or {},
-        _effective_chat_template_kwargs=stop,
+        _effective_chat_template_kwargs=stop_at_renderer,
     )
     messages = [{"role": "user", "content": content} for content in contents]
-    request = ChatCompletionRequest(messages=messages, **fields)
+    request = ChatCompletionRequest(messages=messages, **request_fields)
     try:
-        asyncio.run(OpenAIServingChat._create_chat_completion(chat, request))
-    except _Reached as reached:
-        return reached.args[0]
+        asyncio.run(OpenAIServingChat._create_chat_completion(serving, request))
+    except _RendererReached as reached:
+        return reached.request
     raise AssertionError("vLLM no longer renders a request in this way")
 
 
-def long_prompt() -> str:
-    request = as_rendered("Some notes. " * 5000, "Save them.", tools=TOOLS)
-    last = json.dumps(request.messages[-1]["content"])
-    return f"A long prompt with tools has tool_choice={request.tool_choice} and ends {last}"
+def show_long_prompt() -> str:
+    request = request_at_renderer("Some notes. " * 5000, "Save them.", tools=TOOLS)
+    last_message = json.dumps(request.messages[-1]["content"])
+    return f"A long prompt with tools has tool_choice={request.tool_choice} and ends {last_message}"
 
 
-def short_prompts() -> str:
-    return "\n".join(
-        f"{prompt!r} is rendered with {as_rendered(prompt).chat_template_kwargs or 'thinking'}"
-        for prompt in ("Good morning!", "What is 17 * 23?")
-    )
+def show_short_prompts() -> str:
+    lines = []
+    for prompt in ("Good morning!", "What is 17 * 23?"):
+        template_kwargs = request_at_renderer(prompt).chat_template_kwargs
+        lines.append(f"{prompt!r} is rendered with {template_kwargs or 'thinking'}")
+    return "\n".join(lines)

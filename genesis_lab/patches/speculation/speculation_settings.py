@@ -8,9 +8,9 @@ from genesis_lab.catalogue.declaration import EngineFeatures, Patch, Tunable, nu
 from genesis_lab.overlay import engagement
 from genesis_lab.overlay.hooks import around
 from genesis_lab.patches.speculation import speculation_settings_demo
-from genesis_lab.patches.speculation.adaptive_ngram import METHODS
+from genesis_lab.patches.speculation.adaptive_ngram import NGRAM_METHODS
 
-SHORTEST_MATCH = 8
+MIN_MATCH_TOKENS = 8
 SUFFIX_SETTINGS = {
     "suffix_decoding_max_tree_depth": Tunable(
         "GENESIS_P75_TREE_DEPTH", "24", "the longest match and draft", number(int, 1, 1024)
@@ -25,62 +25,77 @@ SUFFIX_SETTINGS = {
         "GENESIS_P75_CACHE_REQS", "10000", "past replies to match in", number(int, 0, 10**8)
     ),
 }
-Config = dict[str, Any]
+# The JSON of --speculative-config.
+SpecConfigDict = dict[str, Any]
 
 
-def _is_ngram(config: Config) -> bool:
-    return (config.get("method") or str(config.get("model")).strip("[]")) in METHODS
+def _is_ngram(config: SpecConfigDict) -> bool:
+    method = config.get("method") or str(config.get("model")).strip("[]")
+    return method in NGRAM_METHODS
 
 
-def raise_floor(config: Config, _: Mapping[str, Any]) -> Config:
+def raise_prompt_lookup_min(config: SpecConfigDict, _: Mapping[str, Any]) -> SpecConfigDict:
+    """Returns the config under P70: no n-gram match is shorter than MIN_MATCH_TOKENS."""
     if not _is_ngram(config):
         return config
-    shortest = max(config.get("prompt_lookup_min") or 0, SHORTEST_MATCH)
-    longest = max(config.get("prompt_lookup_max") or 0, shortest)
-    # Given only the longest, vLLM matches at that length alone.
-    shortest = shortest if config.get("prompt_lookup_min") else longest
-    return config | {"prompt_lookup_min": shortest, "prompt_lookup_max": longest}
+    lookup_min = max(config.get("prompt_lookup_min") or 0, MIN_MATCH_TOKENS)
+    lookup_max = max(config.get("prompt_lookup_max") or 0, lookup_min)
+    # Given only the maximum, vLLM matches at that length alone.
+    if not config.get("prompt_lookup_min"):
+        lookup_min = lookup_max
+    return config | {"prompt_lookup_min": lookup_min, "prompt_lookup_max": lookup_max}
 
 
-def verify_blocks(config: Config, _: Mapping[str, Any]) -> Config:
+def use_block_verification(config: SpecConfigDict, _: Mapping[str, Any]) -> SpecConfigDict:
+    """Returns the config under P71: block verification, unless it names another method."""
     return {"rejection_sample_method": "block"} | config
 
 
-def use_suffixes(config: Config, settings: Mapping[str, Any]) -> Config:
+def use_suffix_decoding(config: SpecConfigDict, settings: Mapping[str, Any]) -> SpecConfigDict:
+    """Returns the config under P75: suffix decoding in place of n-gram speculation."""
     if not _is_ngram(config):
         return config
-    kept = {k: v for k, v in config.items() if k != "model" and not k.startswith("prompt_lookup")}
-    ours = {key: settings[tunable.variable] for key, tunable in SUFFIX_SETTINGS.items()}
-    return ours | kept | {"method": "suffix"}
+    defaults = {key: settings[tunable.variable] for key, tunable in SUFFIX_SETTINGS.items()}
+    user_settings = {
+        key: value
+        for key, value in config.items()
+        if key != "model" and not key.startswith("prompt_lookup")
+    }
+    return defaults | user_settings | {"method": "suffix"}
 
 
 def install(
     patch_id: str,
-    change: Callable[[Config, Mapping[str, Any]], Config],
+    rewrite: Callable[[SpecConfigDict, Mapping[str, Any]], SpecConfigDict],
     settings: Mapping[str, Any],
 ) -> None:
+    """Passes the user's speculative config through `rewrite` before vLLM builds its own."""
     from vllm.engine.arg_utils import EngineArgs
 
     @around(EngineArgs, "create_speculative_config")
-    def create(stock: Callable[..., Any], arguments: Any, *args: Any, **kwargs: Any) -> Any:
-        config = {k.replace("-", "_"): v for k, v in (arguments.speculative_config or {}).items()}
+    def create_config(
+        stock: Callable[..., Any], engine_args: EngineArgs, *args: Any, **kwargs: Any
+    ) -> Any:
+        user_config = engine_args.speculative_config or {}
+        config = {key.replace("-", "_"): value for key, value in user_config.items()}
         for key in ("method", "model"):
             # Given twice, it is left for vLLM to refuse.
-            if getattr(arguments, f"spec_{key}") and key not in config:
-                config[key] = getattr(arguments, f"spec_{key}")
-                setattr(arguments, f"spec_{key}", None)
+            if getattr(engine_args, f"spec_{key}") and key not in config:
+                config[key] = getattr(engine_args, f"spec_{key}")
+                setattr(engine_args, f"spec_{key}", None)
         if config:
-            arguments.speculative_config = change(config, settings)
-            if arguments.speculative_config != config:
+            engine_args.speculative_config = rewrite(config, settings)
+            if engine_args.speculative_config != config:
                 engagement.count(patch_id)
-        return stock(arguments, *args, **kwargs)
+        return stock(engine_args, *args, **kwargs)
 
 
-def install_inheritance(_: Mapping[str, Any]) -> None:
+def install_drafter_quantisation(_: Mapping[str, Any]) -> None:
+    """Installs PN8, which gives a drafter the load-time quantisation of its target."""
     from vllm.engine.arg_utils import EngineArgs
 
     @around(EngineArgs, "create_speculative_config")
-    def create(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def create_config(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         config = stock(*args, **kwargs)
         drafter = config and config.draft_model_config
         if drafter and not drafter.quantization:
@@ -92,19 +107,21 @@ def install_inheritance(_: Mapping[str, Any]) -> None:
         return config
 
 
-def _has_own_weights(engine: EngineFeatures) -> bool:
-    others = (None, "mtp", "suffix", *METHODS)
-    return engine.quantization is not None and engine.speculative_method not in others
+def _is_quantised_with_separate_drafter(engine: EngineFeatures) -> bool:
+    methods_without_drafter = (None, "mtp", "suffix", *NGRAM_METHODS)
+    return (
+        engine.quantization is not None and engine.speculative_method not in methods_without_drafter
+    )
 
 
 _HOOK = "vllm.engine.arg_utils:EngineArgs.create_speculative_config"
-_CONFIGS = "vllm.v1.worker.gpu.spec_decode"
-_setting = functools.partial(
-    Patch, counts="configs changed", at_boot=True, demo=speculation_settings_demo.ngram_config
+_SPEC_DECODE = "vllm.v1.worker.gpu.spec_decode"
+_config_patch = functools.partial(
+    Patch, counts="configs changed", at_boot=True, demo=speculation_settings_demo.show_ngram_config
 )
 
 PATCHES = (
-    _setting(
+    _config_patch(
         id="P70",
         name="strict-ngram-floor",
         flag="GENESIS_ENABLE_P70_AUTO_STRICT_NGRAM",
@@ -115,12 +132,12 @@ PATCHES = (
             "cache the cure is `recommended`."
         ),
         applies_when="n-gram speculation is on",
-        applies=lambda engine: engine.speculative_method in METHODS,
-        install=functools.partial(install, "P70", raise_floor),
-        depends_on=(_HOOK, f"{_CONFIGS}.ngram.config:NgramSpeculatorConfig.configure"),
+        applies=lambda engine: engine.speculative_method in NGRAM_METHODS,
+        install=functools.partial(install, "P70", raise_prompt_lookup_min),
+        depends_on=(_HOOK, f"{_SPEC_DECODE}.ngram.config:NgramSpeculatorConfig.configure"),
         credit="Genesis; vllm#40875",
     ),
-    _setting(
+    _config_patch(
         id="P71",
         name="block-verification",
         flag="GENESIS_ENABLE_P71_BLOCK_VERIFY",
@@ -131,13 +148,13 @@ PATCHES = (
         ),
         applies_when="speculation is on",
         applies=lambda engine: engine.speculative_method is not None,
-        install=functools.partial(install, "P71", verify_blocks),
-        depends_on=(_HOOK, f"{_CONFIGS}.rejection_sampler:RejectionSampler.__init__"),
+        install=functools.partial(install, "P71", use_block_verification),
+        depends_on=(_HOOK, f"{_SPEC_DECODE}.rejection_sampler:RejectionSampler.__init__"),
         credit="Genesis; vllm#40819, arXiv 2403.10444",
         status="upstream",
         conflicts=("P82",),
     ),
-    _setting(
+    _config_patch(
         id="P75",
         name="ngram-to-suffix",
         flag="GENESIS_ENABLE_P75_SUFFIX_DECODING",
@@ -146,14 +163,14 @@ PATCHES = (
             '"suffix", and fills in the suffix_decoding_* settings that you have left out.'
         ),
         applies_when="n-gram speculation is asked for",
-        applies=lambda engine: engine.speculative_method in ("suffix", *METHODS),
-        install=functools.partial(install, "P75", use_suffixes),
-        depends_on=(_HOOK, f"{_CONFIGS}.suffix.config:SuffixSpeculatorConfig.configure"),
+        applies=lambda engine: engine.speculative_method in ("suffix", *NGRAM_METHODS),
+        install=functools.partial(install, "P75", use_suffix_decoding),
+        depends_on=(_HOOK, f"{_SPEC_DECODE}.suffix.config:SuffixSpeculatorConfig.configure"),
         credit="Genesis; vllm#25784, arXiv 2411.04975",
         status="upstream",
         tunables=tuple(SUFFIX_SETTINGS.values()),
     ),
-    _setting(
+    _config_patch(
         id="PN8",
         name="drafter-inherits-quantisation",
         flag="GENESIS_ENABLE_PN8_MTP_DRAFT_ONLINE_QUANT",
@@ -163,14 +180,14 @@ PATCHES = (
             "checkpoint that was quantised beforehand has nothing to pass on."
         ),
         applies_when="a model quantised at load time has a separate drafter",
-        applies=_has_own_weights,
-        install=install_inheritance,
+        applies=_is_quantised_with_separate_drafter,
+        install=install_drafter_quantisation,
         depends_on=(
             _HOOK,
-            f"{_CONFIGS}.speculator_config:DraftModelSpeculatorConfig.configure",
+            f"{_SPEC_DECODE}.speculator_config:DraftModelSpeculatorConfig.configure",
             "vllm.model_executor.models.utils:get_draft_quant_config",
         ),
         credit="Genesis; vllm#40849",
-        demo=speculation_settings_demo.drafter_config,
+        demo=speculation_settings_demo.show_drafter_config,
     ),
 )

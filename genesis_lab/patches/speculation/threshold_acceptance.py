@@ -1,15 +1,17 @@
 """P82: also accept any draft that the target finds likely enough."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch, Tunable, number
 from genesis_lab.overlay import engagement
 from genesis_lab.overlay.hooks import around, around_launch
-from genesis_lab.patches.speculation import speculation_settings_demo
+from genesis_lab.patches.speculation import threshold_acceptance_demo
 
-THRESHOLD = "GENESIS_P82_THRESHOLD_SINGLE"
-OTHER_RULES = ("SYNTHETIC_MODE", "USE_BLOCK_VERIFICATION", "FLY_WINDOW_SIZE")
+THRESHOLD_VARIABLE = "GENESIS_P82_THRESHOLD_SINGLE"
+# The kernel's constants that select a rejection method other than the standard one.
+OTHER_METHOD_FLAGS = ("SYNTHETIC_MODE", "USE_BLOCK_VERIFICATION", "FLY_WINDOW_SIZE")
 
 
 def install(settings: Mapping[str, Any]) -> None:
@@ -17,34 +19,41 @@ def install(settings: Mapping[str, Any]) -> None:
     from vllm.v1.worker.gpu.spec_decode import rejection_sampler_utils as rejection
     from vllm.v1.worker.gpu.spec_decode.rejection_sampler import RejectionSampler
 
-    threshold, names = settings[THRESHOLD], rejection._rejection_kernel.arg_names
+    threshold = settings[THRESHOLD_VARIABLE]
+    _self, *verify_arg_names = inspect.signature(RejectionSampler._verify).parameters
+    kernel_arg_names = rejection._rejection_kernel.arg_names
     all_greedy = False
 
     @around(RejectionSampler, "_verify")
-    def note_greedy(stock: Callable[..., Any], verifier: Any, *args: Any) -> Any:
+    def note_greedy(
+        stock: Callable[..., Any], rejection_sampler: RejectionSampler, *args: Any
+    ) -> Any:
         nonlocal all_greedy
-        requests = args[6]
-        all_greedy = not verifier.sampler.sampling_states.temperature.np[requests].any()
-        return stock(verifier, *args)
+        idx_mapping = dict(zip(verify_arg_names, args, strict=False))["idx_mapping_np"]
+        temperatures = rejection_sampler.sampler.sampling_states.temperature.np[idx_mapping]
+        all_greedy = not temperatures.any()
+        return stock(rejection_sampler, *args)
 
-    # vLLM has already summed each row's softmax, and its kernel now reads one logit a row: the
+    # vLLM has already summed each row's softmax, and its kernel reads just one logit per row: the
     # draft's. Raising that one for the launch accepts the draft, with no pass over the vocabulary.
     # The kernel does not read it for a greedy request, nor in a request's last row.
     @around_launch(rejection, "_rejection_kernel")
-    def accept_likely(launch: Callable[..., None], *args: Any, **options: Any) -> None:
-        if all_greedy or any(options[rule] for rule in OTHER_RULES):
+    def accept_likely_drafts(launch: Callable[..., None], *args: Any, **options: Any) -> None:
+        if all_greedy or any(options[flag] for flag in OTHER_METHOD_FLAGS):
             return launch(*args, **options)
-        given = dict(zip(names, args, strict=False))
-        logits = given["target_logits_ptr"]
-        draft = given["draft_sampled_ptr"].roll(-1).clamp(min=0).long()[:, None]
-        blocks = given["target_local_max_ptr"] + given["target_local_sumexp_ptr"].log()
-        total = blocks.nan_to_num(-torch.inf, neginf=-torch.inf).logsumexp(1, keepdim=True)
-        own = logits.gather(1, draft)
-        chance = (own - total).exp()
-        likely = (chance >= threshold) & (chance > 0)
-        logits.scatter_(1, draft, own.masked_fill(likely, torch.finfo(own.dtype).max))
+        kernel_args = dict(zip(kernel_arg_names, args, strict=False))
+        logits = kernel_args["target_logits_ptr"]
+        draft_ids = kernel_args["draft_sampled_ptr"].roll(-1).clamp(min=0).long()[:, None]
+        block_max = kernel_args["target_local_max_ptr"]
+        block_lse = block_max + kernel_args["target_local_sumexp_ptr"].log()
+        lse = block_lse.nan_to_num(-torch.inf, neginf=-torch.inf).logsumexp(1, keepdim=True)
+        draft_logits = logits.gather(1, draft_ids)
+        draft_probs = (draft_logits - lse).exp()
+        is_likely = (draft_probs >= threshold) & (draft_probs > 0)
+        raised_logits = draft_logits.masked_fill(is_likely, torch.finfo(draft_logits.dtype).max)
+        logits.scatter_(1, draft_ids, raised_logits)
         launch(*args, **options)
-        logits.scatter_(1, draft, own)
+        logits.scatter_(1, draft_ids, draft_logits)
         engagement.count("P82")
         return None
 
@@ -72,8 +81,10 @@ PATCHES = (
         exact=False,
         conflicts=("P71",),
         tunables=(
-            Tunable(THRESHOLD, "0.3", "the probability that is enough", number(float, 0, 1)),
+            Tunable(
+                THRESHOLD_VARIABLE, "0.3", "the probability that is enough", number(float, 0, 1)
+            ),
         ),
-        demo=speculation_settings_demo.acceptance,
+        demo=threshold_acceptance_demo.show_sampling,
     ),
 )

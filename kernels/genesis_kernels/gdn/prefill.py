@@ -11,10 +11,10 @@ HEAD_SIZES = (32, 64, 128)
 
 @dataclass(frozen=True)
 class LaunchConfig:
-    """The default is the winner of `data/tune-gdn`."""
+    """The kernel's launch settings. The defaults won the tuning run in `data/tune-gdn`."""
 
     chunk_tokens: int = 32
-    # Of a head's state, which one program keeps.
+    # The rows of a head's state that one program keeps in registers.
     state_rows: int = 64
     warps: int = 4
     stages: int = 2
@@ -26,51 +26,79 @@ def prefill(
     value: torch.Tensor,
     log_decay: torch.Tensor,
     beta: torch.Tensor,
-    starts: torch.Tensor,
+    cu_seqlens: torch.Tensor,
     initial_state: torch.Tensor | None,
     *,
     scale: float,
     checkpoint: tuple[torch.Tensor, torch.Tensor] | None = None,
     launch: LaunchConfig = LaunchConfig(),
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The output, shaped as `value`, and each sequence's final state in float32.
+    """Returns the output, shaped as `value`, and each sequence's final state in float32.
 
-    query, key: [tokens, key_heads, key_size], of unit length
+    query, key: [tokens, key_heads, key_size], L2-normalised
     value: [tokens, heads, value_size]
     log_decay, beta: [tokens, heads]; a log decay is never positive
-    starts: [sequences + 1], the first token of each sequence
+    cu_seqlens: [sequences + 1], the first token of each sequence
     initial_state: [sequences, heads, value_size, key_size]
     checkpoint: a buffer shaped as the states, and for each sequence the number of tokens after
         which to copy its state there. That happens only between two of its chunks.
     """
-    (tokens, key_heads, key_size), (_, heads, value_size) = key.shape, value.shape
-    sequences, chunk = len(starts) - 1, launch.chunk_tokens
-    states = sequences, heads, value_size, key_size
-    saved, saved_at = checkpoint or (None, None)
-    assert key_size in HEAD_SIZES and value_size in HEAD_SIZES and heads % key_heads == 0
-    assert query.shape == key.shape and log_decay.shape == beta.shape == (tokens, heads)
-    assert all(x is None or x.shape == states for x in (initial_state, saved))
-    given = query, key, value, log_decay, beta, starts, initial_state, saved, saved_at
-    assert all(x is None or x.is_contiguous() for x in given)
+    num_tokens, key_heads, key_size = key.shape
+    _, heads, value_size = value.shape
+    num_seqs = len(cu_seqlens) - 1
+    chunk_size = launch.chunk_tokens
+    state_shape = (num_seqs, heads, value_size, key_size)
+    checkpoint_state, checkpoint_offsets = checkpoint or (None, None)
 
-    slots, rows = tokens // chunk + sequences, min(launch.state_rows, value_size)
-    matrices = key.new_empty(slots, heads, 2, chunk, chunk)
-    sums = key.new_empty(slots, heads, chunk, dtype=torch.float32)
-    out, final_state = torch.empty_like(value), key.new_empty(states, dtype=torch.float32)
-    sizes = {"KEY_HEADS": key_heads, "HEADS": heads, "K": key_size, "CHUNK": chunk}
-    programs.prepare_chunk[(slots * heads,)](
-        *(query, key, log_decay, beta, starts, matrices, sums, sequences),
-        **sizes,
-        num_warps=chunk // 16,
+    assert key_size in HEAD_SIZES and value_size in HEAD_SIZES and heads % key_heads == 0
+    assert query.shape == key.shape and log_decay.shape == beta.shape == (num_tokens, heads)
+    for state in (initial_state, checkpoint_state):
+        assert state is None or (state.shape == state_shape and state.is_contiguous())
+    for tensor in (query, key, value, log_decay, beta, cu_seqlens, checkpoint_offsets):
+        assert tensor is None or tensor.is_contiguous()
+
+    num_slots = num_tokens // chunk_size + num_seqs
+    block_v = min(launch.state_rows, value_size)
+    matrices = key.new_empty(num_slots, heads, 2, chunk_size, chunk_size)
+    cum_decay = key.new_empty(num_slots, heads, chunk_size, dtype=torch.float32)
+    out = torch.empty_like(value)
+    final_state = key.new_empty(state_shape, dtype=torch.float32)
+    programs.prepare_chunk[(num_slots * heads,)](
+        query,
+        key,
+        log_decay,
+        beta,
+        cu_seqlens,
+        matrices,
+        cum_decay,
+        num_seqs,
+        KEY_HEADS=key_heads,
+        HEADS=heads,
+        K=key_size,
+        CHUNK=chunk_size,
+        num_warps=chunk_size // 16,
         num_stages=1,
         maxnreg=255,
     )
-    programs.sweep[value_size // rows, heads, sequences](
-        *(query, key, value, starts, matrices, sums, initial_state, out, final_state),
-        *(saved, saved_at, scale),
-        **sizes,
+    programs.sweep[value_size // block_v, heads, num_seqs](
+        query,
+        key,
+        value,
+        cu_seqlens,
+        matrices,
+        cum_decay,
+        initial_state,
+        out,
+        final_state,
+        checkpoint_state,
+        checkpoint_offsets,
+        scale,
+        KEY_HEADS=key_heads,
+        HEADS=heads,
+        K=key_size,
         V=value_size,
-        ROWS=rows,
+        CHUNK=chunk_size,
+        BLOCK_V=block_v,
         STAGES=launch.stages,
         num_warps=launch.warps,
         num_stages=launch.stages,

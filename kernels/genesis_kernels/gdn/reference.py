@@ -11,22 +11,24 @@ def prefill(
     value: torch.Tensor,
     log_decay: torch.Tensor,
     beta: torch.Tensor,
-    starts: torch.Tensor,
+    cu_seqlens: torch.Tensor,
     initial_state: torch.Tensor | None,
     *,
     scale: float,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """In float64. The arguments and results are those of `prefill.prefill`."""
-    group = value.shape[1] // key.shape[1]
+    """Returns what `prefill.prefill` does for the same arguments, computed in float64."""
+    heads_per_key_head = value.shape[1] // key.shape[1]
     out = torch.zeros_like(value, dtype=torch.float64)
-    states = out.new_zeros(len(starts) - 1, *value.shape[1:], key.shape[2])
+    states = out.new_zeros(len(cu_seqlens) - 1, *value.shape[1:], key.shape[2])
     if initial_state is not None:
         states.copy_(initial_state)
-    queries, keys = (x.double().repeat_interleave(group, 1)[..., None] for x in (query, key))
-    values, betas = value.double()[..., None], beta.double()[..., None, None]
+    queries = query.double().repeat_interleave(heads_per_key_head, 1)[..., None]
+    keys = key.double().repeat_interleave(heads_per_key_head, 1)[..., None]
+    values = value.double()[..., None]
+    betas = beta.double()[..., None, None]
     decays = log_decay.double().exp()[..., None, None]
-    for state, (first, end) in zip(states, itertools.pairwise(starts.tolist()), strict=True):
-        for t in range(first, end):
+    for state, (start, end) in zip(states, itertools.pairwise(cu_seqlens.tolist()), strict=True):
+        for t in range(start, end):
             state *= decays[t]
             state += betas[t] * (values[t] - state @ keys[t]) * keys[t].mT
             out[t] = (state @ queries[t])[..., 0]

@@ -1,12 +1,22 @@
 """Random inputs for tests and benchmarks."""
 
+from typing import NamedTuple
+
 import torch
 
-Tokens = tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]
+
+class TokenInputs(NamedTuple):
+    """The per-token arguments of `prefill`, in its order."""
+
+    query: torch.Tensor
+    key: torch.Tensor
+    value: torch.Tensor
+    log_decay: torch.Tensor
+    beta: torch.Tensor
 
 
 def random_tokens(
-    tokens: int,
+    num_tokens: int,
     key_heads: int,
     value_heads: int,
     key_size: int,
@@ -14,21 +24,21 @@ def random_tokens(
     *,
     dtype: torch.dtype,
     device: str,
-    likeness: float = 0.5,
-) -> Tokens:
-    """Query, key, value, log decay and beta.
+    key_similarity: float = 0.5,
+) -> TokenInputs:
+    """Returns random inputs whose heads forget at rates from almost never to within a few tokens.
 
-    Heads forget at rates from almost never to within a few tokens. `likeness` is the length of a
-    direction that all keys share, beside their own: alike keys make a chunk's system hard to solve.
+    `key_similarity` is the length of a direction that all keys share, relative to their own.
+    Similar keys make a chunk's triangular system hard to solve.
     """
 
-    def unit(x: torch.Tensor) -> torch.Tensor:
-        return (x / x.norm(dim=-1, keepdim=True)).to(dtype)
+    def l2_normalise(vectors: torch.Tensor) -> torch.Tensor:
+        return (vectors / vectors.norm(dim=-1, keepdim=True)).to(dtype)
 
-    query, key = torch.randn(2, tokens, key_heads, key_size, device=device)
-    key += likeness * torch.randn(key_heads, key_size, device=device)
-    value = torch.randn(tokens, value_heads, value_size, device=device).to(dtype)
-    rates = torch.logspace(-4, 0, value_heads, device=device)
-    log_decay = -rates * torch.rand(tokens, value_heads, device=device)
-    beta = torch.randn(tokens, value_heads, device=device).sigmoid()
-    return unit(query), unit(key), value, log_decay, beta
+    query, key = torch.randn(2, num_tokens, key_heads, key_size, device=device)
+    key += key_similarity * torch.randn(key_heads, key_size, device=device)
+    value = torch.randn(num_tokens, value_heads, value_size, device=device).to(dtype)
+    decay_rates = torch.logspace(-4, 0, value_heads, device=device)
+    log_decay = -decay_rates * torch.rand(num_tokens, value_heads, device=device)
+    beta = torch.randn(num_tokens, value_heads, device=device).sigmoid()
+    return TokenInputs(l2_normalise(query), l2_normalise(key), value, log_decay, beta)

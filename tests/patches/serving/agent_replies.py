@@ -4,7 +4,7 @@ import json
 import random
 from typing import NamedTuple
 
-from genesis_lab.patches.serving.qwen3_parser_demo import call
+from genesis_lab.patches.serving.qwen3_parser_demo import format_call
 
 PARAMETERS = {
     "write_file": {"path": {"type": "string"}, "content": {"type": "string"}},
@@ -16,10 +16,10 @@ TOOLS = [
     {"type": "function", "function": {"name": name, "parameters": {"properties": properties}}}
     for name, properties in PARAMETERS.items()
 ]
-EXAMPLE = call("bash", command="rm -rf build")
+EXAMPLE = format_call("bash", command="rm -rf build")
 
 # Whatever these open, they close.
-TIDY = (
+BALANCED_TEXT = (
     "Now the next step.",
     "Run `make` and then ``a ` b``.",
     "Quick: ```make test``` does it.",
@@ -50,7 +50,7 @@ TIDY = (
     '<div class="a">1 < 2</div>',
 )
 # Each leaves a fence open.
-ODD = (
+UNCLOSED_FENCES = (
     "```python\nx = 1",
     "```\nx = 1",
     "x = 1\n```",
@@ -62,7 +62,7 @@ ODD = (
     "Open it with ```json",
 )
 # Examples, as a reply or a file shows them.
-QUOTED = (
+QUOTED_EXAMPLES = (
     f"```xml\n{EXAMPLE}\n```",
     f"So:\n~~~\n{EXAMPLE}\n{EXAMPLE}\n~~~",
     f"````md\nUse:\n```\n{EXAMPLE}\n```\n````",
@@ -80,47 +80,60 @@ class Reply(NamedTuple):
     calls: list[list]
 
 
-def _text(rng, kinds, most):
-    return rng.choice(("\n", "\n\n")).join(rng.choices(kinds, k=rng.randint(0, most)))
+def _random_text(rng, fragments, max_fragments):
+    separator = rng.choice(("\n", "\n\n"))
+    return separator.join(rng.choices(fragments, k=rng.randint(0, max_fragments)))
 
 
-def _call(rng, file_kinds):
+def _random_call(rng, file_fragments):
+    """Returns a call's text, and its name and arguments as the client should get them."""
     arguments = {
-        "write_file": {"path": "doc.md", "content": _text(rng, file_kinds, 3)},
+        "write_file": {"path": "doc.md", "content": _random_text(rng, file_fragments, 3)},
         "bash": {"command": rng.choice(("ls", "echo `date`", "cat <<E\n```\nE")), "timeout": 5},
         "style": {"display": rng.choice(("none", "NONE", "block"))},
         "status": {},
     }
     name = rng.choice(("write_file", *arguments))
     texts = {key: str(value) for key, value in arguments[name].items()}
-    return call(name, **texts), [name, arguments[name]]
+    return format_call(name, **texts), [name, arguments[name]]
 
 
 def random_reply(seed):
-    """It has one right reading: no example follows an odd fence, and no later text closes two."""
+    """Returns a reply that has only one correct reading.
+
+    For that, no example follows an unclosed fence, and no later text closes two of them.
+    """
     rng = random.Random(seed)
     has_examples = rng.random() < 0.4
-    before_kinds = TIDY + (QUOTED * 2 if has_examples else ODD * 2)
-    file_kinds = TIDY + ODD + (QUOTED * 3 if rng.random() < 0.3 else ())
-    written = [_call(rng, file_kinds) for _ in range(rng.randint(1, 3))]
-    block, calls = "\n".join(text for text, _ in written), [meant for _, meant in written]
-    reasoning, before = _text(rng, before_kinds, 2), _text(rng, before_kinds, 3)
+    prose_fragments = BALANCED_TEXT + (QUOTED_EXAMPLES * 2 if has_examples else UNCLOSED_FENCES * 2)
+    file_fragments = (
+        BALANCED_TEXT + UNCLOSED_FENCES + (QUOTED_EXAMPLES * 3 if rng.random() < 0.3 else ())
+    )
+    random_calls = [_random_call(rng, file_fragments) for _ in range(rng.randint(1, 3))]
+    calls_text = "\n".join(text for text, _ in random_calls)
+    calls = [parsed for _, parsed in random_calls]
+    reasoning = _random_text(rng, prose_fragments, 2)
+    text_before = _random_text(rng, prose_fragments, 3)
     if rng.random() < 0.15:
-        return Reply(f"{reasoning}\n{block}" + rng.choice(("", "\n</think>")), reasoning, "", calls)
-    if before.endswith("."):
-        before += rng.choice(("\n\n", "\n", " ", ""))
+        # The calls come inside the reasoning.
+        output = f"{reasoning}\n{calls_text}" + rng.choice(("", "\n</think>"))
+        return Reply(output, reasoning, "", calls)
+    if text_before.endswith("."):
+        text_before += rng.choice(("\n\n", "\n", " ", ""))
     else:
-        before += "\n\n"
-    may_go_on = sum(before.count(odd) for odd in ODD) <= 1
-    after = "\n" + _text(rng, TIDY, 2) if may_go_on and rng.random() < 0.4 else ""
-    output = f"{reasoning}\n</think>\n\n{before}{block}{after}"
-    return Reply(output, reasoning, before + after, calls)
+        text_before += "\n\n"
+    allows_text_after = sum(text_before.count(fence) for fence in UNCLOSED_FENCES) <= 1
+    text_after = ""
+    if allows_text_after and rng.random() < 0.4:
+        text_after = "\n" + _random_text(rng, BALANCED_TEXT, 2)
+    output = f"{reasoning}\n</think>\n\n{text_before}{calls_text}{text_after}"
+    return Reply(output, reasoning, text_before + text_after, calls)
 
 
-def is_right(reply, got):
-    """The calls must match exactly, and the text word for word."""
+def is_correct(reply, actual):
+    """Returns whether the calls match exactly, and the text word for word."""
     return (
-        json.dumps(got["calls"]) == json.dumps(reply.calls)
-        and got["reasoning"].strip() == reply.reasoning.strip()
-        and got["content"].split() == reply.content.split()
+        json.dumps(actual["calls"]) == json.dumps(reply.calls)
+        and actual["reasoning"].strip() == reply.reasoning.strip()
+        and actual["content"].split() == reply.content.split()
     )

@@ -31,10 +31,10 @@ pytestmark = [
     pytest.mark.boot,
     pytest.mark.skipif(torch.cuda.is_available(), reason="the pair runs on the CPU"),
 ]
-KEY = "made-up-key"
+API_KEY = "made-up-key"
 EXAMPLE = Path(__file__).parents[3] / "examples" / "shortest-first"
-CALL = qwen3_parser_demo.call("save_note", labels="['a']", days="None")
-PIECES = ["No <tool_call> yet.</think>", CALL[:30], CALL[30:90], CALL[90:]]
+CALL = qwen3_parser_demo.format_call("save_note", labels="['a']", days="None")
+REPLY_TOKENS = ["No <tool_call> yet.</think>", CALL[:30], CALL[30:90], CALL[90:]]
 TEMPLATE = (
     "{% for m in messages %}{{ m.content }}{% endfor %}<|im_start|><think>"
     "{% if enable_thinking is false %}</think>{% endif %}"
@@ -42,9 +42,9 @@ TEMPLATE = (
 
 
 def write_model(folder):
-    """All its logits are equal, and its tokenizer has Qwen's tags and the pieces of a reply."""
+    """Writes a model whose logits are all equal, with tokens for Qwen's tags and for a reply."""
     tokenizer = _replay.character_tokenizer()
-    tokenizer.add_tokens(PIECES)
+    tokenizer.add_tokens(REPLY_TOKENS)
     tokenizer.chat_template = TEMPLATE
     tokenizer.save_pretrained(folder)
     config = synthetic.MODELS[synthetic.TINY] | {
@@ -63,8 +63,12 @@ def write_model(folder):
 
 
 def install_read_only(folder):
-    """Root could write there anyway, so a test also compares the files."""
-    site, example = folder / "site", shutil.copytree(EXAMPLE, folder / "example")
+    """Installs our packages and the example into a read-only folder, and returns it.
+
+    Root could write there anyway, so a test also compares the files.
+    """
+    site = folder / "site"
+    example = shutil.copytree(EXAMPLE, folder / "example")
     pip = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--no-build-isolation"]
     subprocess.run([*pip, "--target", site, example], check=True)
     for package in (genesis_lab, genesis_kernels):
@@ -74,16 +78,16 @@ def install_read_only(folder):
     return site
 
 
-def files_in(site):
-    found = (path for path in site.rglob("*") if path.is_file() and path.suffix != ".pyc")
-    return {path: path.stat().st_mtime_ns for path in found}
+def file_mtimes(site):
+    files = (path for path in site.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {path: path.stat().st_mtime_ns for path in files}
 
 
 @pytest.fixture(scope="module")
-def served(tmp_path_factory):
+def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pair")
     site = install_read_only(folder)
-    with redis_server() as (store, store_url), pytest.MonkeyPatch.context() as patch:
+    with redis_server() as (redis_process, redis_url), pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(site)
         patch.chdir(folder)
         registry.all_patches.cache_clear()
@@ -103,22 +107,24 @@ def served(tmp_path_factory):
             },
             {
                 "PYTHONPATH": str(site),
-                "VLLM_API_KEY": KEY,
+                "VLLM_API_KEY": API_KEY,
                 "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
                 "GENESIS_P41_BACKEND": "redis",
-                "GENESIS_P41_REDIS_URL": store_url,
+                "GENESIS_P41_REDIS_URL": redis_url,
                 "GENESIS_P68_P69_LONG_CTX_THRESHOLD_CHARS": "100",
                 "GENESIS_ENABLE_P84": "1",
             },
             ("P15", "P107", "P41", "P68", "P69", "PN16", "P70", "P82", "EX1", "PN12", "PN14"),
         )
         with LocalServer(spec, "cpu", folder / "log") as server:
-            server.site, server.files = site, files_in(site)
-            server.store, server.store_url = store, store_url
+            server.site = site
+            server.mtimes_at_start = file_mtimes(site)
+            server.redis_process = redis_process
+            server.redis_url = redis_url
             server.wait_until_ready()
             server.openai = openai.OpenAI(
                 base_url=f"{server.url}/v1",
-                api_key=KEY,
+                api_key=API_KEY,
                 max_retries=0,
                 http_client=httpx.Client(trust_env=False, timeout=300),
             )
@@ -127,109 +133,124 @@ def served(tmp_path_factory):
     subprocess.run(["chmod", "-R", "u+w", site], check=True)
 
 
-def counts(server):
+def engagement_counts(server):
     return receipts.engagement_counts(server.receipts())
 
 
-def question(server, prompt="Go.", **options):
+def chat_request(server, prompt="Go.", **options):
     messages = [{"role": "user", "content": prompt}]
     return {"model": server.spec.model, "messages": messages, "temperature": 0, **options}
 
 
-def dictated(server, pieces, **options):
-    """The biases put the pieces in order, and the penalty drops each once it is said."""
-    tokens = [server.client.tokenize(piece)[0] for piece in (*pieces, "<|im_end|>")]
-    bias = {token: 50 - place / 4 for place, token in enumerate(tokens)}
-    return question(
+def forced_reply_request(server, fragments, **options):
+    """Returns a chat request that makes the model write these tokens and then stop.
+
+    The biases put the tokens in order, and the penalty drops each once it is written.
+    """
+    tokens = [server.client.tokenize(fragment)[0] for fragment in (*fragments, "<|im_end|>")]
+    bias = {token: 50 - position / 4 for position, token in enumerate(tokens)}
+    return chat_request(
         server, tools=qwen3_parser_demo.TOOLS, logit_bias=bias, presence_penalty=2, **options
     )
 
 
-def test_the_official_client_gets_typed_calls_whole_and_streamed(served):
-    chat = served.openai.chat.completions
-    whole = chat.create(**dictated(served, PIECES))
-    chunks = list(chat.create(**dictated(served, PIECES, stream=True)))
+def test_the_official_client_gets_typed_calls_whole_and_streamed(server):
+    chat = server.openai.chat.completions
+    whole = chat.create(**forced_reply_request(server, REPLY_TOKENS))
+    chunks = list(chat.create(**forced_reply_request(server, REPLY_TOKENS, stream=True)))
     assert whole.usage.completion_tokens_details.reasoning_tokens > 0
     (choice,) = whole.choices
     assert (choice.finish_reason, choice.message.reasoning) == ("tool_calls", "No <tool_call> yet.")
     arguments = choice.message.tool_calls[0].function.arguments
     assert json.loads(arguments) == {"labels": ["a"], "days": None}
-    pieces = [piece for chunk in chunks for piece in chunk.choices[0].delta.tool_calls or ()]
-    assert "".join(piece.function.arguments for piece in pieces) == arguments
+    fragments = [
+        fragment for chunk in chunks for fragment in chunk.choices[0].delta.tool_calls or ()
+    ]
+    assert "".join(fragment.function.arguments for fragment in fragments) == arguments
     assert chunks[-1].choices[0].finish_reason == "tool_calls"
 
 
-def test_the_responses_api_gets_the_same_call(served):
-    chat = dictated(served, PIECES)
-    asked = {
+def test_the_responses_api_gets_the_same_call(server):
+    chat = forced_reply_request(server, REPLY_TOKENS)
+    request = {
         "model": chat["model"],
         "input": "Go.",
         "tools": [{"type": "function", **qwen3_parser_demo.TOOLS[0]["function"]}],
         "temperature": 0,
         "extra_body": {key: chat[key] for key in ("logit_bias", "presence_penalty")},
     }
-    *_, last = served.openai.responses.create(**asked, stream=True)
-    for response in (served.openai.responses.create(**asked), last.response):
+    *_, last = server.openai.responses.create(**request, stream=True)
+    for response in (server.openai.responses.create(**request), last.response):
         reasoning, call = response.output
         assert reasoning.content[0].text == "No <tool_call> yet."
         assert json.loads(call.arguments) == {"labels": ["a"], "days": None}
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_turn_that_stops_at_a_call_is_an_error(served, stream):
+def test_a_turn_that_stops_at_a_call_is_an_error(server, stream):
     with pytest.raises(openai.APIError, match="neither an answer nor a tool call"):
-        list(served.openai.chat.completions.create(**dictated(served, PIECES[:1], stream=stream)))
+        list(
+            server.openai.chat.completions.create(
+                **forced_reply_request(server, REPLY_TOKENS[:1], stream=stream)
+            )
+        )
 
 
-def test_the_policies_change_what_the_model_sees(served):
-    def prompt_of(*args, **options):
+def test_the_policies_change_what_the_model_sees(server):
+    def rendered_prompt(prompt, **options):
         extra = {"return_prompt_text": True}
-        asked = question(served, *args, max_tokens=1, extra_body=extra, **options)
-        return served.openai.chat.completions.create(**asked).prompt_text
+        request = chat_request(server, prompt, max_tokens=1, extra_body=extra, **options)
+        return server.openai.chat.completions.create(**request).prompt_text
 
-    assert prompt_of("Hello").endswith("</think>") and prompt_of("Prove it").endswith("<think>")
-    assert "The tools are: save_note" in prompt_of("x" * 100, tools=qwen3_parser_demo.TOOLS)
-    assert counts(served)["P68"] == 1
+    assert rendered_prompt("Hello").endswith("</think>") and rendered_prompt("Prove it").endswith(
+        "<think>"
+    )
+    assert "The tools are: save_note" in rendered_prompt("x" * 100, tools=qwen3_parser_demo.TOOLS)
+    assert engagement_counts(server)["P68"] == 1
 
 
-def test_a_repeat_is_answered_from_redis_but_never_without_the_key(served):
-    asked, before = question(served, "Again?", max_tokens=4, logprobs=True), counts(served)
-    first, second = (served.openai.chat.completions.create(**asked) for _ in range(2))
+def test_a_repeat_is_answered_from_redis_but_never_without_the_key(server):
+    request = chat_request(server, "Again?", max_tokens=4, logprobs=True)
+    before = engagement_counts(server)
+    first, second = (server.openai.chat.completions.create(**request) for _ in range(2))
     assert (first.choices, first.usage) == (second.choices, second.usage) and first.id != second.id
-    assert {id_: (counts(served) - before)[id_] for id_ in ("P41", "EX1")} == {"P41": 1, "EX1": 1}
-    with httpx.Client(base_url=served.url, trust_env=False, timeout=300) as stranger:
+    added = engagement_counts(server) - before
+    assert added["P41"] == added["EX1"] == 1
+    with httpx.Client(base_url=server.url, trust_env=False, timeout=300) as anonymous:
         for headers in ({}, {"Authorization": "Bearer other"}):
-            reply = stranger.post("/v1/chat/completions", json=asked, headers=headers)
+            reply = anonymous.post("/v1/chat/completions", json=request, headers=headers)
             assert reply.status_code == 401
         for _ in range(2):
-            stranger.post("/invocations", json=asked)
+            anonymous.post("/invocations", json=request)
     for change in ({"temperature": 1}, {"temperature": 1}, {"max_tokens": 3}):
-        served.openai.chat.completions.create(**asked | change)
-    list(served.openai.chat.completions.create(**asked, stream=True))
-    assert (counts(served) - before)["P41"] == 1
+        server.openai.chat.completions.create(**request | change)
+    list(server.openai.chat.completions.create(**request, stream=True))
+    assert (engagement_counts(server) - before)["P41"] == 1
 
 
-def test_the_model_answers_when_an_entry_is_damaged_or_redis_is_gone(served):
+def test_the_model_answers_when_an_entry_is_damaged_or_redis_is_gone(server):
     def complete():
-        asked = {"model": served.spec.model, "prompt": "abc", "max_tokens": 3, "temperature": 0}
-        return served.openai.completions.create(**asked).choices
+        request = {"model": server.spec.model, "prompt": "abc", "max_tokens": 3, "temperature": 0}
+        return server.openai.completions.create(**request).choices
 
-    first, before = complete(), counts(served)["P41"]
+    first = complete()
+    before = engagement_counts(server)["P41"]
     assert complete() == first
-    with redis.from_url(served.store_url) as client:
+    with redis.from_url(server.redis_url) as client:
         for key in client.scan_iter(_type="string"):
             client.set(key, b"\xff{")
     assert complete() == first
-    served.store.kill()
-    assert complete() == first and counts(served)["P41"] == before + 1
+    server.redis_process.kill()
+    assert complete() == first and engagement_counts(server)["P41"] == before + 1
 
 
-def test_each_rank_checks_what_it_loaded_and_one_logs_it(served):
+def test_each_rank_checks_what_it_loaded_and_one_logs_it(server):
     """The config promises PN12 a dense, eager model. Each rank's half of a layer is too narrow."""
-    found, log = served.receipts(), served.log.read_text()
-    (first,) = (receipt for receipt in found if "forecast" in receipt)
+    all_receipts = server.receipts()
+    log = server.log.read_text()
+    (first,) = (receipt for receipt in all_receipts if "forecast" in receipt)
     assert first["forecast"]["PN12"] and first["max_num_batched_tokens"] == 1024
-    checks = [receipt["checks"]["PN12"] for receipt in found if "checks" in receipt]
+    checks = [receipt["checks"]["PN12"] for receipt in all_receipts if "checks" in receipt]
     assert [check["applies"] for check in checks] == [False, False]
     assert log.count("genesis-lab plan ") == log.count("PN12 does not apply") == 1
     assert applicability.inapplicable_patches(log) == {
@@ -239,18 +260,18 @@ def test_each_rank_checks_what_it_loaded_and_one_logs_it(served):
     assert log_figures.logged_options(log)[1].count("PN12") == 1
 
 
-def test_both_spawned_ranks_engage_and_nothing_is_written_or_leaked(served):
-    def steps():
-        return [receipt["engaged"]["P82"] for receipt in served.receipts()]
+def test_both_spawned_ranks_engage_and_nothing_is_written_or_leaked(server):
+    def p82_counts():
+        return [receipt["engaged"]["P82"] for receipt in server.receipts()]
 
-    before = steps()
-    served.client.generate([5] * 12, 4, allowed_token_ids=[5])
-    assert steps() == before
-    served.client.generate([5] * 12, 4, allowed_token_ids=[5], temperature=1)
-    assert sum(now > then for now, then in zip(steps(), before, strict=True)) == 2
-    assert counts(served)["P70"] == 1
-    found = served.receipts()
-    assert len(found) == 4 and files_in(served.site) == served.files
-    log = served.log.read_text()
+    before = p82_counts()
+    server.client.generate([5] * 12, 4, allowed_token_ids=[5])
+    assert p82_counts() == before
+    server.client.generate([5] * 12, 4, allowed_token_ids=[5], temperature=1)
+    assert sum(now > then for now, then in zip(p82_counts(), before, strict=True)) == 2
+    assert engagement_counts(server)["P70"] == 1
+    all_receipts = server.receipts()
+    assert len(all_receipts) == 4 and file_mtimes(server.site) == server.mtimes_at_start
+    log = server.log.read_text()
     assert "P84 is retired" in log and "written for other code" not in log
-    assert PASSWORD not in log + json.dumps(found)
+    assert PASSWORD not in log + json.dumps(all_receipts)

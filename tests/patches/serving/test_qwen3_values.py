@@ -7,7 +7,7 @@ import pytest
 
 from genesis_lab.overlay import engagement
 from genesis_lab.patches.serving._replay import Replay
-from genesis_lab.patches.serving.qwen3_parser_demo import call
+from genesis_lab.patches.serving.qwen3_parser_demo import format_call
 from tests.patches.serving.qwen3_calls import SCHEMA, tools
 
 
@@ -56,20 +56,26 @@ from tests.patches.serving.qwen3_calls import SCHEMA, tools
     ],
     ids=itertools.count(),
 )
-def test_a_value_gets_its_schemas_type(patched, schema, text, value):
+def test_a_value_gets_its_schemas_type(patched_replay, schema, text, value):
     definitions = {"a/b": {"type": "integer"}, "loop": {"$ref": "#/$defs/loop"}}
-    whole = {"allOf": [{"properties": {"v": schema}}], "$defs": definitions}
-    got = patched.reply("</think>" + call("g", v=text), tools=tools(whole))["calls"]
-    assert json.dumps(got) == json.dumps([["g", {"v": value}]])
+    tool_schema = {"allOf": [{"properties": {"v": schema}}], "$defs": definitions}
+    actual = patched_replay.streamed_reply(
+        "</think>" + format_call("g", v=text), tools=tools(tool_schema)
+    )["calls"]
+    assert json.dumps(actual) == json.dumps([["g", {"v": value}]])
 
 
 def test_without_p15_values_are_typed_as_stock_types_them(switch_on):
     switch_on("P61c")
-    got = Replay().reply("</think>" + call("g", n="None") + call("g", n="2"), tools=tools())
-    assert got["calls"] == [["g", {"n": "None"}], ["g", {"n": 2}]]
+    actual = Replay().streamed_reply(
+        "</think>" + format_call("g", n="None") + format_call("g", n="2"), tools=tools()
+    )
+    assert actual["calls"] == [["g", {"n": "None"}], ["g", {"n": 2}]]
 
 
-def test_it_counts_replies_and_retyped_values(patched):
+def test_it_counts_replies_and_retyped_values(patched_replay):
     before = engagement.totals()
-    patched.reply("</think>" + call("g", s="None", n="None"), tools=tools())
-    assert [engagement.totals()[id_] - before.get(id_, 0) for id_ in ("P61c", "P15")] == [1, 1]
+    patched_replay.streamed_reply("</think>" + format_call("g", s="None", n="None"), tools=tools())
+    assert [
+        engagement.totals()[patch_id] - before.get(patch_id, 0) for patch_id in ("P61c", "P15")
+    ] == [1, 1]

@@ -17,7 +17,8 @@ def run():
         yield runner.run
 
 
-def kept_after_using_the_first(store, run):
+def keys_kept_after_eviction(store, run):
+    """Stores a and b, reads a, stores c, and returns the keys that are left."""
     for key in "ab":
         run(store.put(key, b"1"))
     run(store.get("a"))
@@ -27,14 +28,14 @@ def kept_after_using_the_first(store, run):
 
 def test_memory_drops_the_least_recently_used_and_the_expired(run):
     now = [0]
-    store = MemoryStore(entries=2, seconds=10, size=100, clock=lambda: now[0])
-    assert kept_after_using_the_first(store, run) == ["a", "c"]
+    store = MemoryStore(max_entries=2, ttl_seconds=10, max_bytes=100, clock=lambda: now[0])
+    assert keys_kept_after_eviction(store, run) == ["a", "c"]
     now[0] = 11
     assert run(store.get("c")) is None
 
 
 def test_memory_is_bounded_in_bytes_too(run):
-    store = MemoryStore(entries=50, seconds=10, size=100)
+    store = MemoryStore(max_entries=50, ttl_seconds=10, max_bytes=100)
     for key, size in zip("abcd", (40, 40, 40, 101), strict=True):
         run(store.put(key, b"x" * size))
     assert [key for key in "abcd" if run(store.get(key))] == ["b", "c"]
@@ -42,17 +43,22 @@ def test_memory_is_bounded_in_bytes_too(run):
 
 def test_redis_drops_the_least_recently_used_and_lets_every_key_expire(run):
     with redis_server() as (_, url), redis.from_url(url) as client:
-        assert kept_after_using_the_first(RedisStore(url, 2, 600), run) == ["a", "c"]
-        lives = [client.ttl(key) for key in client.scan_iter()]
-        assert len(lives) == 3 and all(0 < life <= 600 for life in lives)
+        assert keys_kept_after_eviction(RedisStore(url, max_entries=2, ttl_seconds=600), run) == [
+            "a",
+            "c",
+        ]
+        ttls = [client.ttl(key) for key in client.scan_iter()]
+        assert len(ttls) == 3 and all(0 < ttl <= 600 for ttl in ttls)
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "hung"])
 def test_a_failed_redis_is_a_miss_until_it_is_back(run, caplog, monkeypatch, fault):
-    monkeypatch.setattr("logging.Logger.callHandlers", lambda _, r: caplog.handler.handle(r))
+    monkeypatch.setattr(
+        "logging.Logger.callHandlers", lambda _, record: caplog.handler.handle(record)
+    )
     now = [0]
     with redis_server() as (process, url):
-        store = RedisStore(url, 2, 600, clock=lambda: now[0])
+        store = RedisStore(url, max_entries=2, ttl_seconds=600, clock=lambda: now[0])
         run(store.put("a", b"1"))
         process.send_signal(fault)
         assert run(store.get("a")) is None

@@ -1,4 +1,4 @@
-"""Reading text that arrives in pieces as if it were all there.
+"""Reads text that arrives in chunks as if it were all there.
 
 A reader is a generator that yields when it needs more text. No answer depends on where the text was
 cut, provided that a pattern has a bounded length and cannot match both a text and a longer one.
@@ -13,83 +13,102 @@ import regex
 END = "\udfff"
 # Once the text has been reread this many times over, readers stop looking far ahead,
 # which keeps the time linear.
-REREADS = 16
+MAX_REREADS = 16
 
 Result = TypeVar("Result")
-Waiting = Generator[None, None, Result]
+# A reader's return type: it yields while it waits for text, and then returns its result.
+Incremental = Generator[None, None, Result]
 
 
 class Position(NamedTuple):
+    """A place in the text, with all that `Cursor.rewind` needs to return to it."""
+
     offset: int
     window: str
-    at: int
-    pieces_read: int
+    window_index: int
+    chunks_read: int
 
 
 class Cursor:
+    """A read position in a text that is still arriving."""
+
     def __init__(self) -> None:
-        self._pieces: list[str] = []
-        self._pieces_read = 0
-        # The text at hand, where it starts in the whole, and how far into it we are.
-        self._window, self._window_start, self._at = "", 0, 0
-        self._furthest = self._reread = 0
+        self._chunks: list[str] = []
+        self._chunks_read = 0
+        # The loaded text, its offset in the whole text, and the cursor's index into it.
+        self._window = ""
+        self._window_start = 0
+        self._index = 0
+        self._furthest_offset = 0
+        self._characters_reread = 0
 
     def append(self, text: str) -> None:
-        self._pieces.append(text)
+        self._chunks.append(text)
 
-    def _load_piece(self) -> Waiting[None]:
-        while self._pieces_read == len(self._pieces):
+    def _load_chunk(self) -> Incremental[None]:
+        while self._chunks_read == len(self._chunks):
             yield
-        self._window_start += self._at
-        self._window = self._window[self._at :] + self._pieces[self._pieces_read]
-        self._at = 0
-        self._pieces_read += 1
+        self._window_start += self._index
+        self._window = self._window[self._index :] + self._chunks[self._chunks_read]
+        self._index = 0
+        self._chunks_read += 1
 
     def tell(self) -> Position:
-        return Position(self._window_start + self._at, self._window, self._at, self._pieces_read)
+        return Position(
+            offset=self._window_start + self._index,
+            window=self._window,
+            window_index=self._index,
+            chunks_read=self._chunks_read,
+        )
 
     def rewind(self, position: Position) -> None:
-        offset = self._window_start + self._at
-        self._furthest = max(self._furthest, offset)
-        self._reread += offset - position.offset
-        self._window, self._at = position.window, position.at
-        self._window_start = position.offset - position.at
-        self._pieces_read = position.pieces_read
+        """Returns to a position from `tell`, and counts the text that will be read again."""
+        offset = self._window_start + self._index
+        self._furthest_offset = max(self._furthest_offset, offset)
+        self._characters_reread += offset - position.offset
+        self._window = position.window
+        self._index = position.window_index
+        self._window_start = position.offset - position.window_index
+        self._chunks_read = position.chunks_read
 
     @property
     def may_look_ahead(self) -> bool:
-        return self._reread <= REREADS * self._furthest
+        """Whether the budget for rereading, MAX_REREADS times the text so far, has room left."""
+        return self._characters_reread <= MAX_REREADS * self._furthest_offset
 
     def text_between(self, start: Position, end: Position) -> str:
         length = end.offset - start.offset
-        at_hand = start.window[start.at : start.at + length]
-        return "".join([at_hand, *self._pieces[start.pieces_read : end.pieces_read]])[:length]
+        in_window = start.window[start.window_index : start.window_index + length]
+        later_chunks = self._chunks[start.chunks_read : end.chunks_read]
+        return "".join([in_window, *later_chunks])[:length]
 
-    def sees(self, pattern: regex.Pattern[str]) -> Waiting[regex.Match[str] | None]:
-        """Whether the pattern comes next."""
+    def peek_match(self, pattern: regex.Pattern[str]) -> Incremental[regex.Match[str] | None]:
+        """Returns the pattern's match if it comes next, without moving the cursor."""
         while True:
-            match = pattern.match(self._window, self._at, partial=not self._window.endswith(END))
+            match = pattern.match(self._window, self._index, partial=not self._window.endswith(END))
             if not (match and match.partial):
                 return match
-            yield from self._load_piece()
+            yield from self._load_chunk()
 
-    def takes(self, pattern: regex.Pattern[str]) -> Waiting[regex.Match[str] | None]:
-        """As `sees`, and moves past it, or past its group `take` if it has one."""
-        if match := (yield from self.sees(pattern)):
-            self._at = match.end("take" if "take" in pattern.groupindex else 0)
+    def consume(self, pattern: regex.Pattern[str]) -> Incremental[regex.Match[str] | None]:
+        """Returns what `peek_match` does, and moves past the match, or past its group `take`."""
+        if match := (yield from self.peek_match(pattern)):
+            self._index = match.end("take" if "take" in pattern.groupindex else 0)
         return match
 
-    def peek(self) -> Waiting[str]:
-        while self._at == len(self._window):
-            yield from self._load_piece()
-        return self._window[self._at]
+    def peek(self) -> Incremental[str]:
+        """Returns the next character, or END."""
+        while self._index == len(self._window):
+            yield from self._load_chunk()
+        return self._window[self._index]
 
-    def skip(self, seen: str) -> None:
+    def skip(self, text: str) -> None:
         """Moves past text that was just seen to come next."""
-        self._at += len(seen)
+        self._index += len(text)
 
-    def take_run(self, run: regex.Pattern[str]) -> str:
-        """One character, and as much after it as has arrived and matches."""
-        start, rest = self._at, run.match(self._window, self._at + 1)
-        self._at = rest.end() if rest else start + 1
-        return self._window[start : self._at]
+    def consume_run(self, pattern: regex.Pattern[str]) -> str:
+        """Moves past one character and as much more as has arrived and matches, and returns it."""
+        start = self._index
+        rest = pattern.match(self._window, start + 1)
+        self._index = rest.end() if rest else start + 1
+        return self._window[start : self._index]

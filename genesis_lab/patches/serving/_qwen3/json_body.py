@@ -1,4 +1,4 @@
-"""A call whose body is JSON, as earlier Qwen models were trained to write it."""
+"""Reads a call whose body is JSON, as earlier Qwen models were trained to write it."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -6,45 +6,48 @@ from typing import Any
 
 from regex import compile as pattern
 
-from genesis_lab.patches.serving._qwen3.cursor import END, Cursor, Waiting
+from genesis_lab.patches.serving._qwen3.cursor import END, Cursor, Incremental
 
 # Each declared tool's name, and the names of its parameters.
-Tools = Mapping[str, Collection[str]]
+ToolParameters = Mapping[str, Collection[str]]
 
 _PLAIN = pattern(rf'[^"\\{{}}<{END}]*')
 
 
-def take_object(cursor: Cursor) -> Waiting[bool]:
+def consume_object(cursor: Cursor) -> Incremental[bool]:
     """Moves from a `{` to past its `}`. Returns False as soon as the text cannot be JSON."""
-    depth, in_string, escaped = 0, False, False
-    while (ahead := (yield from cursor.peek())) != END:
-        if ahead in '"\\{}':
-            cursor.skip(ahead)
-        elif in_string or ahead != "<":
-            cursor.take_run(_PLAIN)
+    depth = 0
+    in_string = False
+    escaped = False
+    while (next_char := (yield from cursor.peek())) != END:
+        if next_char in '"\\{}':
+            cursor.skip(next_char)
+        elif in_string or next_char != "<":
+            cursor.consume_run(_PLAIN)
         else:
             return False
         if in_string:
-            in_string = escaped or ahead != '"'
-            escaped = not escaped and ahead == "\\"
-        elif ahead == "\\":
+            in_string = escaped or next_char != '"'
+            escaped = not escaped and next_char == "\\"
+        elif next_char == "\\":
             return False
-        elif ahead == '"':
+        elif next_char == '"':
             in_string = True
-        elif ahead == "{":
+        elif next_char == "{":
             depth += 1
-        elif ahead == "}":
+        elif next_char == "}":
             depth -= 1
             if depth == 0:
                 return True
     return False
 
 
-def parse_call(text: str, tools: Tools) -> tuple[str, dict[str, Any]] | None:
-    """The name and the arguments, if the object's text parses and calls a declared tool."""
+def parse_call(text: str, tools: ToolParameters) -> tuple[str, dict[str, Any]] | None:
+    """Returns the name and arguments, or None unless the text parses and calls a declared tool."""
     try:
         body = loads(text)
-        name, arguments = body.get("name"), body.get("arguments", body.get("parameters"))
+        name = body.get("name")
+        arguments = body.get("arguments", body.get("parameters"))
         if isinstance(arguments, str):
             arguments = loads(arguments)
     except (ValueError, RecursionError):
@@ -58,7 +61,10 @@ def parse_call(text: str, tools: Tools) -> tuple[str, dict[str, Any]] | None:
 
 
 def loads(text: str) -> Any:
-    """Allows raw newlines and tabs in strings. Raises ValueError for NaN and infinity."""
+    """Parses JSON whose strings may hold raw newlines and tabs.
+
+    Raises ValueError for NaN or infinity.
+    """
     value = json.loads(text, strict=False)
     json.dumps(value, allow_nan=False)
     return value

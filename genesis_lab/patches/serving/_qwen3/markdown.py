@@ -1,4 +1,4 @@
-"""Which code fences and inline code spans are open, in Markdown as loose as a model writes it."""
+"""Tracks open code fences and inline code spans, in Markdown as loose as a model writes it."""
 
 import copy
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from typing import Self
 
 from regex import compile as pattern
 
-from genesis_lab.patches.serving._qwen3.cursor import END, Cursor, Waiting
+from genesis_lab.patches.serving._qwen3.cursor import END, Cursor, Incremental
 
-# Bounds the search for the one that a mark closes.
+# Bounds the search for the fence that a mark closes.
 MAX_NESTING = 16
 # Markdown takes a line indented this far for code, and tracebacks indent theirs as far.
 CODE_INDENT = 4
@@ -24,12 +24,16 @@ _BACKTICK = pattern("`")
 
 @dataclass(frozen=True, eq=False)
 class Fence:
+    """An open fenced code block. Its mark is the run of backticks or tildes that opened it."""
+
     mark: str
     language: str
 
 
 @dataclass(frozen=True, eq=False)
 class Span:
+    """An open inline code span."""
+
     mark: str
 
 
@@ -40,12 +44,15 @@ class _Line:
     last_visible: str = ""
 
     def extended(self, text: str) -> "_Line":
-        indent = self.indent if self.last_visible else self.indent + len(text) - len(text.lstrip())
-        return _Line(self.length + len(text), indent, text.rstrip()[-1:] or self.last_visible)
+        indent = self.indent
+        if not self.last_visible:
+            indent += len(text) - len(text.lstrip())
+        last_visible = text.rstrip()[-1:] or self.last_visible
+        return _Line(self.length + len(text), indent, last_visible)
 
 
 class CodeTracker:
-    """Follows text from its start. All of it must pass through `read` or `note`."""
+    """Follows text from its start. All of it must pass through `read` or `track_text`."""
 
     def __init__(self) -> None:
         self.fences: tuple[Fence, ...] = ()
@@ -74,54 +81,59 @@ class CodeTracker:
     def at_span_start(self) -> bool:
         return self.span is not None and self._last_character == "`"
 
-    def quotes_tag(self, cursor: Cursor) -> Waiting[bool]:
-        """Whether the tag that the cursor has just passed is all that a span holds."""
-        return self.at_span_start and bool((yield from cursor.sees(_BACKTICK)))
+    def quotes_tag(self, cursor: Cursor) -> Incremental[bool]:
+        """Returns whether the tag that the cursor has just passed is all that a span holds."""
+        return self.at_span_start and bool((yield from cursor.peek_match(_BACKTICK)))
 
-    def read(self, cursor: Cursor) -> Waiting[str]:
-        """Takes and returns a run of backticks or tildes, or text up to where a tag could start."""
-        if (yield from cursor.peek()) in "`~" and (mark := (yield from cursor.takes(_MARK))):
+    def read(self, cursor: Cursor) -> Incremental[str]:
+        """Consumes and returns a run of backticks or tildes, or text up to a possible tag."""
+        if (yield from cursor.peek()) in "`~" and (mark := (yield from cursor.consume(_MARK))):
             return (yield from self._read_mark(cursor, mark["take"], mark["next"]))
-        text = cursor.take_run(_PLAIN)
-        self.note(text)
+        text = cursor.consume_run(_PLAIN)
+        self.track_text(text)
         return text
 
-    def note(self, text: str) -> None:
-        """For text in which no mark counts."""
-        first, *later_lines = text.split("\n")
-        self._line = self._line.extended(first.removesuffix("\r"))
+    def track_text(self, text: str) -> None:
+        """Advances over text in which backticks and tildes open and close nothing."""
+        first_line, *later_lines = text.split("\n")
+        self._line = self._line.extended(first_line.removesuffix("\r"))
         for line in later_lines:
-            self._line_above, self._line, self.span = self._line, _Line().extended(line), None
+            self._line_above = self._line
+            self._line = _Line().extended(line)
+            self.span = None
         self._last_character = text[-1:] or self._last_character
         if text.strip():
             self._newlines_since_fence = None
         elif self._newlines_since_fence is not None:
             self._newlines_since_fence += len(later_lines)
 
-    def _read_mark(self, cursor: Cursor, mark: str, following: str) -> Waiting[str]:
+    def _read_mark(self, cursor: Cursor, mark: str, next_char: str) -> Incremental[str]:
         could_be_fence = len(mark) >= 3 and not (self.span and self.span.mark == mark)
-        rest = (yield from cursor.sees(_INFO_STRING)) if could_be_fence else None
-        fence = self._as_fence(mark, rest["info"], rest["next"]) if rest else None
-        if rest and fence:
+        info_match = (yield from cursor.peek_match(_INFO_STRING)) if could_be_fence else None
+        fence = None
+        if info_match:
+            fence = self._parse_fence(mark, info_match["info"], info_match["next"])
+        if info_match and fence:
             text = mark
             if fence.language:
-                cursor.skip(rest["info"])
-                text += rest["info"]
-            self.note(text)
+                cursor.skip(info_match["info"])
+                text += info_match["info"]
+            self.track_text(text)
             self._open_or_close_fence(fence)
             return text
         if mark.startswith("`"):
-            self._open_or_close_span(mark, following)
-        self.note(mark)
+            self._open_or_close_span(mark, next_char)
+        self.track_text(mark)
         return mark
 
-    def _as_fence(self, mark: str, info: str, after_info: str) -> Fence | None:
+    def _parse_fence(self, mark: str, info: str, after_info: str) -> Fence | None:
+        """Returns the fence that this mark and info string would be, or None if they are none."""
         if after_info == "`":
             return None
         language = _LANGUAGE_ALONE.match(info)
         if self.at_line_start:
             language = language or _LANGUAGE_FIRST.match(info)
-        elif self._last_character == ">" and self._closed_by(mark) is not None:
+        elif self._last_character == ">" and self._depth_closed_by(mark) is not None:
             # It closes a fence straight after a tag, whatever else is on the line.
             pass
         elif after_info not in ("\n", END) or (info.strip() and not language):
@@ -133,7 +145,7 @@ class CodeTracker:
         return Fence(mark, "")
 
     def _is_underline(self, tildes: str) -> bool:
-        """Of a heading, or of the code that a traceback or a compiler points at."""
+        """Returns whether they underline a heading, or code in a traceback or compiler error."""
         if not self.at_line_start:
             return True
         if any(fence.mark == tildes for fence in self.fences):
@@ -148,18 +160,18 @@ class CodeTracker:
             return False
         return self._line.indent > 0 or len(tildes) >= above.length
 
-    def _closed_by(self, mark: str) -> int | None:
-        """The depth of the innermost fence with this very mark, or else with a shorter one."""
-        fits = [
+    def _depth_closed_by(self, mark: str) -> int | None:
+        """Returns the depth of the innermost fence with this mark, or else with a shorter one."""
+        candidates = [
             (fence.mark == mark, depth)
             for depth, fence in enumerate(self.fences)
             if mark.startswith(fence.mark)
         ]
-        return max(fits)[1] if fits else None
+        return max(candidates)[1] if candidates else None
 
     def _open_or_close_fence(self, fence: Fence) -> None:
         self.span = None
-        if not fence.language and (depth := self._closed_by(fence.mark)) is not None:
+        if not fence.language and (depth := self._depth_closed_by(fence.mark)) is not None:
             self.fences = self.fences[:depth]
             return
         # Only Markdown holds fences like its own. Any other block was left unclosed.
@@ -169,11 +181,11 @@ class CodeTracker:
         self.fences = (*self.fences[: MAX_NESTING - 1], fence)
         self._newlines_since_fence = 0
 
-    def _open_or_close_span(self, mark: str, following: str) -> None:
-        starts_word = following.isascii() and following.isalnum()
-        leans_right = self._last_character.isspace() and not following.isspace()
+    def _open_or_close_span(self, mark: str, next_char: str) -> None:
+        starts_word = next_char.isascii() and next_char.isalnum()
+        attaches_to_next = self._last_character.isspace() and not next_char.isspace()
         # A backtick that looks like an opener shows that the one before it was a stray.
-        reopens = mark == "`" and following != END and (starts_word or leans_right)
+        reopens = mark == "`" and next_char != END and (starts_word or attaches_to_next)
         if self.span is None or (self.span.mark == mark and reopens):
             self.span = Span(mark)
         elif self.span.mark == mark:

@@ -8,150 +8,166 @@ from dataclasses import dataclass, field
 import regex
 
 from genesis_lab.patches.serving._qwen3 import markup
-from genesis_lab.patches.serving._qwen3.calls import Arguments, CallReader
-from genesis_lab.patches.serving._qwen3.cursor import END, Cursor, Waiting
-from genesis_lab.patches.serving._qwen3.examples import take_example
-from genesis_lab.patches.serving._qwen3.json_body import Tools
+from genesis_lab.patches.serving._qwen3.calls import ArgumentsWriter, CallReader
+from genesis_lab.patches.serving._qwen3.cursor import END, Cursor, Incremental
+from genesis_lab.patches.serving._qwen3.examples import consume_example
+from genesis_lab.patches.serving._qwen3.json_body import ToolParameters
 from genesis_lab.patches.serving._qwen3.markdown import CodeTracker
-from genesis_lab.patches.serving._qwen3.spacing import Spacing
+from genesis_lab.patches.serving._qwen3.whitespace import WhitespaceBuffer
 
 
-class Thinking(enum.Enum):
-    NOT_YET = "the model may still open a think block"
+class ReasoningState(enum.Enum):
+    NOT_STARTED = "the model may still open a think block"
     OPEN = "inside one"
-    LEFT_FOR_A_CALL = "a call ended it, and its closing tag may still come"
-    OVER = "its tags are now text"
-    UNPARSED = "the server has no reasoning parser"
+    ENDED_BY_CALL = "a call ended it, and its closing tag may still come"
+    ENDED = "its tags are now text"
+    NO_PARSER = "the server has no reasoning parser"
 
 
 @dataclass
-class Call:
+class CallDelta:
+    """What one chunk of text added to a tool call."""
+
     index: int
-    # None where the call began in an earlier part.
+    # None where the call began in an earlier delta.
     name: str | None
     arguments: list[str] = field(default_factory=list)
 
 
 @dataclass
-class Part:
-    """What some of the text added to the reply."""
+class ReplyDelta:
+    """What one chunk of text added to the reply."""
 
     reasoning: list[str] = field(default_factory=list)
     content: list[str] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[CallDelta] = field(default_factory=list)
 
 
-# Given a function's name, and where to write its JSON.
-NewArguments = Callable[[str, Callable[[str], None]], Arguments]
+# Takes a function's name, and a callback for fragments of its JSON.
+WriterFactory = Callable[[str, Callable[[str], None]], ArgumentsWriter]
 
 
 @functools.cache
-def _any_of(tokens: tuple[str, ...]) -> regex.Pattern[str]:
+def _match_any(tokens: tuple[str, ...]) -> regex.Pattern[str]:
     return regex.compile("|".join(map(regex.escape, tokens)) or "(?!)")
 
 
 class ReplyReader:
+    """Reads one reply, chunk by chunk."""
+
     def __init__(
         self,
-        thinking: Thinking,
-        tools: Tools,
-        new_arguments: NewArguments | None,
-        unspoken: tuple[str, ...] = (),
+        reasoning_state: ReasoningState,
+        tools: ToolParameters,
+        make_writer: WriterFactory | None,
+        dropped_tokens: tuple[str, ...] = (),
     ) -> None:
-        """Without `new_arguments`, calls stay text. `unspoken` are control tokens to leave out."""
-        self.thinking = thinking
-        self.calls = 0
-        self._new_arguments, self._unspoken = new_arguments, _any_of(unspoken)
-        self._cursor, self._part = Cursor(), Part()
+        """Without `make_writer`, calls stay text. `dropped_tokens` are left out, except in code."""
+        self.reasoning_state = reasoning_state
+        self.num_calls = 0
+        self._make_writer = make_writer
+        self._dropped_tokens = _match_any(dropped_tokens)
+        self._cursor = Cursor()
+        self._delta = ReplyDelta()
         self._call_reader = CallReader(self._cursor, tools)
         self._code = CodeTracker()
-        self._has_spoken = False
-        self._spacing = Spacing()
-        self._reading = self._read()
+        self._has_text = False
+        self._whitespace = WhitespaceBuffer()
+        self._generator = self._read_reply()
 
-    def read(self, text: str, last: bool) -> Part:
-        self._cursor.append(text.replace(END, "") + END * last)
-        next(self._reading, None)
-        part, self._part = self._part, Part()
-        return part
+    def read(self, text: str, is_last: bool) -> ReplyDelta:
+        """Reads the next chunk, and returns what can be sent to the client so far."""
+        text = text.replace(END, "")
+        self._cursor.append(text + END if is_last else text)
+        next(self._generator, None)
+        delta = self._delta
+        self._delta = ReplyDelta()
+        return delta
 
-    def _read(self) -> Waiting[None]:
+    def _read_reply(self) -> Incremental[None]:
         cursor = self._cursor
-        if self.thinking is Thinking.NOT_YET:
-            first = yield from cursor.sees(markup.FIRST_THINK_TAG)
-            if first and first["tag"] == markup.THINK_END:
-                self.thinking = Thinking.OPEN
-        while (ahead := (yield from cursor.peek())) != END:
-            if not (ahead == "<" and (yield from self._read_tag())):
-                self._say((yield from self._code.read(cursor)))
-        if not self.calls:
-            self._part.content.append(self._spacing.finish())
+        if self.reasoning_state is ReasoningState.NOT_STARTED:
+            first_tag = yield from cursor.peek_match(markup.FIRST_THINK_TAG)
+            if first_tag and first_tag["tag"] == markup.THINK_END:
+                self.reasoning_state = ReasoningState.OPEN
+        while (next_char := (yield from cursor.peek())) != END:
+            if not (next_char == "<" and (yield from self._read_tag())):
+                self._emit((yield from self._code.read(cursor)))
+        if not self.num_calls:
+            self._delta.content.append(self._whitespace.finish())
 
-    def _say(self, text: str) -> None:
-        self._has_spoken |= bool(text.strip())
-        if self.thinking is Thinking.OPEN:
-            self._part.reasoning.append(text)
+    def _emit(self, text: str) -> None:
+        self._has_text |= bool(text.strip())
+        if self.reasoning_state is ReasoningState.OPEN:
+            self._delta.reasoning.append(text)
         else:
-            self._part.content.append(self._spacing.add(text))
+            self._delta.content.append(self._whitespace.add(text))
 
-    def _quote(self, text: str) -> None:
-        self._code.note(text)
-        self._say(text)
+    def _emit_verbatim(self, text: str) -> None:
+        self._code.track_text(text)
+        self._emit(text)
 
-    def _turn_to(self, thinking: Thinking) -> None:
-        self.thinking, self._has_spoken, self._code = thinking, False, CodeTracker()
+    def _enter_state(self, reasoning_state: ReasoningState) -> None:
+        self.reasoning_state = reasoning_state
+        self._has_text = False
+        self._code = CodeTracker()
 
-    def _read_tag(self) -> Waiting[bool]:
+    def _read_tag(self) -> Incremental[bool]:
+        """Handles the markup that starts at this `<`, and returns whether there was any."""
         cursor = self._cursor
-        thinks = self.thinking is not Thinking.UNPARSED
-        if thinks and (tag := (yield from cursor.takes(markup.THINK_TAG))):
+        parses_reasoning = self.reasoning_state is not ReasoningState.NO_PARSER
+        if parses_reasoning and (tag := (yield from cursor.consume(markup.THINK_TAG))):
             if not (yield from self._is_think_markup(tag[0])):
-                self._quote(tag[0])
+                self._emit_verbatim(tag[0])
             return True
-        if not self._code.in_code and (yield from cursor.takes(self._unspoken)):
+        if not self._code.in_code and (yield from cursor.consume(self._dropped_tokens)):
             return True
-        return bool(self._new_arguments and (yield from self._read_call(self._new_arguments)))
+        return bool(self._make_writer and (yield from self._read_call(self._make_writer)))
 
-    def _is_think_markup(self, tag: str) -> Waiting[bool]:
-        thinking, in_code = self.thinking, self._code.in_code
+    def _is_think_markup(self, tag: str) -> Incremental[bool]:
+        """Returns whether a think tag is markup and not text, and changes state if it says so."""
+        state = self.reasoning_state
+        in_code = self._code.in_code
         if tag == markup.THINK:
-            if thinking is Thinking.NOT_YET and not in_code:
-                self._turn_to(Thinking.OPEN)
+            if state is ReasoningState.NOT_STARTED and not in_code:
+                self._enter_state(ReasoningState.OPEN)
                 return True
-            return thinking is Thinking.OPEN and not self._has_spoken
+            return state is ReasoningState.OPEN and not self._has_text
         if (yield from self._code.quotes_tag(self._cursor)):
             return False
-        if thinking is Thinking.OPEN or (thinking is Thinking.LEFT_FOR_A_CALL and not in_code):
-            self._turn_to(Thinking.OVER)
+        if state is ReasoningState.OPEN or (state is ReasoningState.ENDED_BY_CALL and not in_code):
+            self._enter_state(ReasoningState.ENDED)
             return True
         # Before the answer and alone on its line, it is a repeat.
-        return not self._has_spoken and bool((yield from self._cursor.sees(markup.LINE_END)))
+        return not self._has_text and bool((yield from self._cursor.peek_match(markup.LINE_END)))
 
-    def _read_call(self, new_arguments: NewArguments) -> Waiting[bool]:
-        cursor, calls, code = self._cursor, self._call_reader, self._code
-        start, in_reasoning = cursor.tell(), self.thinking is Thinking.OPEN
-        header = yield from calls.read_header(code.at_line_start, in_reasoning)
+    def _read_call(self, make_writer: WriterFactory) -> Incremental[bool]:
+        """Reads a call, or an example of one, and returns whether either starts here."""
+        cursor, call_reader, code = self._cursor, self._call_reader, self._code
+        start = cursor.tell()
+        in_reasoning = self.reasoning_state is ReasoningState.OPEN
+        header = yield from call_reader.read_header(code.at_line_start, in_reasoning)
         if not header:
-            if block := (yield from calls.take_json_block()):
-                self._quote(block)
+            if block := (yield from call_reader.consume_json_block()):
+                self._emit_verbatim(block)
             return bool(block)
         if code.in_code:
             cursor.rewind(start)
-            if example := (yield from take_example(cursor, calls, code, in_reasoning)):
-                self._quote(example)
+            if example := (yield from consume_example(cursor, call_reader, code, in_reasoning)):
+                self._emit_verbatim(example)
                 return True
-            yield from calls.read_header(code.at_line_start, in_reasoning)
+            yield from call_reader.read_header(code.at_line_start, in_reasoning)
         if in_reasoning:
-            self._turn_to(Thinking.LEFT_FOR_A_CALL)
+            self._enter_state(ReasoningState.ENDED_BY_CALL)
         # Whatever code was open before a real call was opened by a stray mark.
         self._code = CodeTracker()
-        self._spacing.note_call()
-        self._part.calls.append(Call(self.calls, header.name))
-        self.calls += 1
-        yield from calls.read_body(header, new_arguments(header.name, self._write_json))
+        self._whitespace.note_call()
+        self._delta.calls.append(CallDelta(self.num_calls, header.name))
+        self.num_calls += 1
+        yield from call_reader.read_body(header, make_writer(header.name, self._write_json))
         return True
 
     def _write_json(self, text: str) -> None:
-        if not self._part.calls:
-            self._part.calls.append(Call(self.calls - 1, None))
-        self._part.calls[-1].arguments.append(text)
+        if not self._delta.calls:
+            self._delta.calls.append(CallDelta(self.num_calls - 1, name=None))
+        self._delta.calls[-1].arguments.append(text)

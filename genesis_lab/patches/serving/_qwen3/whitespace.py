@@ -1,9 +1,9 @@
-"""The white space of the content, around the calls that are taken out of it."""
+"""Decides the white space of the content, around the calls that are taken out of it."""
 
 _BLANK_LINES = ("\n\n", "\r\n\r\n")
 
 
-class Spacing:
+class WhitespaceBuffer:
     """Holds white space back until words follow, so that a reply of calls alone has no content."""
 
     def __init__(self) -> None:
@@ -11,7 +11,7 @@ class Spacing:
         self._before_calls: str | None = None
 
     def add(self, text: str) -> str:
-        """Returns what can be sent now."""
+        """Takes more content, and returns the part of it that can be sent."""
         rest = text.lstrip()
         self._held.append(text.removesuffix(rest))
         if not (words := rest.rstrip()):
@@ -21,12 +21,13 @@ class Spacing:
         return gap + words
 
     def note_call(self) -> None:
-        """White space between one call and the next is markup."""
+        """Records that a call starts here. White space between one call and the next is markup."""
         if self._before_calls is None:
             self._before_calls = "".join(self._held)
         self._held.clear()
 
     def finish(self) -> str:
+        """Returns the white space that is still held at the end of the reply."""
         return self._take_gap()
 
     def _take_gap(self) -> str:
