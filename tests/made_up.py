@@ -8,10 +8,9 @@ from genesis_lab.runs.servers.run import ServerRun
 from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import precision
 from genesis_lab.studies import registry
-from genesis_lab.studies.ablation import perplexity_jobs
 from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.search import SEARCH
-from genesis_lab.studies.ablation.trials import TIMING
+from genesis_lab.studies.ablation.trials import PERPLEXITY, TIMING
 from genesis_lab.studies.frames import frames_of
 
 TURBOQUANT = {
@@ -67,7 +66,7 @@ def finish(job, number, speed=10.0, agreed=None, engaged=5, cause=None):
     """The trial that `job` would leave. `agreed` maps an answer to its count of agreed tokens."""
     if job.kind == TIMING.name:
         result = _timing(job, number, speed, engaged)
-    elif job.kind == perplexity_jobs.KIND:
+    elif job.kind == PERPLEXITY.name:
         result = _perplexity(job, engaged)
     else:
         result = _scoring(job.task, agreed)

@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pandas as pd
+
 from genesis_lab.report import real_use_results
 from genesis_lab.report.frames import COUNT, NUMBER, TEXT, Column, FrameSpec
+from genesis_lab.runs.servers import sweep
 from genesis_lab.runs.servers.run import ServerRun
 
 ARM = Column("arm", TEXT, "The arm's name.")
@@ -39,6 +42,33 @@ def boot_rows(run: ServerRun[Any]) -> Iterator[dict[str, Any]]:
         }
 
 
+def level_rows(run: ServerRun[Any]) -> Iterator[dict[str, Any]]:
+    for arm, (base_arm, levels) in run.experiment.swept_arms.items():
+        for factor, level in levels.items():
+            label = sweep.level_label(level)
+            yield {
+                "arm": arm,
+                "base_arm": base_arm,
+                "factor": factor,
+                "level": label,
+                "value": pd.to_numeric(label, errors="coerce"),
+            }
+
+
+LEVELS = FrameSpec(
+    "levels",
+    "an arm's level of one factor of a sweep",
+    (
+        ARM,
+        Column(
+            "base_arm", TEXT, "The entry of `patches` or `arms` that it was made from, or stock."
+        ),
+        Column("factor", TEXT, "The option or variable."),
+        Column("level", TEXT, "Its level, as text."),
+        Column("value", NUMBER, "The level, if it is a number."),
+    ),
+    level_rows,
+)
 BOOTS = FrameSpec("boots", "a boot of a server", BOOT_COLUMNS, boot_rows)
 REAL_USE = FrameSpec(
     "real_use",

@@ -50,6 +50,12 @@ def new_figure(height_inches: float) -> Figure:
     return figure
 
 
+def figure_of(ax: Axes) -> Figure:
+    """Returns the whole figure, also for axes in a subfigure."""
+    figure = ax.figure
+    return figure if isinstance(figure, Figure) else figure.figure
+
+
 def _set_footer(figure: Figure, text: str) -> None:
     figure.supxlabel(text, x=0.01, ha="left", fontsize=8, color=GREY)
 
@@ -81,9 +87,7 @@ def finish_in_axes(ax: Axes, caveats: str) -> Figure:
             fontsize=7,
             color=GREY,
         )
-    figure = ax.get_figure(root=True)
-    assert figure is not None
-    return figure
+    return figure_of(ax)
 
 
 @styled

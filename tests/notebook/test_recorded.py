@@ -52,8 +52,10 @@ def test_a_finished_cliff_boots_nothing_more(tmp_path):
 
 
 def test_an_older_run_keeps_the_patches_that_recommended_meant_then():
-    assert "P38" not in tables.installed(recorded.ablation("turboquant-recommended"), "3-bit")
-    assert "P38" in tables.installed(recorded.ablation("prefill-27b"), "recommended")
+    assert (
+        "P38" not in tables.installed_patches(recorded.ablation("turboquant-recommended"))["3-bit"]
+    )
+    assert "P38" in tables.installed_patches(recorded.ablation("prefill-27b"))["recommended"]
 
 
 @pytest.mark.parametrize("name", recorded.names("tuning"))

@@ -16,6 +16,7 @@ from genesis_lab.server import options
 from genesis_lab.server.spec import Container
 
 STOCK = "stock"
+MAX_ARMS = 64
 
 
 def split_if_text(value: Any) -> Any:
@@ -36,21 +37,21 @@ def _check_patches(entries: list[str], info: ValidationInfo) -> list[str]:
     return entries if is_recorded(info) else canonical_patch_ids(entries)
 
 
-def variable_text(value: object) -> str:
+def _variable_text(value: object) -> str:
     """Returns a YAML value as an environment variable holds it."""
     if isinstance(value, bool):
         return str(int(value))
     return "" if value is None else str(value)
 
 
-def _check_variables(variables: Any) -> Any:
+def check_variables(variables: Any) -> Any:
     if not isinstance(variables, dict):
         return variables
     checked = {}
     for name, value in variables.items():
         if not name.isidentifier() or isinstance(value, dict | list) or "\0" in str(value):
             raise InputError(f"{name!r} is not a variable with one plain value.")
-        text = variable_text(value)
+        text = _variable_text(value)
         if is_secret(name, text):
             raise InputError(f"{name} would be saved in the run folder; export it in your shell.")
         if name == plan.LIST_VARIABLE:
@@ -59,13 +60,15 @@ def _check_variables(variables: Any) -> Any:
     return checked
 
 
-def _check_engine(engine: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-    if is_recorded(info):
-        return engine
+def check_engine(engine: dict[str, Any]) -> dict[str, Any]:
     for name, value in engine.items():
         if is_secret("", json.dumps(value)):
             raise InputError(f"{name} holds a login, which would be saved in the run folder.")
     return options.check_experiment_options(engine)
+
+
+def _check_engine(engine: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+    return engine if is_recorded(info) else check_engine(engine)
 
 
 def _check_url(url: str) -> str:
@@ -77,7 +80,7 @@ def _check_url(url: str) -> str:
 
 
 Patches = Annotated[list[str], BeforeValidator(split_if_text), AfterValidator(_check_patches)]
-Variables = Annotated[dict[str, str], BeforeValidator(_check_variables)]
+Variables = Annotated[dict[str, str], BeforeValidator(check_variables)]
 EngineOptions = Annotated[dict[str, Any], AfterValidator(_check_engine)]
 Name = Annotated[str, Field(min_length=1, max_length=48, pattern=r"^[^\x00-\x1f\x7f]+$")]
 

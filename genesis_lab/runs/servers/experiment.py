@@ -1,5 +1,6 @@
 """What every study of servers may say: a model, its options, and arms that differ from them."""
 
+import itertools
 import os
 import shlex
 import shutil
@@ -24,7 +25,9 @@ from genesis_lab.catalogue.registry import all_patches
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.files import file_digest
 from genesis_lab.runs.experiment import Experiment, is_recorded
+from genesis_lab.runs.servers import sweep as sweeps
 from genesis_lab.runs.servers.arms import (
+    MAX_ARMS,
     STOCK,
     Arm,
     ContainerOptions,
@@ -35,12 +38,11 @@ from genesis_lab.runs.servers.arms import (
     split_if_text,
 )
 from genesis_lab.runs.servers.patch_info import PatchInfo
+from genesis_lab.runs.servers.sweep import Sweep
 from genesis_lab.schema import lower_case
 from genesis_lab.server import compose, models, options, precision, synthetic
 from genesis_lab.server.spec import Device, ServerSpec
 from genesis_lab.workloads.real_use import PROBES
-
-MAX_ARMS = 64
 
 
 def _check_probes(names: list[str]) -> list[str]:
@@ -77,6 +79,7 @@ class ServerExperiment(Experiment):
 
     patches: Patches = Field(default_factory=list)
     arms: dict[Name, Arm] = Field(default_factory=dict)
+    sweep: Sweep = Field(default_factory=dict)
     timeout_seconds: float = Field(1800, gt=0, le=10**6)
     probes: Annotated[list[str], BeforeValidator(split_if_text), AfterValidator(_check_probes)] = (
         Field(default_factory=list)
@@ -90,7 +93,7 @@ class ServerExperiment(Experiment):
     @classmethod
     def superseded_keys(cls, overrides: set[str]) -> set[str]:
         """The override `patches` replaces all of a file's arms, and what was said of them."""
-        return {"arms", "title"} if "patches" in overrides else set()
+        return {"arms", "sweep", "title"} if "patches" in overrides else set()
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any], /, **overrides: Any) -> Self:
@@ -110,11 +113,29 @@ class ServerExperiment(Experiment):
     def all_arms(self) -> dict[str, Arm]:
         return self._named_arms()
 
-    def _named_arms(self) -> dict[str, Arm]:
+    def _unswept_arms(self) -> dict[str, Arm]:
         """`patches` stands for a stock arm and one arm for each entry."""
         stock = {STOCK: Arm()} if self.patches or not self.arms else {}
         patched = {entry: Arm.model_construct(patches=[entry]) for entry in self.patches}
         return stock | patched | self.arms
+
+    @cached_property
+    def swept_arms(self) -> dict[str, tuple[str, sweeps.Levels]]:
+        """By each arm of a sweep, the arm that it was made from, and its levels."""
+        bases = self._unswept_arms() if self.sweep else {}
+        return {
+            sweeps.arm_name(base if self.patches or self.arms else None, levels): (base, levels)
+            for base in bases
+            for levels in sweeps.combinations(self.sweep)
+        }
+
+    def _named_arms(self) -> dict[str, Arm]:
+        bases = self._unswept_arms()
+        swept = {
+            name: sweeps.at_levels(bases[base], levels)
+            for name, (base, levels) in self.swept_arms.items()
+        }
+        return swept or bases
 
     @cached_property
     def servers(self) -> dict[str, ServerSpec]:
@@ -203,6 +224,7 @@ class ServerExperiment(Experiment):
     def _check_can_run(self) -> None:
         if twice := set(self.patches) & set(self.arms):
             raise InputError(f"the arm {min(twice)!r} is in both `patches` and `arms`.")
+        self._check_sweep()
         if len(self.servers) > MAX_ARMS:
             raise InputError(f"there are {len(self.servers)} arms, and the limit is {MAX_ARMS}.")
         if self.synthetic_acceptance and not any(s.speculation for s in self.servers.values()):
@@ -212,6 +234,14 @@ class ServerExperiment(Experiment):
                 self._check_server(server)
             except InputError as error:
                 raise InputError(f"arm {name!r}: {error}") from None
+
+    def _check_sweep(self) -> None:
+        for name, arm in self.arms.items() if self.sweep else ():
+            if arm.url:
+                raise InputError(f"arm {name!r} is measured as it is, so it cannot be swept.")
+            for setting, factor in itertools.product(sweeps.settings_of(arm), self.sweep):
+                if sweeps.overlap(setting, factor):
+                    raise InputError(f"arm {name!r} sets {setting}, and `sweep` sets {factor}.")
 
     def _check_server(self, server: ServerSpec) -> None:
         if server.plan.warnings:

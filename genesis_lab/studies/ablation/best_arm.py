@@ -9,18 +9,19 @@ from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.study import BestArm
 
 
-def _fastest(run: AblationRun, sound: list[str]) -> tuple[str, str]:
-    """Of the arms that are faster on some workload and slower on none."""
-    baseline, verdicts = run.experiment.baseline_arm, decisions.verdicts(run)
-    if not sound:
+def _fastest_arm(run: AblationRun, usable: list[str]) -> tuple[str, str]:
+    """Returns the fastest arm that is slower on no workload, and a sentence that says why."""
+    baseline = run.experiment.baseline_arm
+    verdicts = decisions.verdicts(run)
+    if not usable:
         raise InputError("no arm has booted and given right output.")
-    if baseline not in sound:
-        if len(sound) > 1:
+    if baseline not in usable:
+        if len(usable) > 1:
             raise InputError(
                 f"the baseline {baseline!r} failed, so no arm has a verdict. "
-                f"Give --arm: {join_truncated(sound)}."
+                f"Give --arm: {join_truncated(usable)}."
             )
-        return sound[0], "It is the only arm that booted and did not fail the output check."
+        return usable[0], "It is the only arm that booted and did not fail the output check."
     gains = {
         str(arm): float(np.exp(np.log(rows["ratio"]).mean()))
         for arm, rows in verdicts.groupby("arm", sort=False)
@@ -34,8 +35,8 @@ def _fastest(run: AblationRun, sound: list[str]) -> tuple[str, str]:
 
 def choose(run: AblationRun, named: str | None) -> BestArm:
     checks = decisions.outputs(run)
-    sound = list(checks.index[(checks["boots"] > 0) & (checks["output"] != decisions.FAILED)])
-    arm, why = (run.experiment.arm_named(named), "") if named else _fastest(run, sound)
+    usable = list(checks.index[(checks["boots"] > 0) & (checks["output"] != decisions.FAILED)])
+    arm, why = (run.experiment.arm_named(named), "") if named else _fastest_arm(run, usable)
     findings = [Finding("note", f"The arm is {arm}. {why}".strip())]
     if checks.loc[arm, "output"] == decisions.FAILED:
         findings.append(Finding("error", f"{arm} gave wrong output in this run."))

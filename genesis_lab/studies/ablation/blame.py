@@ -15,26 +15,26 @@ Mix = tuple[str, ...]
 WRONG = "wrong output"
 
 
-class _Unknown(Exception):
+class _UntriedMix(Exception):
     """The search has reached a mix with no result yet."""
 
 
-def smallest(factors: Mix, fails: Callable[[Mix], bool]) -> Mix:
-    """Junker's QuickXplain. All of `factors` must fail together, and none of them pass.
+def smallest_failing_set(factors: Mix, fails: Callable[[Mix], bool]) -> Mix:
+    """Runs Junker's QuickXplain. All of `factors` together must fail, and the empty mix must pass.
 
     It takes about 2 k log2(n / k) tries for k culprits, none of which can then be left out.
     """
 
-    def needed(kept: Mix, suspects: Mix, has_grown: bool) -> Mix:
+    def culprits_among(kept: Mix, suspects: Mix, has_grown: bool) -> Mix:
         if has_grown and fails(tuple(factor for factor in factors if factor in kept)):
             return ()
         if len(suspects) == 1:
             return suspects
         first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
-        of_second = needed(kept + first, second, True)
-        return needed(kept + of_second, first, bool(of_second)) + of_second
+        in_second = culprits_among(kept + first, second, True)
+        return culprits_among(kept + in_second, first, bool(in_second)) + in_second
 
-    return needed((), factors, False)
+    return culprits_among((), factors, False)
 
 
 @dataclass
@@ -51,62 +51,71 @@ class Bisection:
     is_over: bool = False
 
     def __post_init__(self) -> None:
-        every = tuple(self.experiment.factors)
+        all_factors = tuple(self.experiment.factors)
         try:
-            if self._fails(every):
-                self.culprits = () if self._fails(()) else smallest(every, self._fails)
+            if self._fails(all_factors):
+                self.culprits = (
+                    () if self._fails(()) else smallest_failing_set(all_factors, self._fails)
+                )
             self.is_over = True
-        except _Unknown:
+        except _UntriedMix:
             pass
 
+    def _arm_name(self, mix: Mix) -> str:
+        for name, known_mix in self.mixes.items():
+            if known_mix == mix:
+                return name
+        if not self.mixes:
+            return ALL
+        return f"try {len(self.mixes) - 1}" if mix else STOCK
+
     def _fails(self, mix: Mix) -> bool:
-        names = {own: name for name, own in self.mixes.items()}
-        fresh = ALL if not self.mixes else f"try {len(self.mixes) - 1}" if mix else STOCK
-        arm = names.get(mix, fresh)
+        arm = self._arm_name(mix)
         self.mixes[arm] = mix
         self.faults[arm] = self._fault(arm)
         return self.faults[arm] is not None
 
     @property
-    def seeks_a_crash(self) -> bool:
+    def is_seeking_a_crash(self) -> bool:
         return self.faults.get(ALL, WRONG) != WRONG
 
     def _fault(self, arm: str) -> str | None:
-        trial = next((t for t in self.trials if t.kind == TIMING.name and t.arm == arm), None)
+        trial = next((trial for trial in TIMING.all_in(self.trials) if trial.arm == arm), None)
         if trial is None:
-            raise _Unknown
+            raise _UntriedMix
         if not trial.ok:
             return trial.cause
-        if self.seeks_a_crash or references.why_unchecked(self.experiment, ALL):
+        if self.is_seeking_a_crash or references.why_unchecked(self.experiment, ALL):
             return None
-        mixed = self.experiment.mixing({arm: self.mixes[arm]})
+        mixed = self.experiment.with_mixes({arm: self.mixes[arm]})
         if not (check := output_check.by_arm(mixed, self.trials).get(arm)):
-            raise _Unknown
+            raise _UntriedMix
         return WRONG if check.is_wrong else None
 
 
-def with_its_arms(run: AblationRun) -> AblationRun:
-    """A blame's arms are those that it has tried. Any other run is returned as it is."""
+def with_tried_arms(run: AblationRun) -> AblationRun:
+    """Gives a blame the arms that it has tried. Any other run is returned as it is."""
     if run.experiment.design != "blame":
         return run
     return replace(
-        run, experiment=run.experiment.mixing(Bisection(run.experiment, run.trials).mixes)
+        run, experiment=run.experiment.with_mixes(Bisection(run.experiment, run.trials).mixes)
     )
 
 
 def next_jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
-    if (inquiry := Bisection(experiment, trials)).is_over:
+    if (bisection := Bisection(experiment, trials)).is_over:
         return []
-    mixed, arm = experiment.mixing(inquiry.mixes), list(inquiry.mixes)[-1]
+    mixed = experiment.with_mixes(bisection.mixes)
+    arm = list(bisection.mixes)[-1]
     if any(trial.arm == arm for trial in trials):
         return references.jobs(mixed, trials)[:1]
     return [rounds.timing_job(mixed, arm, 1)]
 
 
 def boots_left(experiment: AblationExperiment, trials: Sequence[Trial]) -> int:
-    """A guess, for one culprit."""
+    """Returns a guess that assumes one culprit."""
     if not next_jobs(experiment, trials):
         return 0
-    inquiry = Bisection(experiment, trials)
-    tries = max(2 + 3 * len(experiment.factors).bit_length() // 2 - len(inquiry.faults), 1)
-    return tries * (1 if inquiry.seeks_a_crash else 2)
+    bisection = Bisection(experiment, trials)
+    tries = max(2 + 3 * len(experiment.factors).bit_length() // 2 - len(bisection.faults), 1)
+    return tries * (1 if bisection.is_seeking_a_crash else 2)

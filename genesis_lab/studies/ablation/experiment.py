@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.files import file_digest
+from genesis_lab.runs.servers import sweep as sweeps
 from genesis_lab.runs.servers.arms import (
     STOCK,
     Arm,
@@ -42,25 +43,33 @@ DEFAULT_WORKLOADS = [Workload(kind="prose"), Workload(kind="code")]
 Design = Literal["arms", "add-one", "leave-one-out", "factorial", "screening", "blame"]
 
 
-def _workloads(given: Any) -> Any:
-    given = split_if_text(given)
-    if not isinstance(given, list):
-        return given
-    named = (COMMUNITY if lower_case(item) == "community" else [item] for item in given)
-    return [{"kind": item} if isinstance(item, str) else item for each in named for item in each]
+def _expand_workloads(workloads: Any) -> Any:
+    """Lets a workload be given by its kind alone, and `community` stand for that protocol."""
+    workloads = split_if_text(workloads)
+    if not isinstance(workloads, list):
+        return workloads
+    expanded = []
+    for workload in workloads:
+        if lower_case(workload) == "community":
+            expanded += COMMUNITY
+        else:
+            expanded.append({"kind": workload} if isinstance(workload, str) else workload)
+    return expanded
 
 
-def _factors(given: Any) -> Any:
-    """A list names patches."""
-    given = split_if_text(given)
-    if not isinstance(given, list):
-        return given
-    if not all(isinstance(item, str) for item in given):
+def _expand_factors(factors: Any) -> Any:
+    """Turns a list of patches into one factor for each."""
+    factors = split_if_text(factors)
+    if isinstance(factors, dict) and any(isinstance(factor, list) for factor in factors.values()):
+        raise InputError("a factor is on or off. For several levels of an option, use `sweep`.")
+    if not isinstance(factors, list):
+        return factors
+    if not all(isinstance(factor, str) for factor in factors):
         raise InputError("give a list of patches, or a mapping from a name to what it changes.")
-    return {entry: {"patches": [entry]} for entry in canonical_patch_ids(given)}
+    return {entry: {"patches": [entry]} for entry in canonical_patch_ids(factors)}
 
 
-def _design(word: Any) -> Any:
+def _design_name(word: Any) -> Any:
     return snake_case(word).replace("_", "-").replace(" ", "-") if isinstance(word, str) else word
 
 
@@ -80,12 +89,14 @@ class AblationExperiment(ServerExperiment):
     baseline: str | None = None
     rounds: int = Field(3, ge=1, le=1000)
     side_by_side: bool = False
-    design: Annotated[Design, BeforeValidator(_design)] = "arms"
-    factors: Annotated[dict[Name, Arm], BeforeValidator(_factors)] = Field(default_factory=dict)
+    design: Annotated[Design, BeforeValidator(_design_name)] = "arms"
+    factors: Annotated[dict[Name, Arm], BeforeValidator(_expand_factors)] = Field(
+        default_factory=dict
+    )
     always: Patches = Field(default_factory=list)
     stop_early: bool = False
     ray: bool = False
-    workloads: Annotated[list[Workload], BeforeValidator(_workloads)] = Field(
+    workloads: Annotated[list[Workload], BeforeValidator(_expand_workloads)] = Field(
         DEFAULT_WORKLOADS, min_length=1, max_length=32
     )
 
@@ -111,14 +122,16 @@ class AblationExperiment(ServerExperiment):
 
     @model_validator(mode="before")
     @classmethod
-    def _one_pass_of_a_screen(cls, given: Any) -> Any:
+    def _default_to_one_round(cls, given: Any) -> Any:
+        """A screen and a blame boot each mix once, unless `rounds` says otherwise."""
         keys = {snake_case(k): v for k, v in given.items()} if isinstance(given, dict) else {}
-        is_single = _design(keys.get("design")) in ("screening", "blame") and "rounds" not in keys
-        return given | {"rounds": 1} if is_single else given
+        if _design_name(keys.get("design")) in ("screening", "blame") and "rounds" not in keys:
+            return given | {"rounds": 1}
+        return given
 
     @property
     def timed_workloads(self) -> list[Workload]:
-        """A cost in perplexity stands beside a speed, so there always are some."""
+        """Never empty, since a cost in perplexity is reported beside a speed."""
         return [w for w in self.workloads if w.kind != "perplexity"] or DEFAULT_WORKLOADS
 
     @property
@@ -130,8 +143,8 @@ class AblationExperiment(ServerExperiment):
         """The factors that each arm has on. Empty for named arms."""
         return {} if self.design == "arms" else designs.mixes(self.design, list(self.factors))
 
-    def mixing(self, mixes: designs.Mixes) -> "AblationExperiment":
-        """A copy that has these arms too."""
+    def with_mixes(self, mixes: designs.Mixes) -> "AblationExperiment":
+        """Returns a copy that has these arms too."""
         copy = self.model_construct(
             **{name: getattr(self, name) for name in type(self).model_fields}
         )
@@ -145,8 +158,10 @@ class AblationExperiment(ServerExperiment):
         if not self.mixes:
             named = self._named_arms()
             return {name: arm if arm.url else base.plus(arm) for name, arm in named.items()}
-        each = {name: (self.factors[factor] for factor in mix) for name, mix in self.mixes.items()}
-        return {name: functools.reduce(Arm.plus, changes, base) for name, changes in each.items()}
+        return {
+            name: functools.reduce(Arm.plus, (self.factors[factor] for factor in mix), base)
+            for name, mix in self.mixes.items()
+        }
 
     @property
     def schedule(self) -> list[list[str]]:
@@ -156,6 +171,8 @@ class AblationExperiment(ServerExperiment):
     def baseline_arm(self) -> str:
         if self.baseline is None and self.design == "leave-one-out":
             return ALL
+        if self.baseline is None and self.sweep:
+            return self._sweep_baseline()
         if self.baseline is None:
             return STOCK if STOCK in self.servers else next(iter(self.servers))
         if self.baseline in self.servers:
@@ -164,6 +181,17 @@ class AblationExperiment(ServerExperiment):
             if name.lower() == self.baseline.lower():
                 return name
         raise unknown("baseline arm", self.baseline, self.servers)
+
+    def _sweep_baseline(self) -> str:
+        """Returns the stock arm at the levels that are nearest to the experiment's own settings."""
+        shared = Arm.model_construct(engine=self.engine, env=self.env)
+        own_settings = self.engine | sweeps.settings_of(shared)
+
+        def likeness(arm: str) -> tuple[bool, int]:
+            base, levels = self.swept_arms[arm]
+            return base == STOCK, sum(own_settings.get(f) == level for f, level in levels.items())
+
+        return max(self.swept_arms, key=likeness)
 
     def check_for(self, device: Device) -> None:
         super().check_for(device)
@@ -184,6 +212,8 @@ class AblationExperiment(ServerExperiment):
             if self.factors:
                 raise InputError("`factors` need a `design`, such as add-one or screening.")
             return
+        if self.sweep:
+            raise InputError("`sweep` tries every level of every factor, so it takes no `design`.")
         if self.patches or self.arms:
             raise InputError("a design makes its own arms: use `factors` and `always` instead.")
         if self.stop_early and self.design in ("screening", "blame"):
@@ -194,14 +224,18 @@ class AblationExperiment(ServerExperiment):
             raise InputError("blame boots one server at a time; switch `ray` off.")
         if {STOCK, ALL} & set(self.factors) or any(factor.url for factor in self.factors.values()):
             raise InputError(f"a factor cannot be a `url`, or be named {STOCK} or {ALL}.")
+        self._check_factors_combine()
+
+    def _check_factors_combine(self) -> None:
+        """An arm's name must say what it has, so no factor may imply or undo another."""
+        if self.design == "add-one":
+            return
+        designs.refuse_shared_settings(self.factors)
+        if self.design == "blame":
+            return
         plans = {name: self._server(factor).plan.settings for name, factor in self.factors.items()}
-        for (name, own), (other, theirs) in itertools.permutations(plans.items(), 2):
-            # Otherwise an arm without `other` could have it on all the same.
-            if (
-                self.design not in ("add-one", "blame")
-                and self.factors[other].patches
-                and theirs.keys() <= own.keys()
-            ):
+        for name, other in itertools.permutations(plans, 2):
+            if self.factors[other].patches and plans[other].keys() <= plans[name].keys():
                 raise InputError(f"{name} switches {other} on too. Move {other} to `always`.")
 
     def _check_can_run(self) -> None:
@@ -223,7 +257,8 @@ class AblationExperiment(ServerExperiment):
         if self.side_by_side and "kv_cache_memory_bytes" not in server.engine and not server.url:
             raise InputError("side_by_side needs engine.kv_cache_memory_bytes, or one takes all.")
         timed = [(w.prompt_tokens or 1) + w.output_tokens for w in self.timed_workloads]
-        needed = max(timed + [(w.prompt_tokens or 1) + 1 for w in self.perplexity_workloads])
+        scored = [(w.prompt_tokens or 1) + 1 for w in self.perplexity_workloads]
+        needed = max(timed + scored)
         limit = server.engine.get("max_model_len")
         if isinstance(limit, int) and 0 < limit < needed:
             raise InputError(f"a workload needs {needed:,} tokens, and max_model_len is {limit:,}.")

@@ -15,17 +15,24 @@ PAIRS: dict[str, Any] = {"factorial": "all", "screening": "screened"}
 
 @cached_per_run
 def effects(run: AblationRun) -> pd.DataFrame:
-    """By workload. Arms with wrong output are left out, and what only they show is missing."""
-    experiment, checks, found = run.experiment, decisions.outputs(run), []
+    """Returns the factors' effects by workload, leaving out the arms with wrong output."""
+    experiment = run.experiment
+    no_effects = pd.DataFrame(columns=[*factors.COLUMNS, "workload"])
+    if experiment.design not in PAIRS:
+        return no_effects
+    checks = decisions.outputs(run)
     is_trusted = (checks["output"] != decisions.FAILED) & (checks["why"] != decisions.UNSCORED)
-    if pairs := PAIRS.get(experiment.design):
-        speeds = samples.decode_speeds(tables.requests(run))
-        speeds = speeds[speeds["arm"].isin(checks.index[is_trusted])]
-        alpha, names = samples.alpha(experiment, run.trials), list(experiment.factors)
-        noise = request_noise.estimate(speeds)
-        for workload, own in speeds.groupby("workload", sort=False):
-            each = factors.factor_effects(own, experiment.mixes, names, pairs, alpha, noise)
-            found.append(each.assign(workload=workload))
-    if not found:
-        return pd.DataFrame(columns=[*factors.COLUMNS, "workload"])
-    return pd.concat(found, ignore_index=True).replace({"verdict": decisions.SPEED_WORDS})
+    speeds = samples.decode_speeds(tables.requests(run))
+    speeds = speeds[speeds["arm"].isin(checks.index[is_trusted])]
+    if speeds.empty:
+        return no_effects
+    alpha = samples.alpha(experiment, run.trials)
+    noise = request_noise.estimate(speeds)
+    names = list(experiment.factors)
+    by_workload = [
+        factors.factor_effects(
+            rows, experiment.mixes, names, PAIRS[experiment.design], alpha, noise
+        ).assign(workload=workload)
+        for workload, rows in speeds.groupby("workload", sort=False)
+    ]
+    return pd.concat(by_workload, ignore_index=True).replace({"verdict": decisions.SPEED_WORDS})

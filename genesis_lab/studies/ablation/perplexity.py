@@ -4,58 +4,75 @@ import numpy as np
 import pandas as pd
 
 from genesis_lab.runs.memo import cached_per_run
-from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import precision
 from genesis_lab.stats.perplexity import increase, perplexity
-from genesis_lab.studies.ablation import perplexity_jobs as study
+from genesis_lab.studies.ablation import perplexity_jobs
 from genesis_lab.studies.ablation.experiment import AblationRun
+from genesis_lab.studies.ablation.trials import PERPLEXITY
+from genesis_lab.workloads.results import PerplexityResult, ScoredText
 
-# Each against the uncompressed model, then against the baseline, as shares.
-_INCREASES = ["increase", "low", "high", "over_baseline", "baseline_low", "baseline_high"]
+# As shares: an increase and the ends of its interval.
+OVER_UNCOMPRESSED = ["increase", "low", "high"]
+OVER_BASELINE = ["over_baseline", "baseline_low", "baseline_high"]
 
 
-def _trials(run: AblationRun) -> dict[str, Trial]:
-    return {trial.arm: trial for trial in run.trials if trial.kind == study.KIND and trial.ok}
+def _results(run: AblationRun) -> dict[str, PerplexityResult]:
+    return {trial.arm: trial.result for trial in PERPLEXITY.ok_in(run.trials)}
 
 
 def why_unmeasured(run: AblationRun, arm: str) -> str | None:
-    if why := study.why_unmeasured(run.experiment, arm):
+    if why := perplexity_jobs.why_unmeasured(run.experiment, arm):
         return why
-    if not (trial := _trials(run).get(arm)):
+    result = _results(run).get(arm)
+    if result is None:
         return "its text is not scored yet"
-    lossy = precision.lossy_patches(run.experiment.servers[arm])
-    idle = [patch for patch in lossy if not trial.result["engaged"].get(patch)]
-    return f"{idle[0]} did not act on the scored text" if idle else None
+    for patch in run.experiment.lossy_patches(arm):
+        if not result["engaged"].get(patch):
+            return f"{patch} did not act on the scored text"
+    return None
 
 
 def may_cost(run: AblationRun, arm: str) -> bool:
-    """Whether it has a lossy patch, or another precision than the baseline."""
-    own, baseline = (run.experiment.servers[name] for name in (arm, run.experiment.baseline_arm))
-    is_another = precision.choices(own) != precision.choices(baseline)
-    return is_another or bool(precision.lossy_patches(own))
+    """Whether the arm has a lossy patch, or another precision than the baseline."""
+    servers = run.experiment.servers
+    baseline_choices = precision.choices(servers[run.experiment.baseline_arm])
+    has_other_precision = precision.choices(servers[arm]) != baseline_choices
+    return has_other_precision or bool(run.experiment.lossy_patches(arm))
+
+
+def _increase(text: ScoredText, other: ScoredText | None) -> tuple[float, float, float]:
+    if other is None or other is text or other["digest"] != text["digest"]:
+        return np.nan, np.nan, np.nan
+    return increase(text["blocks"], other["blocks"])
 
 
 @cached_per_run
 def costs(run: AblationRun) -> pd.DataFrame:
-    """One row an arm and text. An increase is missing if the other side did not score that text."""
+    """Returns one row per arm and text. An increase is missing if the other side lacks the text."""
+    experiment = run.experiment
     texts = {
         (arm, text["name"]): text
-        for arm, trial in _trials(run).items()
-        for text in trial.result["texts"]
+        for arm, result in _results(run).items()
+        for text in result["texts"]
     }
-    others, rows = (study.reference_name(run.experiment), run.experiment.baseline_arm), []
-    for workload in run.experiment.perplexity_workloads:
-        for arm in run.experiment.servers:
+    reference = perplexity_jobs.reference_name(experiment)
+    rows = []
+    for workload in experiment.perplexity_workloads:
+        for arm in experiment.servers:
             if why_unmeasured(run, arm):
                 continue
-            own = texts[arm, workload.name]
-            increases: list[float] = []
-            for name in others:
-                other = texts.get((name, workload.name))
-                if other and other["digest"] == own["digest"] and name != arm:
-                    increases += increase(own["blocks"], other["blocks"])
-                else:
-                    increases += [np.nan] * 3
-            tokens = sum(count for count, _ in own["blocks"])
-            rows.append((workload.name, arm, tokens, perplexity(own["blocks"]), *increases))
-    return pd.DataFrame(rows, columns=["text", "arm", "tokens", "perplexity", *_INCREASES])
+            text = texts[arm, workload.name]
+            over_uncompressed = _increase(text, texts.get((reference, workload.name)))
+            over_baseline = _increase(text, texts.get((experiment.baseline_arm, workload.name)))
+            rows.append(
+                {
+                    "text": workload.name,
+                    "arm": arm,
+                    "tokens": sum(tokens for tokens, _ in text["blocks"]),
+                    "perplexity": perplexity(text["blocks"]),
+                    **dict(zip(OVER_UNCOMPRESSED, over_uncompressed, strict=True)),
+                    **dict(zip(OVER_BASELINE, over_baseline, strict=True)),
+                }
+            )
+    columns = ["text", "arm", "tokens", "perplexity", *OVER_UNCOMPRESSED, *OVER_BASELINE]
+    return pd.DataFrame(rows, columns=columns)

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from genesis_lab.runs.servers.boots import Job
 from genesis_lab.runs.servers.trial import Trial
-from genesis_lab.server import options, precision
+from genesis_lab.server import options
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies.ablation import references
 from genesis_lab.studies.ablation.experiment import AblationExperiment
+from genesis_lab.studies.ablation.trials import PERPLEXITY
 from genesis_lab.workloads.perplexity import Perplexity
 from genesis_lab.workloads.prompts import PASSAGE_TOKENS, Workload
 from genesis_lab.workloads.scoring import REFERENCE_ENGINE
 
-KIND = "perplexity"
 # A step reads its own tokens uncompressed. In short steps nearly all are read from the cache.
 STEP_TOKENS = 32
 
@@ -29,14 +29,14 @@ def why_unmeasured(experiment: AblationExperiment, arm: str) -> str | None:
 
 
 def _passage_tokens(experiment: AblationExperiment, workload: Workload) -> int:
-    """The same for every arm, so that their blocks pair up."""
+    """Returns a length that every arm takes, so that their blocks pair up."""
     servers = experiment.servers.values()
     limits = filter(None, (options.whole_number(s.engine, "max_model_len") for s in servers))
     return workload.prompt_tokens or min([PASSAGE_TOKENS, *(limit - 1 for limit in limits)])
 
 
 def reference_name(experiment: AblationExperiment) -> str:
-    """An arm that is the uncompressed model saves that a boot."""
+    """Returns the name of the uncompressed model's boot, which may be an arm's."""
     reference = references.uncompressed(experiment)
     for arm, server in experiment.servers.items():
         engine = options.merged(server.engine, {"speculative_config": None} | REFERENCE_ENGINE)
@@ -47,7 +47,7 @@ def reference_name(experiment: AblationExperiment) -> str:
 
 def _in_small_steps(experiment: AblationExperiment, server: ServerSpec) -> ServerSpec:
     changes = {"max_num_scheduled_tokens": STEP_TOKENS, "speculative_config": None}
-    if any(map(precision.lossy_patches, experiment.servers.values())):
+    if any(map(experiment.lossy_patches, experiment.servers)):
         # A lossy patch may act only in steps of the size that decoding has.
         drafts = int(server.speculation.get("num_speculative_tokens", 0))
         changes = {"max_num_scheduled_tokens": 1 + drafts}
@@ -65,10 +65,12 @@ def jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
     lengths = [(w, _passage_tokens(experiment, w)) for w in experiment.perplexity_workloads]
     if (name := reference_name(experiment)) not in servers:
         longest = max(length for _, length in lengths)
-        servers[name] = references.with_context(references.uncompressed(experiment), longest + 1)
-    done = {trial.arm for trial in trials if trial.kind == KIND}
+        servers[name] = references.with_max_model_len(
+            references.uncompressed(experiment), longest + 1
+        )
+    done = {trial.arm for trial in PERPLEXITY.all_in(trials)}
     return [
-        Job(KIND, name, None, _in_small_steps(experiment, server), Perplexity(lengths))
+        Job(PERPLEXITY.name, name, None, _in_small_steps(experiment, server), Perplexity(lengths))
         for name, server in servers.items()
         if name not in done
     ]

@@ -11,24 +11,30 @@ from genesis_lab.server import options, precision
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.trials import SCORING, TIMING
+from genesis_lab.workloads.results import AnswerDistance, AnswerScore, TimingResult
 from genesis_lab.workloads.scoring import REFERENCE_ENGINE, Answer, Scoring
 
 UNCOMPRESSED = "reference (uncompressed)"
 
 
 def why_unchecked(experiment: AblationExperiment, arm: str) -> str | None:
-    server, workloads = experiment.servers[arm], experiment.timed_workloads
+    """Returns why the arm's output cannot be checked, or None if it can."""
+    server = experiment.servers[arm]
     reasons = {
         "a server that was already running": server.url,
         "dummy weights": server.dummy_weights,
         "synthetic acceptance": server.synthetic_acceptance,
-        "every workload is sampled": all(workload.temperature for workload in workloads),
+        "every workload is sampled": all(
+            workload.temperature for workload in experiment.timed_workloads
+        ),
     }
     return next((why for why, holds in reasons.items() if holds), None)
 
 
-def _plain(experiment: AblationExperiment, model: str, changes: dict[str, Any]) -> ServerSpec:
-    """The experiment's server with no speculation and no patches."""
+def _reference_server(
+    experiment: AblationExperiment, model: str, changes: dict[str, Any]
+) -> ServerSpec:
+    """Returns the experiment's server with no speculation and no patches."""
     changes = changes | {"speculative_config": None} | REFERENCE_ENGINE
     if model != experiment.model:
         changes["revision"] = None
@@ -42,31 +48,33 @@ def _plain(experiment: AblationExperiment, model: str, changes: dict[str, Any]) 
 
 
 def uncompressed(experiment: AblationExperiment) -> ServerSpec:
-    """The model that distances and perplexities are measured from."""
+    """Returns the server that distances and perplexities are measured from."""
     model = experiment.reference.model or experiment.model
-    return _plain(experiment, model, dict.fromkeys(precision.CACHE_OPTIONS))
+    return _reference_server(experiment, model, dict.fromkeys(precision.CACHE_OPTIONS))
 
 
 def stock_like(experiment: AblationExperiment, arm: ServerSpec) -> ServerSpec:
-    """Stock with the arm's lossy choices, whose cost is then not held against the arm."""
+    """Returns stock with the arm's lossy choices, whose cost is then not held against the arm."""
     if experiment.min_agreement:
         model = experiment.reference.model or experiment.model
-        return _plain(experiment, model, {"kv_cache_dtype": arm.engine.get("kv_cache_dtype")})
+        return _reference_server(
+            experiment, model, {"kv_cache_dtype": arm.engine.get("kv_cache_dtype")}
+        )
     names = [*precision.CACHE_OPTIONS, *precision.ARITHMETIC_OPTIONS]
     changes = dict.fromkeys(names) | precision.choices(arm)
     if precision.has_compressed_cache(arm):
         # A step reads its own tokens uncompressed, so its size is a lossy choice too.
         changes["max_num_batched_tokens"] = arm.engine.get("max_num_batched_tokens")
-    return _plain(experiment, experiment.model, changes)
+    return _reference_server(experiment, experiment.model, changes)
 
 
-def with_context(spec: ServerSpec, tokens: int) -> ServerSpec:
-    """An uncompressed cache may have no room for the context that the arms allow."""
+def with_max_model_len(spec: ServerSpec, tokens: int) -> ServerSpec:
+    """Shortens the context, since an uncompressed cache may have no room for the arms' own."""
     return replace(spec, engine=spec.engine | {"max_model_len": tokens})
 
 
 def by_name(experiment: AblationExperiment) -> dict[str, tuple[ServerSpec, list[str]]]:
-    """Each stock reference, with the arms that it scores."""
+    """Returns each stock reference by name, with the arms that it scores."""
     references: dict[str, tuple[ServerSpec, list[str]]] = {}
     for arm, server in experiment.servers.items():
         if why_unchecked(experiment, arm):
@@ -80,11 +88,13 @@ def by_name(experiment: AblationExperiment) -> dict[str, tuple[ServerSpec, list[
     return references
 
 
-def _answers(experiment: AblationExperiment, trial: Trial) -> Iterator[Answer]:
+def _answers(experiment: AblationExperiment, trial: Trial[TimingResult]) -> Iterator[Answer]:
     assert trial.round is not None
     results = trial.result["workloads"]
     for workload, result in zip(experiment.timed_workloads, results, strict=True):
-        for number, request in enumerate([] if workload.temperature else result["requests"]):
+        if workload.temperature:
+            continue
+        for number, request in enumerate(result["requests"]):
             yield Answer(
                 trial.id,
                 workload,
@@ -96,26 +106,28 @@ def _answers(experiment: AblationExperiment, trial: Trial) -> Iterator[Answer]:
             )
 
 
-def recorded(trials: Sequence[Trial], key: str) -> dict[str, list[dict[str, Any]]]:
-    """By timing trial, its answers' "scores" or "distances"."""
-    results = (trial.result for trial in trials if trial.kind == SCORING.name and trial.ok)
-    return {id_: own for result in results for id_, own in result.get(key, {}).items()}
+def recorded_scores(trials: Sequence[Trial]) -> dict[str, list[AnswerScore]]:
+    """Returns, by the id of a timing trial, the scores of its answers."""
+    results = (trial.result for trial in SCORING.ok_in(trials))
+    return {id_: scores for result in results for id_, scores in result["scores"].items()}
 
 
-def _waiting(
+def recorded_distances(trials: Sequence[Trial]) -> dict[str, list[AnswerDistance]]:
+    """Returns, by the id of a timing trial, the distances of its answers."""
+    by_trial = (trial.result.get("distances", {}) for trial in SCORING.ok_in(trials))
+    return {id_: distances for result in by_trial for id_, distances in result.items()}
+
+
+def _pending_answers(
     experiment: AblationExperiment, trials: Sequence[Trial], arms: Sequence[str]
 ) -> tuple[list[Answer], list[Answer]]:
-    """The arms' answers that are yet to be scored, and those that are yet to be judged."""
-    scores, distances = recorded(trials, "scores"), recorded(trials, "distances")
+    """Returns the arms' answers that are yet to be scored, and those that are yet to be judged."""
+    scores = recorded_scores(trials)
+    distances = recorded_distances(trials)
     unscored: list[Answer] = []
     unjudged: list[Answer] = []
-    for trial in trials:
-        if (
-            trial.kind != TIMING.name
-            or not trial.ok
-            or trial.arm not in arms
-            or trial.id in distances
-        ):
+    for trial in TIMING.ok_in(trials):
+        if trial.arm not in arms or trial.id in distances:
             continue
         if trial.id not in scores:
             unscored += _answers(experiment, trial)
@@ -125,55 +137,54 @@ def _waiting(
     return unscored, unjudged
 
 
-def _given_up(trials: Sequence[Trial]) -> set[str]:
-    return {trial.arm for trial in trials if trial.kind == SCORING.name and not trial.ok}
+def _failed_references(trials: Sequence[Trial]) -> set[str]:
+    return {trial.arm for trial in SCORING.all_in(trials) if not trial.ok}
 
 
 def _judge(experiment: AblationExperiment) -> tuple[str, ServerSpec]:
-    """A stock reference that is uncompressed saves a boot by judging too."""
+    """Returns the name and server of the uncompressed model. A stock reference may be the same."""
     judge = uncompressed(experiment)
     same = (name for name, (spec, _) in by_name(experiment).items() if spec == judge)
     return next(same, UNCOMPRESSED), judge
 
 
 def jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
-    """Those that can run now, in any order. The judge waits for the other references."""
-    given_up = _given_up(trials)
+    """Returns the jobs that can run now, in any order. The judge waits for the other references."""
+    failed = _failed_references(trials)
     judge_name, judge = _judge(experiment)
-    found: list[Job] = []
+    ready: list[Job] = []
     for_the_judge: list[Answer] = []
     scored_elsewhere: list[Answer] = []
     for name, (server, arms) in by_name(experiment).items():
-        unscored, unjudged = _waiting(experiment, trials, arms)
+        unscored, unjudged = _pending_answers(experiment, trials, arms)
         # If the uncompressed model cannot boot, each reference judges with its own cache.
-        judges = judge_name in given_up and not experiment.min_agreement
+        judges = judge_name in failed and not experiment.min_agreement
         if not judges:
-            scored_elsewhere, unjudged = scored_elsewhere + unjudged, []
+            scored_elsewhere += unjudged
+            unjudged = []
         if name == judge_name:
             for_the_judge = unscored
-        elif (unscored or unjudged) and name not in given_up:
-            found.append(Job(SCORING.name, name, None, server, Scoring(unscored, judges, unjudged)))
-    if found or judge_name in given_up or not (for_the_judge or scored_elsewhere):
-        return found
+        elif (unscored or unjudged) and name not in failed:
+            ready.append(Job(SCORING.name, name, None, server, Scoring(unscored, judges, unjudged)))
+    if ready or judge_name in failed or not (for_the_judge or scored_elsewhere):
+        return ready
     if judge_name == UNCOMPRESSED:
         needed = max(answer.prompt_tokens + len(answer.token_ids) for answer in scored_elsewhere)
-        judge = with_context(judge, needed)
+        judge = with_max_model_len(judge, needed)
     task = Scoring(for_the_judge, not experiment.min_agreement, scored_elsewhere)
     return [Job(SCORING.name, judge_name, None, judge, task)]
 
 
 def boots_left(experiment: AblationExperiment, trials: Sequence[Trial], is_timing: bool) -> int:
-    """While arms are still being timed, every reference has work to come."""
+    """Counts the references with work left. While arms are being timed, that is all of them."""
     judge_name = _judge(experiment)[0]
     names = set(by_name(experiment)) if is_timing else {job.arm for job in jobs(experiment, trials)}
-    if names and not experiment.min_agreement and judge_name not in _given_up(trials):
+    if names and not experiment.min_agreement and judge_name not in _failed_references(trials):
         names.add(judge_name)
     return len(names)
 
 
 def judged_by_own_cache(experiment: AblationExperiment, trials: Sequence[Trial]) -> bool:
     """Whether some distances are from stock with the arm's cache, for want of a better judge."""
-    judges = {
-        t.arm for t in trials if t.kind == SCORING.name and t.ok and t.result.get("distances")
-    }
+    judges = {trial.arm for trial in SCORING.ok_in(trials) if trial.result.get("distances")}
     return bool(judges - {_judge(experiment)[0], UNCOMPRESSED})

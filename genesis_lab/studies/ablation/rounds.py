@@ -22,22 +22,24 @@ def timing_job(experiment: AblationExperiment, arm: str, round_: int) -> Job:
     return Job(TIMING.name, arm, round_, server, Timing(experiment.timed_workloads, round_))
 
 
-def _timing_jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
-    done = {(trial.arm, trial.round) for trial in trials if trial.kind == TIMING.name}
+def _timing_jobs_left(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
+    done = {(trial.arm, trial.round) for trial in TIMING.all_in(trials)}
     jobs = [
         timing_job(experiment, arm, round_)
         for round_, arms in enumerate(experiment.schedule, 1)
         for arm in arms
         if (arm, round_) not in done
     ]
-    # A sweep is looked at only between rounds.
-    begun = {round_ for _, round_ in done}
-    unfinished = [job for job in jobs if job.round in begun]
-    return [] if jobs and not unfinished and samples.is_decided(experiment, trials) else jobs
+    # A run that may stop early is looked at only between rounds.
+    rounds_begun = {round_ for _, round_ in done}
+    is_between_rounds = not any(job.round in rounds_begun for job in jobs)
+    if jobs and is_between_rounds and samples.is_decided(experiment, trials):
+        return []
+    return jobs
 
 
 def next_jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
-    jobs = _timing_jobs(experiment, trials)
+    jobs = _timing_jobs_left(experiment, trials)
     if jobs and experiment.side_by_side:
         return [job for job in jobs if job.round == jobs[0].round]
     if len(boot_failures.unexplained(trials, experiment.baseline_arm)) == 1:
@@ -50,16 +52,16 @@ def next_jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[J
 
 
 def next_rounds(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[list[Job]]:
-    """Groups of jobs that may run at the same time, each on GPUs of its own."""
-    rounds = itertools.groupby(_timing_jobs(experiment, trials), lambda job: job.round)
+    """Returns groups of jobs that may run at the same time, each on GPUs of its own."""
+    rounds = itertools.groupby(_timing_jobs_left(experiment, trials), lambda job: job.round)
     return [list(jobs) for _, jobs in rounds] or [[job] for job in next_jobs(experiment, trials)]
 
 
 def boots_left(experiment: AblationExperiment, trials: Sequence[Trial]) -> int:
-    timings = len(_timing_jobs(experiment, trials))
+    timing_boots = len(_timing_jobs_left(experiment, trials))
     return (
-        timings
-        + references.boots_left(experiment, trials, is_timing=bool(timings))
+        timing_boots
+        + references.boots_left(experiment, trials, is_timing=bool(timing_boots))
         + len(perplexity_jobs.jobs(experiment, trials))
         + len(real_use.jobs(experiment, experiment.servers, trials))
     )

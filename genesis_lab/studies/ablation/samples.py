@@ -1,4 +1,4 @@
-"""An ablation's timed requests as a table, and the stop that they may allow."""
+"""An ablation's timed requests as a table, and whether they allow an early stop."""
 
 from collections.abc import Sequence
 
@@ -10,62 +10,82 @@ from genesis_lab.stats.effects import effects
 from genesis_lab.stats.regression import ALPHA
 from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.trials import TIMING
+from genesis_lab.workloads.results import TimedRequest
 
 SPEEDS = ["ttft_s", "prefill_tok_s", "wall_tok_s", "decode_tok_s"]
 
 
+_REQUEST_COLUMNS = ["arm", "boot", "round", "workload", "request", "prompt"]
+_OPTIONAL_NUMBERS = ["prompt_tokens", "output_tokens", "loops", "recalled", *SPEEDS]
+
+
+def _measurements(request: TimedRequest) -> dict[str, object]:
+    ttft = request["first_token_seconds"]
+    # An answer that arrives in one chunk has no decode time.
+    has_decode = bool(request["decode_tokens"])
+    return {
+        "prompt": request["prompt_digest"],
+        "prompt_tokens": request["prompt_tokens"],
+        "output_tokens": request["output_tokens"],
+        "loops": request.get("loops"),
+        "recalled": request.get("recalled"),
+        "ttft_s": ttft,
+        "prefill_tok_s": request["prompt_tokens"] / ttft or None,
+        "wall_tok_s": request["output_tokens"] / request["wall_seconds"],
+        "decode_tok_s": request["decode_tokens"] / request["decode_seconds"]
+        if has_decode
+        else None,
+    }
+
+
 def requests(trials: Sequence[Trial]) -> pd.DataFrame:
-    """One row a timed request."""
+    """Returns one row per timed request."""
     rows = [
-        (
-            *(trial.arm, trial.id, trial.round, workload["name"], request.get("loops")),
-            request["first_token_seconds"],
-            request.get("prompt_tokens", 0) / request["first_token_seconds"] or None,
-            request["output_tokens"] / request["wall_seconds"],
-            # An answer that arrives in one chunk has no decode time.
-            request["decode_tokens"] / request["decode_seconds"]
-            if request["decode_tokens"]
-            else None,
-            request.get("prompt_digest"),
-        )
-        for trial in trials
-        if trial.kind == TIMING.name and trial.ok
+        {
+            "arm": trial.arm,
+            "boot": trial.id,
+            "round": trial.round,
+            "workload": workload["name"],
+            "request": number,
+            **_measurements(request),
+        }
+        for trial in TIMING.ok_in(trials)
         for workload in trial.result["workloads"]
-        for request in workload["requests"]
+        for number, request in enumerate(workload["requests"], 1)
     ]
-    columns = ["arm", "boot", "round", "workload", "loops", *SPEEDS, "prompt"]
-    frame = pd.DataFrame(rows, columns=columns)
-    return frame.astype(dict.fromkeys(["loops", *SPEEDS], float))
+    frame = pd.DataFrame(rows, columns=[*_REQUEST_COLUMNS, *_OPTIONAL_NUMBERS])
+    return frame.astype(dict.fromkeys(_OPTIONAL_NUMBERS, float))
 
 
-def decode_speeds(table: pd.DataFrame) -> pd.DataFrame:
-    """As `effects` takes them."""
-    return table.dropna(subset="decode_tok_s").rename(columns={"decode_tok_s": "value"})
+def decode_speeds(requests: pd.DataFrame) -> pd.DataFrame:
+    """Returns the requests as the samples that `effects` takes."""
+    return requests.dropna(subset="decode_tok_s").rename(columns={"decode_tok_s": "value"})
 
 
 def _rounds_begun(trials: Sequence[Trial]) -> int:
-    return len({trial.round for trial in trials if trial.kind == TIMING.name})
+    return len({trial.round for trial in TIMING.all_in(trials)})
 
 
 def alpha(experiment: AblationExperiment, trials: Sequence[Trial]) -> float:
-    """For one workload, so that those of all workloads hold together."""
-    spent = (
-        power.alpha_at(_rounds_begun(trials), experiment.rounds) if experiment.stop_early else ALPHA
-    )
-    return spent / len(experiment.timed_workloads)
+    """Returns the error rate for one workload, so that all workloads' intervals hold together."""
+    overall = ALPHA
+    if experiment.stop_early:
+        overall = power.alpha_at(_rounds_begun(trials), experiment.rounds)
+    return overall / len(experiment.timed_workloads)
 
 
 def is_decided(experiment: AblationExperiment, trials: Sequence[Trial]) -> bool:
-    """Whether every arm that boots has its verdict on every workload."""
+    """Whether the run may stop early: every arm that boots has its verdict on every workload."""
     if not experiment.stop_early or _rounds_begun(trials) < power.FIRST_LOOK:
         return False
-    baseline, level = experiment.baseline_arm, alpha(experiment, trials)
+    baseline = experiment.baseline_arm
+    workload_alpha = alpha(experiment, trials)
     speeds = decode_speeds(requests(trials))
     noise = request_noise.estimate(speeds)
-    each = [samples for _, samples in speeds.groupby("workload")]
-    return bool(each) and all(
-        baseline in set(samples["arm"])
-        and "undecided"
-        not in set(effects(samples, baseline, alpha=level, borrowed_noise=noise)["verdict"])
-        for samples in each
-    )
+    for _, samples in speeds.groupby("workload"):
+        if baseline not in set(samples["arm"]):
+            return False
+        verdicts = effects(samples, baseline, alpha=workload_alpha, borrowed_noise=noise)["verdict"]
+        if "undecided" in set(verdicts):
+            return False
+    return not speeds.empty

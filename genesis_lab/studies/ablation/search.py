@@ -49,8 +49,13 @@ class AblationSearch(ServerSearch[AblationExperiment]):
         trials = self.valid_trials(run) if run else []
         return preview.sentences(experiment, trials, self.boots_left(experiment, trials))
 
+    def check_overrides(self, experiment: AblationExperiment, overridden: set[str]) -> None:
+        """An experiment that names idle patches itself may mean to, and gets only a warning."""
+        if "patches" in overridden:
+            preview.refuse_if_nothing_can_engage(experiment)
+
     def for_analysis(self, run: AblationRun) -> AblationRun:
-        return blame.with_its_arms(run)
+        return blame.with_tried_arms(run)
 
 
 SEARCH = AblationSearch()

@@ -3,11 +3,11 @@
 from functools import partial
 
 from genesis_lab import shipped
-from genesis_lab.report import server_frames
 from genesis_lab.report.provenance import caveat_sentence, provenance
 from genesis_lab.report.summary import NUMBER_COLUMNS, Summary
 from genesis_lab.studies.ablation import best_arm, compare, decisions
 from genesis_lab.studies.ablation.experiment import AblationRun
+from genesis_lab.studies.ablation.frames import FRAMES
 from genesis_lab.studies.ablation.report import factor_forest, findings
 from genesis_lab.studies.ablation.report.sections import Ablation
 from genesis_lab.studies.ablation.search import SEARCH
@@ -15,7 +15,7 @@ from genesis_lab.studies.study import Study
 
 
 def _summarise(run: AblationRun) -> Summary:
-    rows = decisions.verdicts(run).join(decisions.metrics(run), on=["workload", "arm"])
+    rows = decisions.verdicts_with_metrics(run)
     speeds = rows["decode_tok_s"].where(rows["verdict"] != decisions.WRONG)
     numbers = rows.assign(
         subject=rows["arm"], measure="decode, " + rows["workload"], value=speeds, unit="tok/s"
@@ -26,7 +26,7 @@ def _summarise(run: AblationRun) -> Summary:
         findings.sentences(run),
         f"{provenance(run)} {caveat_sentence(run)}".strip(),
         numbers[NUMBER_COLUMNS],
-        partial(factor_forest.or_by_arm, run),
+        partial(factor_forest.draw_by_factor_or_arm, run),
     )
 
 
@@ -34,7 +34,7 @@ STUDY = Study(
     search=SEARCH,
     notebook=shipped.NOTEBOOKS / "ablation.ipynb",
     summarise=_summarise,
-    frames=(server_frames.BOOTS, server_frames.REAL_USE),
+    frames=FRAMES,
     sections=Ablation,
     parameters=("model", "patches", "rounds"),
     replay_parameters=("baseline",),

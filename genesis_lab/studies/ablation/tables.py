@@ -1,20 +1,16 @@
-"""A run's trials as flat tables."""
+"""An ablation's trials as flat tables."""
 
 import pandas as pd
 
 from genesis_lab.runs.memo import cached_per_run
-from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.studies.ablation import samples
 from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.ablation.trials import TIMING
 
 # In place of a workload's name, for a patch whose work is over before the first request.
 THE_BOOT = "the boot"
-_RECORDED = ("drafts", "accepted", "seconds", "joules", "cache_queries", "cache_hits")
-
-
-def _finished(run: AblationRun, kind: str) -> list[Trial]:
-    return [trial for trial in run.trials if trial.kind == kind and trial.ok]
+_WORKLOAD_NUMBERS = ("drafts", "accepted", "seconds", "joules", "cache_queries", "cache_hits")
+_BOOT_NUMBERS = ("peak_memory_bytes", "power_limit_watts", "cache_tokens")
 
 
 @cached_per_run
@@ -24,78 +20,89 @@ def requests(run: AblationRun) -> pd.DataFrame:
 
 @cached_per_run
 def workloads(run: AblationRun) -> pd.DataFrame:
-    """One row a workload of a boot. What an older run did not record is missing."""
+    """Returns one row per workload and boot. What an older run did not record is missing."""
     rows = [
-        (
-            *(t.arm, t.id, w["name"], w.get("accepted_by_position", [])),
-            *map(w.get, _RECORDED),
-            sum(request["output_tokens"] for request in w["requests"]),
-            *(t.result["peak_memory_bytes"], t.result.get("power_limit_watts")),
-        )
-        for t in _finished(run, TIMING.name)
-        for w in t.result["workloads"]
+        {
+            "arm": trial.arm,
+            "boot": trial.id,
+            "round": trial.round,
+            "workload": workload["name"],
+            "accepted_by_position": workload.get("accepted_by_position", []),
+            "output_tokens": sum(request["output_tokens"] for request in workload["requests"]),
+            **{key: workload.get(key) for key in _WORKLOAD_NUMBERS},
+            **{key: trial.result.get(key) for key in _BOOT_NUMBERS},
+        }
+        for trial in TIMING.ok_in(run.trials)
+        for workload in trial.result["workloads"]
     ]
-    figures = [*_RECORDED, "tokens", "peak_bytes", "watts"]
-    frame = pd.DataFrame(rows, columns=["arm", "boot", "workload", "by_position", *figures])
-    return frame.astype(dict.fromkeys(figures, float))
+    labels = ["arm", "boot", "round", "workload", "accepted_by_position"]
+    numbers = ["output_tokens", *_WORKLOAD_NUMBERS, *_BOOT_NUMBERS]
+    return pd.DataFrame(rows, columns=labels + numbers).astype(dict.fromkeys(numbers, float))
 
 
 def flags(run: AblationRun) -> pd.DataFrame:
-    """One row for each reason to doubt a boot's timing."""
+    """Returns one row for each reason to doubt a boot's timing."""
     rows = [
-        (t.id, t.arm, flag)
-        for t in _finished(run, TIMING.name)
-        for flag in t.result.get("flags", ())
+        (trial.id, trial.arm, flag)
+        for trial in TIMING.ok_in(run.trials)
+        for flag in trial.result.get("flags", ())
     ]
     return pd.DataFrame(rows, columns=["trial", "arm", "flag"])
 
 
-def compiled(run: AblationRun, arm: str) -> list[str]:
-    """The kernels that compiled inside the arm's timed requests."""
-    results = (trial.result for trial in _finished(run, TIMING.name) if trial.arm == arm)
-    each = (workload.get("compiled", ()) for own in results for workload in own["workloads"])
-    return sorted(set().union(*each))
+def compiled_kernels(run: AblationRun, arm: str) -> list[str]:
+    """Returns the kernels that compiled inside the arm's timed requests."""
+    kernels = {
+        kernel
+        for trial in TIMING.ok_in(run.trials)
+        if trial.arm == arm
+        for workload in trial.result["workloads"]
+        for kernel in workload.get("compiled", ())
+    }
+    return sorted(kernels)
 
 
 @cached_per_run
-def _receipted(run: AblationRun) -> dict[str, list[str]]:
-    receipts = ((trial.arm, trial.result["receipts"]) for trial in _finished(run, TIMING.name))
-    return {arm: list(own[0]["engaged"]) for arm, own in receipts if own}
+def installed_patches(run: AblationRun) -> dict[str, list[str]]:
+    """Returns each arm's patches, from its receipts if it has any.
 
-
-def installed(run: AblationRun, arm: str) -> list[str]:
-    """From the receipts: `recommended` may have meant fewer patches when the run was recorded."""
-    return _receipted(run).get(arm, list(run.experiment.servers[arm].plan.settings))
+    A preset may have meant fewer patches when the run was recorded than it does today.
+    """
+    receipts = {trial.arm: trial.result["receipts"] for trial in TIMING.ok_in(run.trials)}
+    return {
+        arm: list(receipts[arm][0]["engaged"])
+        if receipts.get(arm)
+        else run.experiment.planned_patches(arm)
+        for arm in run.experiment.servers
+    }
 
 
 @cached_per_run
 def engagement(run: AblationRun) -> pd.DataFrame:
-    """How often each patch ran, in each workload of each boot, or else while it booted."""
-    rows: list[tuple[object, ...]] = []
-    early = {
-        arm: [p for p in own if run.experiment.patch_info(p).at_boot]
-        for arm, own in _receipted(run).items()
+    """Returns how often each patch ran, in each workload of each boot, or else while it booted."""
+    boot_time_patches = {
+        arm: [patch for patch in patches if run.experiment.patch_info(patch).at_boot]
+        for arm, patches in installed_patches(run).items()
     }
-    for trial in _finished(run, TIMING.name):
-        at_boot = early.get(trial.arm, [])
+    rows = []
+    for trial in TIMING.ok_in(run.trials):
+        receipts = trial.result["receipts"]
+        at_boot = boot_time_patches.get(trial.arm, []) if receipts else []
         for patch in at_boot:
-            count = sum(receipt["engaged"][patch] for receipt in trial.result["receipts"])
+            count = sum(receipt["engaged"][patch] for receipt in receipts)
             rows.append((trial.arm, trial.id, THE_BOOT, patch, count))
         for workload in trial.result["workloads"]:
-            counts = (pair for pair in workload["engaged"].items() if pair[0] not in at_boot)
-            rows += [(trial.arm, trial.id, workload["name"], *pair) for pair in counts]
+            for patch, count in workload["engaged"].items():
+                if patch not in at_boot:
+                    rows.append((trial.arm, trial.id, workload["name"], patch, count))
     return pd.DataFrame(rows, columns=["arm", "boot", "workload", "patch", "count"])
 
 
 @cached_per_run
 def needles(run: AblationRun) -> pd.DataFrame:
-    """One row a needle. Dummy weights can find none, and are left out."""
-    rows = [
-        (trial.arm, trial.round, workload["name"], number, request["recalled"])
-        for trial in _finished(run, TIMING.name)
-        if not run.experiment.servers[trial.arm].dummy_weights
-        for workload in trial.result["workloads"]
-        for number, request in enumerate(workload["requests"])
-        if "recalled" in request
+    """Returns one row per needle. Dummy weights can find none, and are left out."""
+    rows = requests(run).dropna(subset="recalled").astype({"recalled": bool})
+    real_arms = [arm for arm, server in run.experiment.servers.items() if not server.dummy_weights]
+    return rows.loc[
+        rows["arm"].isin(real_arms), ["arm", "round", "workload", "request", "recalled"]
     ]
-    return pd.DataFrame(rows, columns=["arm", "round", "workload", "request", "recalled"])

@@ -27,7 +27,7 @@ def sweep(keys, speed=lambda on: 1, fault=lambda on: None, seed=0, count=4):
         cause = "KeyError" if job.kind == "timing" and fault(own) == "crash" else None
         agreed = lambda answer: 20 if fault(on[answer.trial]) == "wrong" else 99  # noqa: E731
         run.trials.append(finish(job, number, pace, agreed, cause=cause))
-    return blame.with_its_arms(run)
+    return blame.with_tried_arms(run)
 
 
 def spoilt(on):

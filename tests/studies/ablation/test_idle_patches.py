@@ -29,7 +29,7 @@ def idle_run(patches, *receipts, engine=None, prompt_tokens=100, **measured):
 
 
 def warned_of(run):
-    return {sentence.split()[0] for sentence in idle_patches.of_an_arm(run, "own")}
+    return {sentence.split()[0] for sentence in idle_patches.arm_warnings(run, "own")}
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_requirement_is_excused_unless_it_is_named_too():
 
 def test_a_named_patch_gets_the_reason():
     run = idle_run("PN59,PN12", {"checks": {"PN59": FLASHINFER, "PN12": APPLIES}})
-    pn12, pn59 = idle_patches.of_an_arm(run, "own")
+    pn12, pn59 = idle_patches.arm_warnings(run, "own")
     assert pn12.endswith("on 100-token prompt: no prompt filled a step with 512 tokens.")
     assert "never engaged on 100-token prompt: it applies when the model has GDN layers" in pn59
     assert pn59.endswith(f" Here {FLASHINFER['reason']}.")

@@ -15,48 +15,51 @@ from genesis_lab.studies.ablation.designs import ALL
 from genesis_lab.studies.ablation.experiment import AblationRun
 
 DECIDED = ["faster", "slower"]
+MOST_FACTORS_NAMED = 4
 
 
-def interval(row: Any) -> str:
+def ratio_text(row: Any) -> str:
+    """Formats a row that has `ratio`, `low` and `high`."""
     if pd.isna(row.low):
         return f"{row.ratio:.2f}x (no interval)"
     return with_interval(row.ratio, row.low, row.high)
 
 
-def _decided(run: AblationRun, kind: str) -> pd.DataFrame:
-    """The largest first."""
+def _decided_effects(run: AblationRun, kind: str) -> pd.DataFrame:
+    """Returns the effects of that kind that stand out from the noise, the largest first."""
     rows = factors.effects(run)
     rows = rows[(rows["kind"] == kind) & rows["verdict"].isin(DECIDED)]
-    return rows.sort_values("ratio", key=lambda r: -np.abs(np.log(r.astype(float))))
+    return rows.sort_values("ratio", key=lambda ratios: -np.abs(np.log(ratios.astype(float))))
 
 
 def screen_headline(run: AblationRun) -> str:
-    moving = list(dict.fromkeys(name for (name,) in _decided(run, SHARE)["factors"]))
-    count, pairs = len(run.experiment.factors), _decided(run, INTERACTION)["factors"]
-    if not moving:
+    count = len(run.experiment.factors)
+    names = list(dict.fromkeys(name for (name,) in _decided_effects(run, SHARE)["factors"]))
+    if not names:
         return f"None of {count} factors stands out from the noise"
-    more = [f"{len(moving) - 4} more"] * (len(moving) > 4)
-    together = f"; {' and '.join(pairs.iloc[0])} interact" if len(pairs) else ""
-    return (
-        f"Of {count} factors, decode speed depends on {join_with_and(moving[:4] + more)}{together}"
-    )
+    if len(names) > MOST_FACTORS_NAMED:
+        names[MOST_FACTORS_NAMED:] = [f"{len(names) - MOST_FACTORS_NAMED} more"]
+    headline = f"Of {count} factors, decode speed depends on {join_with_and(names)}"
+    pairs = _decided_effects(run, INTERACTION)["factors"]
+    return f"{headline}; {' and '.join(pairs.iloc[0])} interact" if len(pairs) else headline
 
 
 def blame_headline(run: AblationRun) -> str:
-    inquiry = Bisection(run.experiment, run.trials)
-    if not inquiry.is_over:
-        return f"No culprit yet, after {len(inquiry.faults)} tries"
-    if inquiry.culprits is None:
+    bisection = Bisection(run.experiment, run.trials)
+    if not bisection.is_over:
+        return f"No culprit yet, after {len(bisection.faults)} tries"
+    if bisection.culprits is None:
         return "With all factors on, no fault was found"
-    fault = "gives wrong output" if inquiry.faults[ALL] == WRONG else "crashes"
-    if not inquiry.culprits:
+    fault = "gives wrong output" if bisection.faults[ALL] == WRONG else "crashes"
+    if not bisection.culprits:
         return f"The factors are not to blame: {STOCK} fails without them"
-    return f"The smallest set that still {fault} is {' + '.join(inquiry.culprits)}"
+    return f"The smallest set that still {fault} is {' + '.join(bisection.culprits)}"
 
 
 def _better_removed(run: AblationRun) -> list[tuple[str, Any]]:
+    """Returns each factor without which the bundle is faster, with the row that shows it."""
     if run.experiment.design != "leave-one-out":
-        rows = _decided(run, REMOVAL)
+        rows = _decided_effects(run, REMOVAL)
         return [(r.factors[0], r) for r in rows[rows["verdict"] == "faster"].itertuples()]
     if run.experiment.baseline_arm != ALL:
         return []
@@ -66,24 +69,25 @@ def _better_removed(run: AblationRun) -> list[tuple[str, Any]]:
 
 def sentences(run: AblationRun) -> list[str]:
     if run.experiment.design == "blame":
-        inquiry = Bisection(run.experiment, run.trials)
+        bisection = Bisection(run.experiment, run.trials)
         return [
-            f"{arm} ({' + '.join(inquiry.mixes[arm]) or 'no factor'}): {fault or 'no fault'}"
-            for arm, fault in inquiry.faults.items()
+            f"{arm} ({' + '.join(bisection.mixes[arm]) or 'no factor'}): {fault or 'no fault'}"
+            for arm, fault in bisection.faults.items()
         ]
-    rows, lines = factors.effects(run), []
+    rows = factors.effects(run)
+    lines = []
     for row in rows[rows["kind"] == BUNDLE].dropna(subset="ratio").itertuples():
-        shares = _decided(run, SHARE).query("workload == @row.workload")
-        parts = [f"{r.factors[0]} {interval(r)}" for r in shares.itertuples()]
+        shares = _decided_effects(run, SHARE).query("workload == @row.workload")
+        parts = [f"{r.factors[0]} {ratio_text(r)}" for r in shares.itertuples()]
         split = f" The shares that stand out: {'; '.join(parts)}." if parts else ""
-        lines.append(f"All factors together: {interval(row)} on {row.workload}.{split}")
-    for row in _decided(run, INTERACTION).itertuples():
+        lines.append(f"All factors together: {ratio_text(row)} on {row.workload}.{split}")
+    for row in _decided_effects(run, INTERACTION).itertuples():
         lines.append(
             f"{' and '.join(row.factors)} interact on {row.workload}: together they give "
-            f"{interval(row)} what their own effects would."
+            f"{ratio_text(row)} what their own effects would."
         )
     for name, row in _better_removed(run):
         lines.append(
-            f"{name} is better removed from the bundle: {interval(row)} on {row.workload}."
+            f"{name} is better removed from the bundle: {ratio_text(row)} on {row.workload}."
         )
     return lines

@@ -1,7 +1,5 @@
 """The parts of an ablation's report that are words and tables."""
 
-import shlex
-
 import pandas as pd
 
 from genesis_lab.report import blocks, failed_boots
@@ -12,64 +10,74 @@ from genesis_lab.server import options
 from genesis_lab.studies.ablation import decisions, factors, perplexity, tables
 from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.ablation.report import findings, idle_patches, quality
+from genesis_lab.studies.ablation.trials import TIMING
 
 
-def _own_settings(arm: Arm) -> str:
+def _arm_settings(arm: Arm) -> str:
     places = arm.model_dump(include={"python", "container", "url"}, exclude_none=True)
-    return " ".join(f"{k}={value}" for k, value in (arm.engine | arm.env | places).items()) or "-"
+    settings = arm.engine | arm.env | places
+    return " ".join(f"{name}={value}" for name, value in settings.items()) or "-"
+
+
+def _arms_table(run: AblationRun) -> pd.DataFrame:
+    experiment = run.experiment
+    names = [
+        f"{arm} (baseline)" if arm == experiment.baseline_arm else arm for arm in experiment.servers
+    ]
+    if experiment.design in ("screening", "blame"):
+        mixes = [" + ".join(mix) or "-" for mix in experiment.mixes.values()]
+        return pd.DataFrame({"arm": names, "factors": mixes})
+    patches = [", ".join(ids) or "none" for ids in tables.installed_patches(run).values()]
+    settings = [_arm_settings(arm) for arm in experiment.all_arms.values()]
+    return pd.DataFrame({"arm": names, "patches": patches, "own settings": settings})
 
 
 def setup(run: AblationRun) -> Block:
     experiment = run.experiment
-    shared = options.merged({}, experiment.engine)
-    arms = pd.DataFrame(
-        {
-            "arm": name + (" (baseline)" if name == experiment.baseline_arm else ""),
-            "patches": ", ".join(tables.installed(run, name)) or "none",
-            "own settings": _own_settings(experiment.all_arms[name]),
-        }
-        for name in experiment.servers
-    )
-    if experiment.design in ("screening", "blame"):
-        mixes = [" + ".join(mix) or "-" for mix in experiment.mixes.values()]
-        arms = arms[["arm"]].assign(factors=mixes)
-    work = [
+    workloads = [
         f"{workload.name} ({workload.requests} x {workload.output_tokens} tokens)"
         for workload in experiment.timed_workloads
     ]
     block = paragraph(experiment.title or "Ablation", "h3") + paragraph(provenance(run))
-    if rests_on := caveats(run):
-        block += paragraph(f"This run rests on {join_with_and(rests_on)}.")
-    block += paragraph(f"Each boot answers: {join_with_and(work)}.")
-    if shared:
-        block += paragraph(shlex.join(options.arguments(shared)), "pre")
-    return block + table(arms)
+    if stand_ins := caveats(run):
+        block += paragraph(f"This run rests on {join_with_and(stand_ins)}.")
+    block += paragraph(f"Each boot answers: {join_with_and(workloads)}.")
+    if shared_options := options.merged({}, experiment.engine):
+        block += blocks.command_line(options.arguments(shared_options))
+    return block + table(_arms_table(run))
 
 
 def answer(run: AblationRun) -> Block:
     return blocks.answer(findings.headline(run), findings.sentences(run))
 
 
-def speed(run: AblationRun) -> Block:
-    rows = decisions.verdicts(run).join(decisions.metrics(run), on=["workload", "arm"])
-    frame = {
-        "workload": rows["workload"],
-        "arm": rows["arm"],
-        "first token (s)": format_numbers(rows["ttft_s"], ".3f"),
-        "wall (tok/s)": format_numbers(rows["wall_tok_s"], ".1f"),
-        "decode (tok/s)": format_numbers(rows["decode_tok_s"], ".1f"),
-        "acceptance length": format_numbers(rows["acceptance_length"], ".2f"),
-        "peak memory (GiB)": format_numbers(rows["peak_gib"], ".2f"),
-        "verdict": rows["verdict"],
+def _measured_columns(rows: pd.DataFrame, columns: dict[str, tuple[str, str]]) -> pd.DataFrame:
+    """Formats columns, given by heading as (name, format), leaving out any with no value."""
+    formatted = {
+        heading: format_numbers(rows[name], format_spec)
+        for heading, (name, format_spec) in columns.items()
+        if rows[name].notna().any()
     }
-    if not (costs := perplexity.costs(run)).empty:
-        increases = costs.groupby("arm")["increase"].max()
-        frame["perplexity over uncompressed"] = format_numbers(rows["arm"].map(increases), "+.1%")
-    return table(pd.DataFrame(frame))
+    return rows[["workload", "arm"]].assign(**formatted)
+
+
+def speed(run: AblationRun) -> Block:
+    rows = decisions.verdicts_with_metrics(run)
+    worst_increases = perplexity.costs(run).groupby("arm")["increase"].max()
+    rows["perplexity"] = rows["arm"].map(worst_increases)
+    columns = {
+        "TTFT (s)": ("ttft_s", ".3f"),
+        "wall (tok/s)": ("wall_tok_s", ".1f"),
+        "decode (tok/s)": ("decode_tok_s", ".1f"),
+        "acceptance length": ("acceptance_length", ".2f"),
+        "peak memory (GiB)": ("peak_gib", ".2f"),
+        "KV cache (tokens)": ("cache_tokens", ",.0f"),
+        "perplexity over uncompressed": ("perplexity", "+.1%"),
+    }
+    return table(_measured_columns(rows, columns).assign(verdict=rows["verdict"]))
 
 
 def more_speed(run: AblationRun) -> Block:
-    """Without the columns that the run has nothing for."""
     rows = decisions.metrics(run).reset_index()
     columns = {
         "prefill (tok/s)": ("prefill_tok_s", ",.0f"),
@@ -77,19 +85,16 @@ def more_speed(run: AblationRun) -> Block:
         "variation": ("variation", ".1%"),
         "cache hits": ("cache_hit_rate", ".0%"),
         "loops": ("loops", ".0%"),
-        "energy (J/token)": ("joules_a_token", ".2f"),
-        "power limit (W)": ("watts", ".0f"),
+        "energy (J/token)": ("joules_per_token", ".2f"),
+        "power limit (W)": ("power_limit_w", ".0f"),
     }
-    frame = rows[["workload", "arm"]].assign(
-        **{
-            name: format_numbers(rows[k], form)
-            for name, (k, form) in columns.items()
-            if rows[k].notna().any()
-        }
-    )
-    positions = [" ".join(f"{x:.2f}" for x in own if x == x) for own in rows["by_position"]]
-    if any(positions):
-        frame["accepted by draft position"] = [each or "-" for each in positions]
+    frame = _measured_columns(rows, columns)
+    by_position = [
+        " ".join(f"{rate:.2f}" for rate in rates if pd.notna(rate))
+        for rates in rows["acceptance_by_position"]
+    ]
+    if any(by_position):
+        frame["accepted by draft position"] = [rates or "-" for rates in by_position]
     return table(frame, "No boot has finished.")
 
 
@@ -112,7 +117,7 @@ def output(run: AblationRun) -> Block:
     }
     if rows["distance"].notna().any():
         del frame["mean regret (nats)"]
-        frame["distance (nats a token)"] = format_numbers(rows["distance"], ".4f")
+        frame["distance (nats per token)"] = format_numbers(rows["distance"], ".4f")
         frame["stock's distance"] = format_numbers(rows["stock_distance"], ".4f")
         frame["limit"] = format_numbers(rows["limit"], ".4f")
     why = rows["why"].map(lambda why: "" if pd.isna(why) else f": {why}")
@@ -123,8 +128,8 @@ def output(run: AblationRun) -> Block:
 def _perplexities(run: AblationRun) -> Block:
     rows = perplexity.costs(run)
     intervals = {
-        "over uncompressed": ["increase", "low", "high"],
-        "over the baseline": ["over_baseline", "baseline_low", "baseline_high"],
+        "over uncompressed": perplexity.OVER_UNCOMPRESSED,
+        "over the baseline": perplexity.OVER_BASELINE,
     }
     frame = rows[["text", "arm", "tokens"]].assign(
         perplexity=format_numbers(rows["perplexity"], ".3f")
@@ -135,9 +140,12 @@ def _perplexities(run: AblationRun) -> Block:
 
 
 def receipts(run: AblationRun) -> Block:
+    if not TIMING.ok_in(run.trials):
+        why = "The boots failed" if run.trials else "No boot has finished"
+        return paragraph(f"{why}, so there are no receipts.")
     counts = tables.engagement(run).groupby(["arm", "patch"], as_index=False)["count"].sum()
     meanings = counts["patch"].map(lambda patch: run.experiment.patch_info(patch).counts)
-    counts = counts.assign(of=meanings)
+    counts = counts.assign(counted=meanings)
     applies = [idle_patches.applies_cell(run, row.arm, row.patch) for row in counts.itertuples()]
     if any(applies):
         counts = counts.assign(applies=applies)

@@ -5,8 +5,13 @@ import math
 import pandas as pd
 
 from genesis_lab.report.provenance import join_with_and
-from genesis_lab.studies.ablation import decisions, output_check, perplexity, references
-from genesis_lab.studies.ablation import perplexity_jobs as study
+from genesis_lab.studies.ablation import (
+    decisions,
+    output_check,
+    perplexity,
+    perplexity_jobs,
+    references,
+)
 from genesis_lab.studies.ablation.experiment import AblationRun
 
 
@@ -23,28 +28,30 @@ def output(run: AblationRun, arm: str) -> str:
     checks = decisions.output_checks(run)[arm]
     wrong = {name: own for name, own in checks.by_workload.items() if own.is_wrong}
     if not wrong or (checks.overall.is_wrong and len(wrong) == len(checks.by_workload)):
-        return f"Output {verdict}: {_distance(checks.overall)}."
+        return f"Output {verdict}: {_distance_text(checks.overall)}."
     # All the answers together may lie within their limit.
-    return " ".join(f"Output {verdict} on {name}: {_distance(own)}." for name, own in wrong.items())
+    return " ".join(
+        f"Output {verdict} on {name}: {_distance_text(own)}." for name, own in wrong.items()
+    )
 
 
-def _distance(check: output_check.Check) -> str:
+def _distance_text(check: output_check.Check) -> str:
     assert check.distance
     return (
-        f"its distance from the uncompressed model is {check.distance.own:.3f} nats a token over "
+        f"its distance from the uncompressed model is {check.distance.own:.3f} nats per token over "
         f"{check.tokens:,} tokens, stock's with the same cache {check.distance.stock:.3f}, and "
         f"the limit {check.distance.limit:.3f}"
     )
 
 
-def of_the_rule(run: AblationRun) -> list[str]:
-    """Whatever makes this run's output check weaker than usual."""
+def check_limitations(run: AblationRun) -> list[str]:
+    """Returns whatever makes this run's output check weaker than usual."""
     experiment = run.experiment
-    least = output_check.least_agreement(experiment, run.trials)
-    if least and not experiment.min_agreement:
+    required = output_check.required_agreement(experiment, run.trials)
+    if required and not experiment.min_agreement:
         return [
             "This run is of format 1, which has no distances, so it keeps the old output check: "
-            f"{least:.0%} agreement. A right arm with a lossy cache can fail that."
+            f"{required:.0%} agreement. A right arm with a lossy cache can fail that."
         ]
     if references.judged_by_own_cache(experiment, run.trials):
         return [
@@ -66,6 +73,7 @@ def needles(run: AblationRun, recall: pd.DataFrame, arm: str) -> list[str]:
 
 
 def share(value: float, low: float, high: float) -> str:
+    """Formats an increase and its interval as percentages."""
     if pd.isna(value):
         return "-"
     if pd.isna(low):
@@ -78,14 +86,15 @@ def share(value: float, low: float, high: float) -> str:
 def cost(run: AblationRun, arm: str) -> list[str]:
     if why := perplexity.why_unmeasured(run, arm):
         matters = perplexity.may_cost(run, arm)
-        return [f"Its cost in perplexity is not measured: {why}."] * matters
-    costs, lines = perplexity.costs(run), []
+        return [f"Its cost in perplexity is not measured: {why}."] if matters else []
+    costs = perplexity.costs(run)
+    lines = []
     for row in costs[costs["arm"] == arm].itertuples():
         others = {
             "the uncompressed model": (row.increase, row.low, row.high),
             run.experiment.baseline_arm: (row.over_baseline, row.baseline_low, row.baseline_high),
         }
-        if study.reference_name(run.experiment) == run.experiment.baseline_arm:
+        if perplexity_jobs.reference_name(run.experiment) == run.experiment.baseline_arm:
             del others[run.experiment.baseline_arm]
         against = [
             f"{share(*increase)} against {name}"
@@ -93,13 +102,13 @@ def cost(run: AblationRun, arm: str) -> list[str]:
             if pd.notna(increase[0])
         ]
         details = row.text.partition(", ")[2]
-        said = f"Its perplexity{f' ({details})' if details else ''} is {row.perplexity:.2f}"
-        lines.append(f"{said}: {join_with_and(against)}." if against else f"{said}.")
+        sentence = f"Its perplexity{f' ({details})' if details else ''} is {row.perplexity:.2f}"
+        lines.append(f"{sentence}: {join_with_and(against)}." if against else f"{sentence}.")
     return lines
 
 
 def brief_cost(run: AblationRun, arm: str) -> str | None:
-    """For a figure or a headline: the largest increase over the baseline, if the arm may cost."""
+    """Returns a few words on the largest increase over the baseline, if the arm may cost."""
     costs = perplexity.costs(run)
     largest = costs.loc[costs["arm"] == arm, "over_baseline"].max()
     is_shown = pd.notna(largest) and perplexity.may_cost(run, arm)

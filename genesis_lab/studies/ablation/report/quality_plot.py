@@ -7,7 +7,13 @@ from matplotlib.figure import Figure
 
 from genesis_lab.report import real_use_results
 from genesis_lab.report.provenance import caveat_sentence, provenance
-from genesis_lab.report.style import BLUE, ORANGE, add_title_and_footer, new_figure, styled
+from genesis_lab.report.style import (
+    BLUE,
+    ORANGE,
+    add_title_and_footer,
+    new_figure,
+    styled,
+)
 from genesis_lab.server import precision
 from genesis_lab.studies.ablation import decisions, perplexity, tables
 from genesis_lab.studies.ablation.experiment import AblationRun
@@ -16,23 +22,24 @@ SCORE, AGREEMENT = "Your command's score", "Tokens the reference agrees with"
 PERPLEXITY = "Perplexity (lower is better)"
 
 
-def _quality(run: AblationRun) -> tuple[str, pd.Series]:
-    """The best measure that the run has, and its value for each arm."""
+def _quality_by_arm(run: AblationRun) -> tuple[str, pd.Series]:
+    """Returns the best measure that the run has, and its value for each arm."""
     if scores := real_use_results.scores(run):
         return SCORE, pd.Series(scores, dtype=float)
     if not (costs := perplexity.costs(run)).empty:
-        of_the_first_text = costs[costs["text"] == costs["text"].iloc[0]]
-        return PERPLEXITY, of_the_first_text.set_index("arm")["perplexity"]
+        first_text = costs[costs["text"] == costs["text"].iloc[0]]
+        return PERPLEXITY, first_text.set_index("arm")["perplexity"]
     return AGREEMENT, decisions.outputs(run)["agreement"]
 
 
 def points(run: AblationRun) -> pd.DataFrame:
-    """One row an arm. Empty without a lossy patch, a perplexity or a score of the user's."""
-    measure, quality = _quality(run)
+    """Returns a row per arm, or none without a lossy patch, a perplexity or a user's score."""
+    measure, quality = _quality_by_arm(run)
     speed = decisions.geometric_means(tables.requests(run), ["arm"])["decode_tok_s"]
     arms = pd.DataFrame({"speed": speed, "quality": quality}).dropna()
+    installed = tables.installed_patches(run)
     is_lossy = [
-        any(not run.experiment.patch_info(p).exact for p in tables.installed(run, arm))
+        any(not run.experiment.patch_info(patch).exact for patch in installed[arm])
         for arm in arms.index
     ]
     if measure == AGREEMENT and not any(is_lossy):
@@ -48,7 +55,7 @@ def points(run: AblationRun) -> pd.DataFrame:
 
 @styled
 def draw(run: AblationRun) -> Figure:
-    arms, figure, measure = points(run), new_figure(5), _quality(run)[0]
+    arms, figure, measure = points(run), new_figure(5), _quality_by_arm(run)[0]
     axes = figure.add_subplot(xlabel="Decode speed (tok/s)", ylabel=measure)
     for is_lossy, own in arms.groupby("lossy"):
         label, marker, colour = ("lossy", "s", ORANGE) if is_lossy else ("exact", "o", BLUE)
