@@ -1,6 +1,9 @@
 import os
+import shlex
 import signal
+import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -54,3 +57,13 @@ def no_forecast(monkeypatch):
     from genesis_lab.studies.cliff import forecast
 
     monkeypatch.setattr(forecast, "_fit", lambda *_: None)
+
+
+@pytest.fixture
+def fake_python(tmp_path):
+    """An arm's `python` that starts the fake server, for faults and for the lifecycle's timing."""
+    script = tmp_path / "other python"
+    command = shlex.join([sys.executable, str(Path(__file__).with_name("fake_vllm.py"))])
+    script.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    script.chmod(0o755)
+    return str(script)

@@ -73,9 +73,11 @@ def check(model: str, revision: str | None = None) -> None:
         known = {*WELL_KNOWN, *synthetic.MODELS, *_cached_repositories()} - {model}
         if path.parent.is_dir():
             known |= {str(config.parent) for config in path.parent.glob("*/config.json")}
+        match = nearest(model, known)
+        hint = f" The nearest match is {match!r}." if match else ""
         raise InputError(
             f"the model {model!r} is not a folder here, and Hugging Face did not supply it "
-            f"({type(error).__name__}). The nearest match is {nearest(model, known)!r}."
+            f"({type(error).__name__}).{hint}"
         ) from None
 
 

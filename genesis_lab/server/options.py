@@ -256,7 +256,8 @@ def arguments(options: Mapping[str, Any]) -> list[str]:
     argv = []
     for name, value in options.items():
         flag = name.replace("_", "-")
-        kind = known_options()[name].get("kind")
+        # A recorded run may have an option of another vLLM.
+        kind = known_options().get(name, {}).get("kind")
         if kind == "switch":
             argv.append(f"--{flag}" if value else f"--no-{flag}")
         elif kind == "flag":

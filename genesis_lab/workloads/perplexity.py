@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from genesis_lab import files
 from genesis_lab.errors import InputError
@@ -11,6 +10,7 @@ from genesis_lab.overlay.receipts import engagement_counts
 from genesis_lab.server.client import Client, ServerError
 from genesis_lab.server.launch import Server
 from genesis_lab.workloads.prompts import Workload, digest
+from genesis_lab.workloads.results import PerplexityResult, ScoredText
 
 # A story, an explanation and a program, which a language model wrote for this project.
 DEFAULT_TEXT = Path(__file__).with_name("perplexity.txt")
@@ -59,7 +59,7 @@ def _block_losses(logprobs: Sequence[float]) -> list[tuple[int, float]]:
     return [(len(block), round(-sum(block), 4)) for block in blocks]
 
 
-def _score_text(client: Client, workload: Workload, length: int) -> dict[str, Any]:
+def _score_text(client: Client, workload: Workload, length: int) -> ScoredText:
     """Returns what a run saves of one text: its name, a digest, and the losses of its blocks."""
     tokens: list[int] = []
     blocks = []
@@ -79,7 +79,7 @@ class Perplexity:
     # Each workload, with the length of its passages.
     workloads: Sequence[tuple[Workload, int]]
 
-    def __call__(self, server: Server) -> dict[str, Any]:
+    def __call__(self, server: Server) -> PerplexityResult:
         before = engagement_counts(server.receipts())
         texts = [
             _score_text(server.client, workload, length) for workload, length in self.workloads

@@ -48,11 +48,9 @@ class TimingResult(TypedDict):
     cache_tokens: NotRequired[int | None]
 
 
-class AnswerScore(TypedDict):
+class Score(TypedDict):
     """How far stock, with the arm's own cache, agrees with one answer."""
 
-    workload: str
-    request: NotRequired[int]
     tokens: int
     agreed: int
     regret_nats: float
@@ -60,15 +58,24 @@ class AnswerScore(TypedDict):
     stock_choices: NotRequired[list[tuple[int, int]]]
 
 
-class AnswerDistance(TypedDict):
+class Regrets(TypedDict):
     """How far the uncompressed model ranks one answer's tokens, and stock's, below its best."""
 
-    workload: str
-    request: NotRequired[int]
     prompt_digest: str
     tokens: NotRequired[int]
     # A position, the arm's regret there, and stock's.
     regrets: list[tuple[int, float, float]]
+
+
+class _AnswerLabel(TypedDict):
+    workload: str
+    request: NotRequired[int]
+
+
+class AnswerScore(_AnswerLabel, Score): ...
+
+
+class AnswerDistance(_AnswerLabel, Regrets): ...
 
 
 class ScoringResult(TypedDict):

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from genesis_lab.server.client import Client, ServerError
 from genesis_lab.server.launch import Server
 from genesis_lab.workloads.prompts import Workload, digest
+from genesis_lab.workloads.results import Regrets, Score, ScoringResult
 from genesis_lab.workloads.streams import map_concurrently
 
 TOP_LOGPROBS = 20
@@ -65,12 +66,15 @@ class Answer:
             raise ServerError(f"the reference tokenises the prompts of {self.trial} differently")
         return prompt
 
-    def with_score(self, score: dict[str, Any]) -> "Answer":
+    def with_score(self, score: Score) -> "Answer":
         """Returns a copy that holds the stock choices of this score."""
-        return replace(self, stock_choices=tuple(map(tuple, score["stock_choices"])))
+        return replace(
+            self,
+            stock_choices=tuple((position, token) for position, token in score["stock_choices"]),
+        )
 
 
-def _score(client: Client, answer: Answer) -> dict[str, Any]:
+def _score(client: Client, answer: Answer) -> Score:
     """Returns where the reference would have chosen another token, and by how much."""
     # Like the arm, the reference then reads a shared prefix from its cache.
     salt = digest(answer.trial.encode()) if answer.workload.shared_tokens else None
@@ -101,7 +105,7 @@ def _regret(logprobs: dict[int, float], token: int) -> float:
     return round(min(top[0] - logprob, MAX_REGRET_NATS), 3)
 
 
-def _judge(client: Client, answer: Answer) -> dict[str, Any]:
+def _judge(client: Client, answer: Answer) -> Regrets:
     """Returns the arm's regret and stock's, at each position where either is above zero."""
     prompt = answer.prompt(client)
     num_decoded = min(DECODED_PROMPT_TOKENS, len(prompt) - 1)
@@ -134,12 +138,13 @@ def _replay_all(
 
 
 def _group_by_trial(
-    answers: Sequence[Answer], results: Sequence[dict[str, Any]]
-) -> dict[str, list[dict[str, Any]]]:
+    answers: Sequence[Answer], results: Sequence[Score | Regrets]
+) -> dict[str, list[Any]]:
+    """Labels each result with its workload and request."""
     grouped = defaultdict(list)
     for answer, result in zip(answers, results, strict=True):
         request = {"workload": answer.workload.name, "request": answer.request}
-        grouped[answer.trial].append(request | result)
+        grouped[answer.trial].append({**request, **result})
     return dict(grouped)
 
 
@@ -152,9 +157,9 @@ class Scoring:
     judges: bool = False
     scored_elsewhere: Sequence[Answer] = field(default_factory=tuple)
 
-    def __call__(self, server: Server) -> dict[str, Any]:
+    def __call__(self, server: Server) -> ScoringResult:
         scores = _replay_all(_score, server.client, self.answers)
-        result = {"scores": _group_by_trial(self.answers, scores)}
+        result = ScoringResult(scores=_group_by_trial(self.answers, scores))
         if self.judges:
             scored = [*map(Answer.with_score, self.answers, scores), *self.scored_elsewhere]
             result["distances"] = _group_by_trial(

@@ -4,15 +4,16 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import cast
 
 from genesis_lab.overlay.receipts import engagement_counts
-from genesis_lab.server import log
+from genesis_lab.server import log, log_figures
 from genesis_lab.server.client import Client, Generation
 from genesis_lab.server.conditions import GpuMonitor
 from genesis_lab.server.launch import Server
 from genesis_lab.workloads import loops, needles
 from genesis_lab.workloads.prompts import Workload, digest
+from genesis_lab.workloads.results import TimedRequest, TimedWorkload, TimingResult
 from genesis_lab.workloads.streams import map_concurrently
 
 WARM_UP_OUTPUT_TOKENS = 8
@@ -29,6 +30,13 @@ COUNTERS = {
 ACCEPTED_BY_POSITION = "vllm:spec_decode_num_accepted_tokens_per_pos_total/"
 
 
+def _cache_tokens(server: Server) -> int | None:
+    """Returns the capacity of the KV cache from the boot's log. A running server has no log."""
+    if not log.size(server.log):
+        return None
+    return log_figures.memory_stats(log.tail(server.log)).cache_tokens
+
+
 @dataclass(frozen=True)
 class Timing:
     """A task that warms a server up, then times each workload of one round on it."""
@@ -36,21 +44,14 @@ class Timing:
     workloads: Sequence[Workload]
     round: int
 
-    def __call__(self, server: Server) -> dict[str, Any]:
+    def __call__(self, server: Server) -> TimingResult:
+        cache_tokens = _cache_tokens(server)
         self._warm_up(server.client)
         results = []
-        receipts = server.receipts()
         with server.peak_memory, GpuMonitor(server.gpus, server.processes_per_gpu) as monitor:
             for workload in self.workloads:
                 result = self._time_workload(workload, server, monitor)
-                # Differences, so that the boot's dummy runs and the warm-up do not count.
-                before = engagement_counts(receipts)
-                receipts = server.receipts()
-                engaged = {
-                    patch_id: count - before[patch_id]
-                    for patch_id, count in engagement_counts(receipts).items()
-                }
-                results.append(result | {"engaged": engaged})
+                results.append(result)
                 output_lengths = (request["output_tokens"] for request in result["requests"])
                 if any(length < workload.output_tokens for length in output_lengths):
                     monitor.flags.add(STOPPED_SHORT)
@@ -60,10 +61,11 @@ class Timing:
             "workloads": results,
             "peak_memory_bytes": server.peak_memory.bytes,
             "power_limit_watts": monitor.power_limit_watts(),
+            "cache_tokens": cache_tokens,
             "flags": sorted(monitor.flags),
             "receipts": [
                 {key: receipt[key] for key in receipt if key not in ("pid", "sync", "exited")}
-                for receipt in receipts
+                for receipt in server.receipts()
             ],
         }
 
@@ -93,9 +95,11 @@ class Timing:
 
     def _time_workload(
         self, workload: Workload, server: Server, monitor: GpuMonitor
-    ) -> dict[str, Any]:
+    ) -> TimedWorkload:
         """Returns what a run saves of one workload: its time, energy, counters and requests."""
         client = server.client
+        # Differences, so that the boot's dummy runs and the warm-up do not count.
+        engaged_before = engagement_counts(server.receipts())
         salt = uuid.uuid4().hex if workload.shared_tokens else None
         numbers = range(-workload.warm_ups, workload.requests)
         all_prompts = [workload.prompt(client, self.round, number) for number in numbers]
@@ -117,11 +121,8 @@ class Timing:
 
         requests = []
         for number, (prompt, generation) in enumerate(zip(prompts, generations, strict=True)):
-            request = {
-                "prompt_digest": digest(prompt),
-                **asdict(generation),
-                "loops": loops.ends_in_a_loop(generation.token_ids),
-            }
+            request = cast(TimedRequest, {"prompt_digest": digest(prompt), **asdict(generation)})
+            request["loops"] = loops.ends_in_a_loop(generation.token_ids)
             if workload.kind == "needle":
                 text = client.detokenize(generation.token_ids).lower()
                 request["recalled"] = needles.passphrase(self.round, number) in text
@@ -131,11 +132,18 @@ class Timing:
             "name": workload.name,
             "seconds": seconds,
             "joules": joules_after - joules_before if joules_before and joules_after else None,
-            **{key: increments.get(name, 0) for key, name in COUNTERS.items()},
+            "drafts": increments.get(COUNTERS["drafts"], 0),
+            "accepted": increments.get(COUNTERS["accepted"], 0),
+            "cache_queries": increments.get(COUNTERS["cache_queries"], 0),
+            "cache_hits": increments.get(COUNTERS["cache_hits"], 0),
             "accepted_by_position": [
                 increments.get(f"{ACCEPTED_BY_POSITION}{position}", 0)
                 for position in range(draft_positions)
             ],
             "compiled": log.kernels_compiled(server.log, since_bytes=log_offset),
             "requests": requests,
+            "engaged": {
+                patch_id: count - engaged_before[patch_id]
+                for patch_id, count in engagement_counts(server.receipts()).items()
+            },
         }

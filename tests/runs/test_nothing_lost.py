@@ -2,10 +2,8 @@
 
 import errno
 import os
-import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -19,16 +17,13 @@ from tests.processes import assert_all_end, wait_for
 
 
 @pytest.fixture
-def experiment(tmp_path):
+def experiment(tmp_path, fake_python):
     """Each arm's `python` is a script that runs the fake server."""
-    fake, python = Path(__file__).parents[1] / "fake_vllm.py", tmp_path / "other python"
-    python.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, str(fake)])} "$@"\n')
-    python.chmod(0o755)
 
     def write(second=None, **more):
         arms = {
-            "first": {"python": str(python)},
-            "second": {"python": str(python)} | (second or {}),
+            "first": {"python": fake_python},
+            "second": {"python": fake_python} | (second or {}),
         }
         keys = {"model": "synthetic:tiny-dense", "device": "cpu", "dummy_weights": "true"}
         keys |= {"arms": arms, "rounds": 1, "workloads": [{"kind": "prose", "requests": 1}]}

@@ -1,5 +1,6 @@
 """Decides which of the patches that never ran deserve a warning, and why they did not run."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,7 +102,8 @@ def _why_unreached(run: AblationRun, arm: str, patch_id: str, workload_name: str
     patch = _declaration(patch_id)
     for workload in run.experiment.timed_workloads:
         if patch and workload.name == workload_name:
-            return patch.why_unreached(_traffic(run, arm, workload)) or ""
+            with contextlib.suppress(InputError):
+                return patch.why_unreached(_traffic(run, arm, workload)) or ""
     return ""
 
 

@@ -113,3 +113,13 @@ def test_a_users_text_stays_text(tmp_path):
 def test_backticks_mark_a_name_in_a_hint_and_nothing_in_a_users_text():
     assert "<code>&lt;out&gt;</code>" in blocks.hint("Set `<out>`.")._repr_html_()
     assert "`id`" in blocks.paragraph("arm `id`")._repr_html_()
+
+
+def test_one_boot_is_not_called_noise():
+    run = made_up_run(ONE_ROUND, speeds={"P77": 80})
+    assert findings.headline(run).endswith("One boot cannot decide: add rounds")
+
+
+def test_without_a_boot_the_receipts_do_not_say_that_no_patch_was_installed():
+    run = made_up_run(ONE_ROUND, dead=["stock", "P77"])
+    assert repr(page.receipts(run)) == "The boots failed, so there are no receipts."

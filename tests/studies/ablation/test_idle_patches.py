@@ -3,7 +3,7 @@
 import pytest
 
 from genesis_lab.studies.ablation import decisions
-from genesis_lab.studies.ablation.report import idle_patches, page
+from genesis_lab.studies.ablation.report import findings, idle_patches, page
 from tests.made_up import TURBOQUANT, made_up_run
 
 FLASHINFER = {"applies": False, "reason": "GDN prefill runs on flashinfer, not Triton"}
@@ -84,3 +84,11 @@ def test_a_named_patch_gets_the_reason():
     assert pn59.endswith(f" Here {FLASHINFER['reason']}.")
     assert "no: GDN prefill runs on flashinfer" in repr(page.receipts(run))
     assert "applies" not in repr(page.receipts(idle_run("PN59")))
+
+
+def test_a_presets_patches_that_cannot_apply_get_one_short_line():
+    run = idle_run("recommended")
+    count = len(run.experiment.planned_patches("own"))
+    paragraph = findings.by_arm(run)["own"]
+    assert paragraph.endswith(f" {count} of its patches had nothing to do here.")
+    assert "installed but never engaged" not in paragraph

@@ -3,6 +3,7 @@
 import textwrap
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from genesis_lab.report import real_use_results
@@ -11,6 +12,7 @@ from genesis_lab.report.style import (
     BLUE,
     ORANGE,
     add_title_and_footer,
+    finish_in_axes,
     new_figure,
     styled,
 )
@@ -53,30 +55,40 @@ def points(run: AblationRun) -> pd.DataFrame:
     return arms
 
 
-@styled
-def draw(run: AblationRun) -> Figure:
-    arms, figure, measure = points(run), new_figure(5), _quality_by_arm(run)[0]
-    axes = figure.add_subplot(xlabel="Decode speed (tok/s)", ylabel=measure)
-    for is_lossy, own in arms.groupby("lossy"):
-        label, marker, colour = ("lossy", "s", ORANGE) if is_lossy else ("exact", "o", BLUE)
-        axes.plot(own["speed"], own["quality"], marker, color=colour, label=label)
-    for arm in arms.itertuples():
-        place = arm.speed, arm.quality
-        axes.annotate(textwrap.shorten(arm.Index, 32), place, (5, 5), textcoords="offset points")
-    axes.margins(0.2)
-    axes.set_xlim(0, 1.2 * arms["speed"].max())
-    axes.legend(frameon=False)
-    if measure == AGREEMENT:
-        axes.set_ylim(top=1.005)
-    lowest, highest = arms["quality"].idxmin(), arms["quality"].idxmax()
+def _finding(arms: pd.DataFrame, measure: str) -> str:
+    lowest = arms["quality"].idxmin()
+    highest = arms["quality"].idxmax()
     low, high = arms.loc[[lowest, highest], "quality"]
     noun = "perplexity" if measure == PERPLEXITY else "quality"
-    finding = (
-        f"{noun.capitalize()} runs from {low:.4g} with {lowest} to {high:.4g} with {highest}"
-        if low < high
-        else f"Every arm has the same {noun}, {high:.4g}"
-    )
+    if low == high:
+        return f"Every arm has the same {noun}, {high:.4g}"
+    return f"{noun.capitalize()} runs from {low:.4g} with {lowest} to {high:.4g} with {highest}"
+
+
+def _draw_points(ax: Axes, arms: pd.DataFrame, measure: str) -> None:
+    ax.set(xlabel="Decode speed (tok/s)", ylabel=measure)
+    for is_lossy, rows in arms.groupby("lossy"):
+        label, marker, colour = ("lossy", "s", ORANGE) if is_lossy else ("exact", "o", BLUE)
+        ax.plot(rows["speed"], rows["quality"], marker, color=colour, label=label)
+    for arm in arms.itertuples():
+        label = textwrap.shorten(arm.Index, 32)
+        ax.annotate(label, (arm.speed, arm.quality), (5, 5), textcoords="offset points")
+    ax.margins(0.2)
+    ax.set_xlim(0, 1.2 * arms["speed"].max())
+    ax.legend(frameon=False)
+    if measure == AGREEMENT:
+        ax.set_ylim(top=1.005)
+
+
+@styled
+def draw(run: AblationRun, ax: Axes | None = None) -> Figure:
+    arms = points(run)
+    measure, _ = _quality_by_arm(run)
+    if ax is not None:
+        _draw_points(ax, arms, measure)
+        return finish_in_axes(ax, caveat_sentence(run))
+    figure = new_figure(5)
+    _draw_points(figure.subplots(), arms, measure)
     method = "Speed is the geometric mean over all requests; the verdicts say which differ."
-    return add_title_and_footer(
-        figure, finding, " ".join(filter(None, [provenance(run), caveat_sentence(run), method]))
-    )
+    footer = " ".join(filter(None, [provenance(run), caveat_sentence(run), method]))
+    return add_title_and_footer(figure, _finding(arms, measure), footer)

@@ -99,7 +99,7 @@ def _finding(rows: pd.DataFrame) -> str:
     workload = rows["workload"].iloc[0]
     first = rows[rows["workload"] == workload]
     top = first.loc[first["speed"].idxmax()]
-    return f"On {workload}, the highest decode speed measured is {top.speed:,.1f} tok/s, with {top.arm}"
+    return f"On {workload}, the fastest measured is {top.arm}, at {top.speed:,.1f} tok/s"
 
 
 def _footer(run: AblationRun, rows: pd.DataFrame) -> str:
