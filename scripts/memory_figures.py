@@ -58,8 +58,8 @@ def cliffs() -> Figure:
     ]
     patched, stock = memory_settings.best_per_arm(results)
     finding = (
-        f"Within 24 GB the recommended patches serve {patched.longest:,} tokens; stock, "
-        f"at its best hand-sized cache, serves {stock.longest:,}"
+        f"Within 24 GB the recommended patches serve {patched.longest_prompt:,} tokens; stock, "
+        f"at its best hand-sized cache, serves {stock.longest_prompt:,}"
     )
     return cliff_map.draw(*runs, finding=finding)
 

@@ -92,7 +92,7 @@ def _notes(candidate: Candidate, capacity: Capacity) -> list[str]:
         (served,) = memory_settings.setting_results(run.experiment, run.trials)
         caveat = "" if evidence.is_measured(candidate) else " Your weights are heavier than those."
         notes.append(
-            f"These settings served a {served.longest:,}-token prompt in the recorded run "
+            f"These settings served a {served.longest_prompt:,}-token prompt in the recorded run "
             f"{run.folder.name}: this model's shape with dummy 4-bit weights and no parsers, on "
             f"{run.rig['gpus'][0]} with {run.experiment.card_gib:g} GiB left free.{caveat}"
         )

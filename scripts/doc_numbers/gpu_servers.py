@@ -7,6 +7,7 @@ import pandas as pd
 from genesis_lab.report.provenance import join_with_and
 from genesis_lab.studies.ablation import decisions, tables
 from genesis_lab.studies.cliff import memory_settings
+from genesis_lab.studies.cliff.trials import probes_of
 from scripts import recorded
 from scripts.doc_numbers.formatting import in_thousands, with_interval
 from scripts.doc_numbers.passages import README, Passage, Sentence, Table
@@ -21,7 +22,7 @@ _KERNEL_GROUPS = {
 
 def _full_context() -> Iterator[Passage]:
     ours = recorded.cliff("cliff-27b-recommended")
-    boot, prompt = memory_settings.probes_of(ours.trials[0])
+    boot, prompt = probes_of(ours.trials[0])
     yield Sentence(f"a ballast leaves {ours.experiment.card_gib} GiB")
     yield Sentence(
         f"at `max_model_len` {boot.tokens:,}, one server twice answered a {prompt.tokens:,}-token "
@@ -30,7 +31,7 @@ def _full_context() -> Iterator[Passage]:
     )
     yield Sentence(f"whole {boot.tokens:,}-token context fits in", README)
     stock_longest = max(
-        result.longest
+        result.longest_prompt
         for run in map(recorded.cliff, ("cliff-27b", "cliff-27b-best"))
         for result in memory_settings.setting_results(run.experiment, run.trials)
     )

@@ -34,7 +34,7 @@ def _longest_prompts() -> Sentence:
     for result in memory_settings.setting_results(run.experiment, run.trials):
         fit = fit_on_gpu(run.experiment.server_at(result.arm, result.setting, result.max_model_len))
         predicted.append(fit.longest_prompt(LIKELY, result.max_model_len or 0))
-        measured.append(result.longest)
+        measured.append(result.longest_prompt)
     return Sentence(
         f"Longest prompt, at those sizes | {_cell(predicted)} | {_cell(measured)} |", FIT
     )

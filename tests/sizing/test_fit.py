@@ -35,8 +35,8 @@ def boot_log(trial, length, patches=""):
 def test_the_longest_surviving_prompt_is_within_a_tenth(result):
     fit = fit_on_gpu(CLIFFS.experiment.server_at(result.arm, result.setting, result.max_model_len))
     low, likely, high = span(lambda case: fit.longest_prompt(case, result.max_model_len))
-    assert likely == pytest.approx(result.longest, rel=0.1)
-    assert low <= result.longest <= high
+    assert likely == pytest.approx(result.longest_prompt, rel=0.1)
+    assert low <= result.longest_prompt <= high
 
 
 @pytest.mark.parametrize("trial", CLIFFS.trials[::2], ids=lambda trial: trial.id)

@@ -18,7 +18,7 @@ from genesis_lab.studies.tuning.folder import WRONG
 from scripts.recorded import DATA
 from tests.cli.test_commands import cli
 from tests.made_up import TURBOQUANT, made_up_run
-from tests.studies.cliff.landscapes import STEP, Landscape, Terrain, study
+from tests.studies.cliff.fake_servers import STEP, FakeServer, FakeServers, run_search
 
 KEYS = {"engine": TURBOQUANT, "patches": "P67", "workloads": "code"}
 
@@ -120,7 +120,7 @@ def test_noise_alone_is_rarely_a_regression_however_many_arms_there_are():
 
 def test_a_cliff_must_move_by_more_than_its_resolution(no_forecast):
     def dying_at(tokens, admits=200_000, **keys):
-        return study(Landscape(lambda _: Terrain(admits, tokens)), **keys)
+        return run_search(FakeServers(lambda _: FakeServer(admits, tokens)), **keys)
 
     before = dying_at(100_000)
     shorter_prompt = [("stock", "longest prompt, its own sizing")]

@@ -18,7 +18,7 @@ def choose(run: CliffRun, arm_name: str | None) -> BestArm:
     if not candidates:
         raise InputError("no arm has a setting that serves.")
     # Of equals it takes the later arm, which in an imported experiment is the recommended one.
-    best = max(reversed(candidates), key=lambda result: result.longest)
-    tokens = best.longest
+    best = max(reversed(candidates), key=lambda result: result.longest_prompt)
+    tokens = best.longest_prompt
     note = f"The arm is {best.arm}, at the setting that takes prompts of {tokens:,} tokens."
     return BestArm(best.arm, best.safe_server, [Finding("note", note)])

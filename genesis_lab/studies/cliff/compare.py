@@ -32,14 +32,16 @@ def _ended_in_a_failure(result: MemorySettingResult) -> bool:
 
 def _is_shorter(result: MemorySettingResult, other: MemorySettingResult) -> bool:
     resolution = max(side.experiment.resolution_for(side.arm) for side in (result, other))
-    threshold = result.longest + resolution if result.longest else 0
-    return _ended_in_a_failure(result) and other.longest > threshold
+    threshold = result.longest_prompt + resolution if result.longest_prompt else 0
+    return _ended_in_a_failure(result) and other.longest_prompt > threshold
 
 
 def _verdict(old: MemorySettingResult, new: MemorySettingResult) -> str:
     old_is_shorter = _is_shorter(old, new)
     new_is_shorter = _is_shorter(new, old)
-    is_close = abs(old.longest - new.longest) <= new.experiment.resolution_for(new.arm)
+    is_close = abs(old.longest_prompt - new.longest_prompt) <= new.experiment.resolution_for(
+        new.arm
+    )
     if old_is_shorter or new_is_shorter or is_close:
         return change.fault_verdict(old_is_shorter, new_is_shorter)
     return UNDECIDED
@@ -55,10 +57,12 @@ def changes(before: CliffRun, after: CliffRun, _margin: float) -> Iterator[Chang
             raise change.nothing_shared(f"measured setting of {arm}", old_results, new_results)
         for label, old in old_results.items():
             measure = f"longest prompt, {label}"
-            old_length = f"{old.longest:,}"
+            old_length = f"{old.longest_prompt:,}"
             if new := new_results.get(label):
-                yield Change(arm, measure, old_length, f"{new.longest:,}", _verdict(old, new))
-            elif has_failed_boot and old.longest:
+                yield Change(
+                    arm, measure, old_length, f"{new.longest_prompt:,}", _verdict(old, new)
+                )
+            elif has_failed_boot and old.longest_prompt:
                 yield Change(arm, measure, old_length, "a boot failed", REGRESSION)
             else:
                 yield Change(arm, measure, old_length, NOT_MEASURED, UNDECIDED)

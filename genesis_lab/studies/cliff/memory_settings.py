@@ -86,7 +86,7 @@ class MemorySettingResult:
         return {BOOT: self.boot_edge} | self.run_time_edges
 
     @property
-    def longest(self) -> int:
+    def longest_prompt(self) -> int:
         """The longest prompt that every ceiling served, or with none, that `max_model_len` fits."""
         if self.max_model_len is None:
             return 0
@@ -109,7 +109,7 @@ class MemorySettingResult:
         """The server at this setting, with a `max_model_len` that rejects any fatal prompt."""
         max_model_len = self.max_model_len
         if self.limited_by != MAX_MODEL_LEN:
-            max_model_len = self.longest + self.experiment.output_tokens
+            max_model_len = self.longest_prompt + self.experiment.output_tokens
         return self.experiment.server_at(self.arm, self.setting, max_model_len)
 
     @property
@@ -150,8 +150,8 @@ def best(results: Sequence[MemorySettingResult]) -> MemorySettingResult | None:
 
     Of equals it is the middle one, which is furthest from a failure on either side.
     """
-    longest = max((result.longest for result in results), default=0)
-    equals = [result for result in results if result.longest == longest]
+    longest = max((result.longest_prompt for result in results), default=0)
+    equals = [result for result in results if result.longest_prompt == longest]
     return equals[(len(equals) - 1) // 2] if longest else None
 
 

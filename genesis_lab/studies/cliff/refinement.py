@@ -40,7 +40,7 @@ def _least_cache_for_target(
 
     The least cache that holds the target leaves the most memory for everything else.
     """
-    if result.longest or not (experiment.target and experiment.run_time_ceilings):
+    if result.longest_prompt or not (experiment.target and experiment.run_time_ceilings):
         return None
     spec = experiment.servers[result.arm]
     return forecast.least_cache_gib(spec, experiment.device, result.length_limit)

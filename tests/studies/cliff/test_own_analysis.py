@@ -10,7 +10,7 @@ import pytest
 from genesis_lab import shipped
 from genesis_lab.studies.frames import frames_of
 from scripts import recorded
-from tests.studies.cliff.landscapes import FULL_CONTEXT, Landscape, Terrain, study
+from tests.studies.cliff.fake_servers import FULL_CONTEXT, FakeServer, FakeServers, run_search
 
 
 def run_own_analysis(run, monkeypatch):
@@ -38,7 +38,9 @@ def test_it_runs_on_a_recording_and_on_its_beginning(name, boots, monkeypatch):
 def test_it_runs_where_no_line_can_be_fitted(
     longest_boot, logged, monkeypatch, tmp_path, no_forecast
 ):
-    run = study(Landscape(lambda _: Terrain(longest_boot, 100_000)), utilisation=[0.9, 0.95])
+    run = run_search(
+        FakeServers(lambda _: FakeServer(longest_boot, 100_000)), utilisation=[0.9, 0.95]
+    )
     run.folder = tmp_path
     for trial in run.trials:
         trial.result["figures"] = logged
@@ -46,7 +48,7 @@ def test_it_runs_where_no_line_can_be_fitted(
 
 
 def test_it_runs_where_the_two_lines_never_cross(monkeypatch, tmp_path, no_forecast):
-    run = study(Landscape(lambda _: Terrain(FULL_CONTEXT, 100_000)), cache_gib=[2, 3])
+    run = run_search(FakeServers(lambda _: FakeServer(FULL_CONTEXT, 100_000)), cache_gib=[2, 3])
     run.folder = tmp_path
     for trial in run.trials:
         trial.result["figures"] = {"cache_gib": trial.result["setting"]}

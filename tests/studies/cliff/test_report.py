@@ -17,7 +17,7 @@ from genesis_lab.studies.cliff.report.sections import Cliff
 from genesis_lab.studies.frames import frames_of, load_frames
 from scripts import recorded
 from scripts.recorded import DATA, ROOT
-from tests.studies.cliff.landscapes import FULL_CONTEXT, Landscape, Terrain, study
+from tests.studies.cliff.fake_servers import FULL_CONTEXT, FakeServer, FakeServers, run_search
 
 CLIFF_FRAMES = ("memory_settings", "edges", "probes", "patch_counts")
 pytestmark = pytest.mark.usefixtures("no_forecast")
@@ -33,7 +33,7 @@ def sections(tmp_path):
 
 
 def fake_run(server, **keys):
-    return study(Landscape(lambda _: replace(server, probed_boots=set())), **keys)
+    return run_search(FakeServers(lambda _: replace(server, probed_boots=set())), **keys)
 
 
 def crashed_at_boot(trial):
@@ -43,7 +43,7 @@ def crashed_at_boot(trial):
 
 
 def run_that_never_booted():
-    run = fake_run(Terrain(FULL_CONTEXT), patches="P77", probes="all")
+    run = fake_run(FakeServer(FULL_CONTEXT), patches="P77", probes="all")
     run.trials = [crashed_at_boot(trial) for trial in run.trials]
     return run
 
@@ -72,7 +72,7 @@ def test_the_frames_hold_the_recorded_numbers():
 
 
 def test_a_flaky_edge_and_a_utilisation_have_their_columns(sections):
-    server = Terrain(FULL_CONTEXT, longest_prompt=100_000, flaky_above=90_000)
+    server = FakeServer(FULL_CONTEXT, longest_prompt=100_000, flaky_above=90_000)
     shown = sections(fake_run(server, utilisation=0.9, ceilings="prompt"))
     edge = shown.frames["edges"].iloc[-1]
     assert edge["status"] == "flaky" and edge["max_flaky_tokens"] >= edge["fails_by_tokens"]
@@ -81,7 +81,7 @@ def test_a_flaky_edge_and_a_utilisation_have_their_columns(sections):
 
 
 def test_a_length_that_is_not_known_yet_is_missing_and_not_zero(sections):
-    run = fake_run(Terrain(0), confirm=False)
+    run = fake_run(FakeServer(0), confirm=False)
     assert sections(run).frames["memory_settings"]["longest_prompt_tokens"].tolist() == [0]
     del run.trials[1:]
     assert sections(run).frames["memory_settings"]["longest_prompt_tokens"].isna().all()
@@ -118,10 +118,10 @@ def test_when_every_boot_failed_every_section_says_so(sections):
 
 
 def test_receipts_say_why_there_are_no_counts(sections):
-    refused = fake_run(Terrain(0), patches="P77")
+    refused = fake_run(FakeServer(0), patches="P77")
     assert repr(sections(refused).receipts()) == "Every boot failed for lack of memory."
 
-    run = fake_run(Terrain(FULL_CONTEXT), patches="P77", ceilings="boot", confirm=False)
+    run = fake_run(FakeServer(FULL_CONTEXT), patches="P77", ceilings="boot", confirm=False)
     stock, patched = run.trials
     idle = replace(patched, result=patched.result | {"engaged": {"P77": 0}})
     for trials, reason in [
@@ -160,7 +160,7 @@ def test_a_damaged_result_is_named_when_the_run_is_opened(tmp_path):
 def test_the_default_recording_holds_stocks_best_as_the_readme_gives_it():
     runs = map(recorded.cliff, recorded.names("cliff"))
     longest = max(
-        result.longest
+        result.longest_prompt
         for run in runs
         for result in memory_settings.setting_results(run.experiment, run.trials)
         if result.arm == "stock"

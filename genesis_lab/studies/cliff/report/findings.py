@@ -35,12 +35,12 @@ def headline(run: CliffRun) -> str:
     results = setting_results(experiment, run.trials)
     if not results:
         return "No setting has an answer" + (": every boot failed" if run.trials else " yet")
-    winner = max(best_per_arm(results), key=lambda result: result.longest, default=None)
+    winner = max(best_per_arm(results), key=lambda result: result.longest_prompt, default=None)
     if winner is None:
         goal = f"{experiment.target:,} tokens" if experiment.target else "a prompt"
         return f"No setting that was tried serves {goal}"
     verb = "serves" if experiment.run_time_ceilings else "boots for"
-    length = f"{experiment.target:,}" if experiment.target else f"up to {winner.longest:,}"
+    length = f"{experiment.target:,}" if experiment.target else f"up to {winner.longest_prompt:,}"
     finding = f"With {setting_label(winner)}, {winner.arm} {verb} prompts of {length} tokens"
     if failing := sum(result.limited_by == RUN_TIME_FAILURE for result in results):
         finding += f"; at {failing} of {len(results)} settings a server that booted then fails"
@@ -52,7 +52,7 @@ def _margin_sentence(winner: MemorySettingResult, arm_results: list[MemorySettin
     if winner.limited_by == RUN_TIME_FAILURE:
         fails_by = min(edge.fails_by for edge in winner.run_time_edges.values() if edge.fails_by)
         return (
-            f"Its margin is under {fails_by - winner.longest:,} tokens: only that "
+            f"Its margin is under {fails_by - winner.longest_prompt:,} tokens: only that "
             "max_model_len keeps a fatal prompt out."
         )
     if winner.limited_by != MAX_MODEL_LEN:

@@ -49,11 +49,11 @@ def _memory_setting_rows(run: CliffRun) -> Iterator[Row]:
     for result in results:
         trial = result.representative_trial
         logged = trial.result.get("figures", {})
-        is_known = result.longest or result.limited_by
+        is_known = result.longest_prompt or result.limited_by
         yield {
             **_setting_cells(result),
             "max_model_len_tokens": result.max_model_len,
-            "longest_prompt_tokens": result.longest if is_known else None,
+            "longest_prompt_tokens": result.longest_prompt if is_known else None,
             "limited_by": result.limited_by,
             "is_best": (result.arm, result.setting) in best_settings.items(),
             "boots": len(result.boots),

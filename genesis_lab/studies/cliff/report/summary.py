@@ -14,7 +14,7 @@ from genesis_lab.studies.cliff.report.labels import setting_label
 
 def summarise(run: CliffRun) -> Summary:
     rows = [
-        (result.arm, f"longest prompt, {setting_label(result)}", result.longest, "tokens")
+        (result.arm, f"longest prompt, {setting_label(result)}", result.longest_prompt, "tokens")
         for result in setting_results(run.experiment, run.trials)
     ]
     return Summary(

@@ -20,7 +20,7 @@ OUTPUT_TOKENS = 16
 
 
 @dataclass
-class Terrain:
+class FakeServer:
     """A fake server at one memory setting."""
 
     longest_boot: int
@@ -61,11 +61,11 @@ class Terrain:
 
 
 @dataclass
-class Landscape:
+class FakeServers:
     """One fake server per memory setting, each made when it is first needed."""
 
-    make_server: Callable[[Setting], Terrain]
-    servers: dict[Setting, Terrain] = field(default_factory=dict)
+    make_server: Callable[[Setting], FakeServer]
+    servers: dict[Setting, FakeServer] = field(default_factory=dict)
 
     def __getitem__(self, setting):
         return self.servers.setdefault(setting, self.make_server(setting))
@@ -80,7 +80,7 @@ def random_servers(seed, kind):
         near_centre = centre + rng.randrange(-12_000, 12_000)
         anywhere = rng.randrange(9000, FULL_CONTEXT)
         longest_prompt = rng.choice([near_centre, near_centre, anywhere])
-        return Terrain(
+        return FakeServer(
             longest_boot=rng.randrange(FULL_CONTEXT // 3, 2 * FULL_CONTEXT),
             longest_prompt=longest_prompt,
             flaky_above=longest_prompt - 2 * STEP if kind == "flaky" else FULL_CONTEXT,
@@ -88,10 +88,10 @@ def random_servers(seed, kind):
             cache_cost_per_token=rng.choice([0, 0.3]),
         )
 
-    return Landscape(make_server)
+    return FakeServers(make_server)
 
 
-def study(servers, **keys):
+def run_search(servers, **keys):
     """Searches until only real use is left, and returns the run.
 
     The caller switches the forecast off, since it knows nothing of a fake server.
