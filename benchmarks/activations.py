@@ -37,7 +37,7 @@ def capture(model: str, preset: str, tokens: int, layers: int, queries: int) -> 
         **kwargs: Any,
     ) -> Any:
         if layer.layer_idx in layer_ids:
-            layout = SlotLayout.of(preset, key.shape[-1])
+            layout = SlotLayout.from_preset(preset, key.shape[-1])
             centroids = get_centroids(layout.head_size, min(layout.key_bits, 4))
             captured["centroids"] = centroids
             keys, values = key[0].transpose(0, 1), value[0].transpose(0, 1)

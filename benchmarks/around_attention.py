@@ -30,7 +30,7 @@ HEAD_SIZE = 256
 
 def time_stores(preset: str, num_tokens: int) -> dict[str, Any]:
     """Times stock's store and ours on fresh keys and values, which a server has in L2 as well."""
-    layout = SlotLayout.of(preset, HEAD_SIZE)
+    layout = SlotLayout.from_preset(preset, HEAD_SIZE)
     key, value = torch.randn(2, num_tokens, NUM_KV_HEADS, HEAD_SIZE, device="cuda").bfloat16()
     kv_cache = key.new_empty(
         (num_tokens // 64 + 1, 64, NUM_KV_HEADS, layout.slot_size), dtype=torch.uint8
@@ -59,10 +59,12 @@ def time_stores(preset: str, num_tokens: int) -> dict[str, Any]:
         )
         return ()
 
-    times = timing.interleaved([timing.Replay(call, [kv_cache] * 32) for call in (stock, ours)], 9)
+    times = timing.time_interleaved(
+        [timing.GraphReplay(call, [kv_cache] * 32) for call in (stock, ours)], 9
+    )
     stock_us, ours_us = map(statistics.median, times)
     return {
-        "work": f"store, {preset}, {num_tokens} num_tokens",
+        "work": f"store, {preset}, {num_tokens} tokens",
         "stock_us": stock_us,
         "ours_us": ours_us,
     }

@@ -20,7 +20,7 @@ from record import write_record
 from genesis_lab.errors import InputError
 from genesis_lab.server.command import GIB
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.sizing.fit import LIKELY, Fit, fit_on_gpu, span
+from genesis_lab.sizing.fit import LIKELY, Fit, fit_on_gpu, interval_over_cases
 
 # Qwen3.5 has the shapes of Qwen3.6 and 3.8.
 CONFIG_FOLDERS = {
@@ -78,7 +78,7 @@ def comparisons(row: Row, fit: Fit) -> Iterator[Comparison]:
         yield Comparison("weights, share", likely / reported - 1, low <= reported <= high)
     if row["available_kv_gib"] and has_memory_settings:
         reported = float(row["available_kv_gib"])
-        low, likely, high = span(
+        low, likely, high = interval_over_cases(
             lambda case: fit.blocks(case, max_model_len) * layout.block_bytes / GIB
         )
         yield Comparison("cache, GiB", likely - reported, low <= reported <= high)
@@ -88,12 +88,12 @@ def comparisons(row: Row, fit: Fit) -> Iterator[Comparison]:
         yield Comparison("tokens from the logged GiB, share", error, abs(error) < 0.1)
     if has_memory_settings:
         booted = row["outcome"] in ("ok", "oom_at_runtime")
-        low, likely, high = span(lambda case: fit.boots(case, max_model_len))
+        low, likely, high = interval_over_cases(lambda case: fit.boots(case, max_model_len))
         yield Comparison("boots or not, wrong", likely != booted, low <= booted <= high)
     if has_memory_settings and row["prompt_tokens"] and fit.boots(LIKELY, max_model_len):
         served = row["outcome"] == "ok"
         prompt_tokens = int(row["prompt_tokens"])
-        low, likely, high = span(
+        low, likely, high = interval_over_cases(
             lambda case: fit.longest_prompt(case, max_model_len) >= prompt_tokens
         )
         yield Comparison("prompt survives or not, wrong", likely != served, low <= served <= high)

@@ -11,7 +11,7 @@ from genesis_lab.server import gpus
 
 def write_record(target: Path, results: Sequence[dict[str, Any]], **settings: object) -> None:
     """Writes the date, commit, rig and `settings` as JSON, and then one result per line."""
-    first_gpu = gpus.visible({})[:1]
+    first_gpu = gpus.list_visible({})[:1]
     header = {
         "created": folder.now(),
         "commit": rig.commit(),

@@ -157,12 +157,12 @@ def serve(server: LocalServer, scale: float) -> dict[str, Any]:
     try:
         send_traffic(server.client, scale, measured)
     except ServerError as error:
-        measured["error"] = server.explain(error)
+        measured["error"] = server.failure_cause(error)
     return measured | {"engaged": receipts.engagement_counts(server.receipts())}
 
 
 def main(model: str, only: list[str], output: Path, scale: float, logs: Path | None) -> None:
-    device: Device = "cuda" if gpus.visible({}) else "cpu"
+    device: Device = "cuda" if gpus.list_visible({}) else "cpu"
     arms = {arm: server_spec(arm, model, device, scale) for arm in only}
     settings = {"model": model, "scale": scale, "batches": BATCHES}
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:

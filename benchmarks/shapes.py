@@ -21,9 +21,9 @@ from typing import Any
 
 from record import write_record
 
-from genesis_lab.privacy import scrubber
+from genesis_lab.privacy import make_scrubber
 from genesis_lab.runs.servers.boots import wait_for_boot
-from genesis_lab.server import gpus, log_figures, synthetic
+from genesis_lab.server import gpus, log_stats, synthetic
 from genesis_lab.server.client import ServerError
 from genesis_lab.server.command import GIB
 from genesis_lab.server.local import LocalServer
@@ -73,7 +73,7 @@ def server_spec(name: str, device: Device) -> ServerSpec:
 
 
 def counted_weight_bytes(spec: ServerSpec) -> float:
-    return sum(weights.by_part(Deployment.of(spec)).values())
+    return sum(weights.bytes_by_part(Deployment.from_spec(spec)).values())
 
 
 def groups_that_fit(
@@ -138,13 +138,13 @@ def server_result(server: LocalServer, cause: str | None) -> dict[str, Any]:
         try:
             speed = time_request(server)
         except ServerError as error:
-            cause = server.explain(error)
+            cause = server.failure_cause(error)
     log = server.log.read_text(errors="replace")
     return {
         "booted": booted,
-        "cause": cause and scrubber(os.environ)(cause),
+        "cause": cause and make_scrubber(os.environ)(cause),
         "boot_seconds": server.boot_seconds and round(server.boot_seconds),
-        "weights_gib": log_figures.memory_stats(log).weights_gib,
+        "weights_gib": log_stats.memory_stats(log).weights_gib,
         "counted_weights_gib": round(counted_weight_bytes(server.spec) / GIB, 2),
         "kernels": sorted(set(KERNEL_CHOICE.findall(log))),
         **speed,
@@ -180,7 +180,7 @@ def main() -> None:
     parser.add_argument("--logs", type=Path, help="a folder that keeps the servers' logs")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for a boot")
     arguments = parser.parse_args()
-    visible_gpus = gpus.visible(os.environ)
+    visible_gpus = gpus.list_visible(os.environ)
     device: Device = "cuda" if visible_gpus else "cpu"
     gpu_bytes = visible_gpus[0].total_bytes if visible_gpus else 8 * GIB
     specs = {name: server_spec(name, device) for name in arguments.only}

@@ -40,7 +40,7 @@ def real_layer(
     """Returns the attention call and the cache for a batch over one captured layer."""
     head_size = queries.shape[-1]
     centroids = centroids.cuda()
-    layout = SlotLayout.of(PRESET, head_size)
+    layout = SlotLayout.from_preset(PRESET, head_size)
     kv_cache = reference.to_pages(slots.cuda(), layout, centroids).repeat(NUM_REQS, 1, 1, 1)
     request_index = torch.arange(NUM_REQS + 1, dtype=torch.int32, device="cuda")
     block_table = torch.arange(len(kv_cache), dtype=torch.int32, device="cuda").view(NUM_REQS, -1)
@@ -84,16 +84,17 @@ def sweep(
     attend: Attend, kv_cache: torch.Tensor, thresholds: Sequence[float]
 ) -> Iterator[dict[str, float]]:
     """Yields the share of tiles skipped, the error and the time at each threshold."""
-    inputs = timing.rotation(kv_cache.clone, kv_cache.nbytes)
+    inputs = timing.rotating_inputs(kv_cache.clone, kv_cache.nbytes)
     rules = [
         attention.Sparsity(attention.TileCounts(kv_cache.device), threshold)
         for threshold in thresholds
     ]
     replays = [
-        timing.Replay(functools.partial(attend, sparsity=rule), inputs) for rule in (None, *rules)
+        timing.GraphReplay(functools.partial(attend, sparsity=rule), inputs)
+        for rule in (None, *rules)
     ]
     dense, *sparse = replays
-    dense_us, *times = map(statistics.median, timing.interleaved(replays, 9))
+    dense_us, *times = map(statistics.median, timing.time_interleaved(replays, 9))
     exact = dense.output.double()
     for rule, replay, time in zip(rules, sparse, times, strict=True):
         seen, skipped = rule.counts.on_device.tolist()

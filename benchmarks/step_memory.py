@@ -38,11 +38,11 @@ def compare(
     peaks = {
         name: peak_mib(functools.partial(run, inputs[0])) for name, run in implementations.items()
     }
-    replays = [timing.Replay(run, inputs) for run in implementations.values()]
-    times = timing.interleaved(replays, ROUNDS)
+    replays = [timing.GraphReplay(run, inputs) for run in implementations.values()]
+    times = timing.time_interleaved(replays, ROUNDS)
     results = {}
     for name, replay, micros in zip(implementations, replays, times, strict=True):
-        pairs = zip(checking.tensors(replay.output), checking.tensors(expected), strict=True)
+        pairs = zip(checking.as_tensors(replay.output), checking.as_tensors(expected), strict=True)
         errors = [float(f"{checking.worst_row_error(*pair):.3g}") for pair in pairs]
         results[name] = {"us": statistics.median(micros), "peak_mib": peaks[name], "errors": errors}
     return results
@@ -58,7 +58,7 @@ def measure_gdn() -> Iterator[dict[str, Any]]:
             "stock": kernel.stock_rival().run,
             "ours": functools.partial(kernel.run, settings=settings),
         }
-        inputs = timing.rotation(kernel.draw, kernel.bytes_read())
+        inputs = timing.rotating_inputs(kernel.draw, kernel.bytes_read())
         results = compare(implementations, inputs, kernel.reference(kernel.tokens))
         yield {"work": "gdn", "rows": rows, "settings": settings} | results
 
@@ -71,7 +71,7 @@ def measure_feed_forward() -> Iterator[dict[str, Any]]:
     width = MODEL.size("intermediate_size")
     up = torch.randn(hidden, 2 * width, device="cuda").bfloat16() * hidden**-0.5
     down = torch.randn(width, hidden, device="cuda").bfloat16() * width**-0.5
-    _swiglu_op.enabled.update(("PN12", "PN25"))
+    _swiglu_op.enabled_patch_ids.update(("PN12", "PN25"))
 
     def stock_kernel(gate_up: torch.Tensor) -> torch.Tensor:
         out = gate_up.new_empty(len(gate_up), width)

@@ -67,9 +67,11 @@ def compare(case: Case) -> dict[str, Any]:
         "stock_us": kernel.stock(),
         "flash_bf16_us": kernel.flash_attention(),
     }
-    inputs = {name: timing.rotation(rival.draw, rival.bytes_read) for name, rival in rivals.items()}
-    replays = [timing.Replay(rival.run, inputs[name]) for name, rival in rivals.items()]
-    times = map(statistics.median, timing.interleaved(replays, ROUNDS))
+    inputs = {
+        name: timing.rotating_inputs(rival.draw, rival.bytes_read) for name, rival in rivals.items()
+    }
+    replays = [timing.GraphReplay(rival.run, inputs[name]) for name, rival in rivals.items()]
+    times = map(statistics.median, timing.time_interleaved(replays, ROUNDS))
     error = checking.worst_row_error(replays[0].output, kernel.reference(None))
     return {
         **case._asdict(),

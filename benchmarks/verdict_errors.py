@@ -82,7 +82,7 @@ def simulate_early_stop(seed: int, true_ratio: float) -> dict[str, float]:
     outcomes: dict[str, float] = {}
     for method in ("early", "peeking"):
         for num_rounds in range(power.FIRST_LOOK, MAX_ROUNDS + 1):
-            alpha = power.alpha_at(num_rounds, MAX_ROUNDS) if method == "early" else ALPHA
+            alpha = power.alpha_at_look(num_rounds, MAX_ROUNDS) if method == "early" else ALPHA
             (estimate,) = effects(samples[: 2 * num_rounds], BASELINE, alpha=alpha).itertuples()
             if estimate.verdict != "undecided":
                 break

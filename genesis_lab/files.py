@@ -13,7 +13,7 @@ from typing import Any
 from genesis_lab.errors import InputError
 
 
-def read_limited(path: Path, max_bytes: int) -> bytes:
+def read_bytes(path: Path, max_bytes: int) -> bytes:
     """Returns the file's bytes. Raises an InputError if it is unreadable or too large."""
     try:
         with path.open("rb") as file:
@@ -54,13 +54,13 @@ def normalise_text(text: str) -> str:
 def read_text(path: Path, max_bytes: int, *, strict: bool = False) -> str:
     """Returns a regular file's text, decoded and normalised. `strict` refuses stray bytes."""
     require_regular_file(path)
-    return normalise_text(decode_text(read_limited(path, max_bytes), strict=strict))
+    return normalise_text(decode_text(read_bytes(path, max_bytes), strict=strict))
 
 
 def read_json(path: Path, max_bytes: int) -> Any:
     """Parses a JSON file in UTF-8, 16 or 32, with a BOM or without."""
     require_regular_file(path)
-    raw = read_limited(path, max_bytes)
+    raw = read_bytes(path, max_bytes)
     try:
         return json.loads(raw)
     except (ValueError, RecursionError) as error:
@@ -73,7 +73,7 @@ def file_digest(file: str) -> str:
         return hashlib.file_digest(content, "sha256").hexdigest()[:12]
 
 
-def write_new(path: Path, text: str, mode: int = 0o666) -> None:
+def create_file(path: Path, text: str, mode: int = 0o666) -> None:
     """Writes a new file. Raises an InputError rather than overwrite one that exists."""
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)

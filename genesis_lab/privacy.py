@@ -21,14 +21,14 @@ def is_secret(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
 
 
-def masked(name: str, value: str) -> str:
+def mask_secrets(name: str, value: str) -> str:
     """Returns the value with its secrets hidden, or wholly hidden if its name is a secret's."""
     if value and _SECRET_NAME.search(name):
         return HIDDEN
     return _SECRET_VALUE.sub(HIDDEN, value)
 
 
-def scrubber(environ: Mapping[str, str]) -> Callable[[str], str]:
+def make_scrubber(environ: Mapping[str, str]) -> Callable[[str], str]:
     """Returns a function that removes this environment's secrets and this user's paths."""
     # A very short value would match ordinary text, and is a switch rather than a secret.
     secrets = [

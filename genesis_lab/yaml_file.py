@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import yaml
 
 from genesis_lab.errors import InputError
-from genesis_lab.files import normalise_text, read_limited, require_regular_file
+from genesis_lab.files import normalise_text, read_bytes, require_regular_file
 
 MAX_BYTES = 64 * 1024
 MAX_COMPOSE_BYTES = 256 * 1024
@@ -115,14 +115,14 @@ def _decode(raw: bytes) -> str:
 
 def read(path: Path) -> Any:
     """Returns the document in a YAML file. Raises an InputError for a duplicate key."""
-    return _load_document(read_limited(path, MAX_BYTES), _Loader, duplicates=None)
+    return _load_document(read_bytes(path, MAX_BYTES), _Loader, duplicates=None)
 
 
 def read_compose(path: Path) -> tuple[Any, list[str]]:
     """Returns a compose file's document, and a message per duplicate key. The last key counts."""
     require_regular_file(path)
     duplicates: list[str] = []
-    document = _load_document(read_limited(path, MAX_COMPOSE_BYTES), _ComposeLoader, duplicates)
+    document = _load_document(read_bytes(path, MAX_COMPOSE_BYTES), _ComposeLoader, duplicates)
     return document, sorted(set(duplicates))
 
 

@@ -70,7 +70,7 @@ def _ablation_findings(cited: CitedArm) -> Iterator[Finding]:
     setting = " ".join(filter(None, [provenance(run), caveat_sentence(run), cited.caveat]))
 
     def output_verdict(arm: str) -> str:
-        return f"{arm}: {quality.output(run, arm)}"
+        return f"{arm}: {quality.output_sentence(run, arm)}"
 
     sentences = []
     if cited.faulty_arm:
@@ -78,7 +78,7 @@ def _ablation_findings(cited: CitedArm) -> Iterator[Finding]:
     elif not cited.speed_baseline and cited.arm != run.experiment.baseline_arm:
         sentences.append(output_verdict(run.experiment.baseline_arm))
     if cited.speed_baseline:
-        sentences.append(findings.by_arm(run)[cited.arm])
+        sentences.append(findings.arm_paragraphs(run)[cited.arm])
     else:
         sentences.append(output_verdict(cited.arm))
     for patch_id in cited.patch_ids:
@@ -89,7 +89,7 @@ def _tuning_findings(name: str) -> Iterator[Finding]:
     run = recorded.tuning(name)
     sentences = [tuning_findings.headline(run)]
     if any(result.rivals for result in tables.results(run)):
-        sentences.append(tuning_findings.rivalry(run))
+        sentences.append(tuning_findings.speedup_over_rivals(run))
     for patch_id in run.plan.patches:
         yield Finding(patch_id, name, tuning_findings.provenance(run), ". ".join(sentences) + ".")
 

@@ -33,8 +33,8 @@ class Cache(NamedTuple):
     admits: int
 
 
-def _layout(run: CliffRun) -> cache.Layout:
-    return cache.layout(Deployment.of(run.experiment.servers["stock"]))
+def _layout(run: CliffRun) -> cache.KVCacheLayout:
+    return cache.layout(Deployment.from_spec(run.experiment.servers["stock"]))
 
 
 def caches(run: CliffRun) -> list[Cache]:

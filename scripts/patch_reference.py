@@ -21,7 +21,7 @@ def _escape_markdown(text: str) -> str:
 
 def _patch_section(patch: Patch) -> Iterator[str]:
     yield from (f"### {patch.id}", "", f"`{patch.name}`. {_escape_markdown(patch.purpose)}", "")
-    description = facts.declared(patch)
+    description = facts.describe(patch)
     labels = ALIAS_LABELS if patch.alias_of else tuple(description)
     for label in labels:
         if label == "Tunables":

@@ -28,7 +28,7 @@ def assert_all_end(processes):
     wait_for(lambda: not any(map(is_running, processes)), seconds=45)
 
 
-def engine_started(pid):
+def find_engine_process(pid):
     """Returns vLLM's engine process under `pid`, or None while there is none."""
     for child in psutil.Process(pid).children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -61,14 +61,16 @@ def patch_fingerprint(patch: Patch, root: Path | None = None) -> str:
 
 
 @functools.cache
-def recorded() -> dict[str, Any]:
+def recorded_fingerprints() -> dict[str, Any]:
     """Returns `fingerprints.json`: the release under `vllm`, and each hash under `code`."""
     return dict(json.loads(resources.files(__package__).joinpath("fingerprints.json").read_text()))
 
 
 def is_fingerprinted(patch: Patch) -> bool:
     """Returns whether a change in any of the patch's code would be noticed."""
-    return bool(patch.fingerprint) or set(patch.fingerprinted) <= set(recorded()["code"])
+    return bool(patch.fingerprint) or set(patch.fingerprinted) <= set(
+        recorded_fingerprints()["code"]
+    )
 
 
 def check(patch: Patch, root: Path | None = None) -> Drift:
@@ -80,7 +82,7 @@ def check(patch: Patch, root: Path | None = None) -> Drift:
             return Drift(missing=missing)
         # One hash covers all the pieces, so it cannot tell which has changed.
         return Drift(changed=(" or ".join(patch.fingerprinted),))
-    reviewed = recorded()["code"]
+    reviewed = recorded_fingerprints()["code"]
     changed = tuple(
         name for name, digest in current.items() if digest and reviewed.get(name, digest) != digest
     )

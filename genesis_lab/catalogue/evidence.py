@@ -14,7 +14,7 @@ def _read_evidence() -> dict[str, Any]:
     return dict(json.loads(resources.files(__package__).joinpath("evidence.json").read_text()))
 
 
-def measured(patch: AnyPatch) -> list[dict[str, Any]]:
+def findings_for(patch: AnyPatch) -> list[dict[str, Any]]:
     """Returns what runs found about the patch, each with a `run`, `setting` and `finding`."""
     return list(_read_evidence().get(patch.canonical_id, []))
 

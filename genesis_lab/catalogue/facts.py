@@ -39,7 +39,7 @@ def _describe_retired(patch: RetiredPatch) -> dict[str, list[str]]:
     }
 
 
-def declared(patch: AnyPatch) -> dict[str, list[str]]:
+def describe(patch: AnyPatch) -> dict[str, list[str]]:
     """Returns the declaration's lines by label. A label with nothing to say is left out."""
     description = _describe_retired(patch) if patch.retired else _describe_patch(patch)
     return {label: lines for label, lines in description.items() if any(lines)}
@@ -47,5 +47,7 @@ def declared(patch: AnyPatch) -> dict[str, list[str]]:
 
 def measurements(patch: AnyPatch) -> list[str]:
     """Returns one line per recorded finding about the patch, with the setting of its run."""
-    findings = [f"{entry['finding']} [{entry['setting']}]" for entry in evidence.measured(patch)]
+    findings = [
+        f"{entry['finding']} [{entry['setting']}]" for entry in evidence.findings_for(patch)
+    ]
     return findings or ["no recorded run"]

@@ -34,7 +34,7 @@ class Plan:
     # Why each id of the catalogue is on or off. For a preset's patch it is the preset's name.
     reasons: Reasons
     # Variables that are misspelt or from a later Genesis, and what to say of each.
-    strays: dict[str, str] = field(default_factory=dict)
+    unknown_variables: dict[str, str] = field(default_factory=dict)
     # The retired ids that were asked for.
     retired: tuple[str, ...] = ()
     # Why those, and other variables that are spelt right, change nothing.
@@ -44,7 +44,7 @@ class Plan:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(self.strays.values())
+        return tuple(self.unknown_variables.values())
 
     @property
     def shown_settings(self) -> dict[str, dict[str, Any]]:
@@ -208,15 +208,17 @@ def resolve(environ: Mapping[str, str]) -> Plan:
         }
         for patch_id in enabled
     }
-    strays = variables.strays(environ)
-    if _read_flag(environ, variables.STRICT_VARIABLE) and strays:
-        raise InputError(f"{variables.STRICT_VARIABLE} is on. {' '.join(strays.values())}")
+    unknown_variables = variables.unknown_variables(environ)
+    if _read_flag(environ, variables.STRICT_VARIABLE) and unknown_variables:
+        raise InputError(
+            f"{variables.STRICT_VARIABLE} is on. {' '.join(unknown_variables.values())}"
+        )
     notes = [reasons[patch_id] for patch_id in retired_ids]
     notes += variables.unused_variable_notes(environ, enabled)
     return Plan(
         settings=settings,
         reasons=reasons,
-        strays=strays,
+        unknown_variables=unknown_variables,
         retired=tuple(retired_ids),
         notes=tuple(notes),
         named=tuple(requested),

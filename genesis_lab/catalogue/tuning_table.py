@@ -113,7 +113,7 @@ def write(path: Path, entries: Iterable[Entry]) -> None:
     write_atomically(path, text, durable=True)
 
 
-def add_to_users(entries: Iterable[Entry], environ: Mapping[str, str]) -> Path:
+def add_to_user_table(entries: Iterable[Entry], environ: Mapping[str, str]) -> Path:
     """Adds the entries to the user's table and returns its path.
 
     A table that cannot be read is left as it is.

@@ -89,7 +89,7 @@ def _unknown_variable_warning(variable: str, known: list[str]) -> str:
     return not_covered
 
 
-def strays(environ: Mapping[str, str]) -> dict[str, str]:
+def unknown_variables(environ: Mapping[str, str]) -> dict[str, str]:
     """Returns the variables that are misspelt or from a later Genesis, each with its warning."""
     known = _known_variables()
     return {

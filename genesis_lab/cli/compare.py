@@ -18,8 +18,8 @@ def print_comparison(first: Path, second: Path, margin: float, as_json: bool) ->
 
     before = registry.open_run(find_run(first))
     after = registry.open_run(find_run(second))
-    changes = comparing.between(before, after, margin)
-    notes = comparing.notes(before, after, changes)
+    changes = comparing.compare_runs(before, after, margin)
+    notes = comparing.comparison_notes(before, after, changes)
     headline = comparison.headline(changes)
     is_worse = bool(comparison.regressions(changes))
     if as_json:

@@ -22,12 +22,12 @@ def _version(package: str) -> str:
 
 
 def _machine_sections(environ: Mapping[str, str]) -> dict[str, list[str]]:
-    from genesis_lab.privacy import masked
+    from genesis_lab.privacy import mask_secrets
     from genesis_lab.runs import rig
     from genesis_lab.server import gpus
     from genesis_lab.server.command import GIB
 
-    visible_gpus = gpus.visible(environ)
+    visible_gpus = gpus.list_visible(environ)
     return {
         "System": [f"{platform.system()} {platform.release()}, Python {platform.python_version()}"],
         "CPU": [f"{rig.processor()}, {psutil.virtual_memory().total / GIB:.0f} GiB"],
@@ -40,7 +40,7 @@ def _machine_sections(environ: Mapping[str, str]) -> dict[str, list[str]]:
         "Libraries": [", ".join(f"{name} {_version(name)}" for name in rig.LIBRARIES)],
         "Commit": list(filter(None, [rig.commit()])),
         "Variables": [
-            f"{name}={masked(name, value)}"
+            f"{name}={mask_secrets(name, value)}"
             for name, value in sorted(environ.items())
             if name.upper().startswith(SHOWN_PREFIXES)
         ],
@@ -53,7 +53,7 @@ def _install_problems(environ: Mapping[str, str]) -> Iterator[str]:
     from genesis_lab.server.command import PLUGIN
 
     installed = _version("vllm")
-    reviewed = drift.recorded()["vllm"]
+    reviewed = drift.recorded_fingerprints()["vllm"]
     if installed.partition("+")[0] != reviewed:
         yield f"vLLM is {installed}, and the patches were written for {reviewed}."
     if PLUGIN not in metadata.entry_points(group="vllm.general_plugins").names:
@@ -98,7 +98,7 @@ def _patch_sections(environ: Mapping[str, str]) -> tuple[dict[str, list[str]], l
 
 def examine(environ: Mapping[str, str], as_report: bool) -> tuple[str, bool]:
     """Returns the text, without secrets or home paths, and whether there is no problem."""
-    from genesis_lab.privacy import scrubber
+    from genesis_lab.privacy import make_scrubber
 
     patch_sections, patch_problems = _patch_sections(environ)
     problems = [*_install_problems(environ), *patch_problems]
@@ -108,7 +108,7 @@ def examine(environ: Mapping[str, str], as_report: bool) -> tuple[str, bool]:
         for label, entries in sections.items()
         for number, entry in enumerate(entries)
     ]
-    text = scrubber(environ)("\n".join(lines))
+    text = make_scrubber(environ)("\n".join(lines))
     if as_report:
         # Every line has its label or is indented, so nothing of the user's can end the block.
         text = f"### genesis-lab rig report\n\n```text\n{text}\n```"

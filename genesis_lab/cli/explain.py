@@ -21,7 +21,7 @@ def explanation(name: str) -> str:
     from genesis_lab.catalogue.registry import find_patch
 
     patch = find_patch(name)
-    sections = dict(facts.declared(patch))
+    sections = dict(facts.describe(patch))
     if not patch.retired:
         sections["Measured"] = facts.measurements(patch)
         if _needs_turboquant(patch):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from genesis_lab.cli.terminal import escape_controls, finding_lines
-from genesis_lab.files import write_new
+from genesis_lab.files import create_file
 from genesis_lab.findings import Finding, sorted_findings
 
 DEFAULT_MODE = 0o666
@@ -17,7 +17,7 @@ def write_result(
 ) -> None:
     """Writes the text to a new file or to standard output, and prints the findings."""
     if out:
-        write_new(out, text, mode)
+        create_file(out, text, mode)
     else:
         sys.stdout.write(text)
     for line in finding_lines(sorted_findings(findings)):

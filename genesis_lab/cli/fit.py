@@ -10,7 +10,7 @@ import typer
 
 from genesis_lab.cli.arguments import AsJson
 from genesis_lab.errors import InputError
-from genesis_lab.files import decode_text, read_limited
+from genesis_lab.files import decode_text, read_bytes
 
 if TYPE_CHECKING:
     from genesis_lab.server.spec import ServerSpec
@@ -40,10 +40,10 @@ def _server_spec(
     # A pasted line may have a port or a key, which take no memory.
     overrides = {
         name: value
-        for name, value in options.parsed(flags).items()
-        if name not in options.WITHOUT_MEMORY
+        for name, value in options.parse_flags(flags).items()
+        if name not in options.IRRELEVANT_TO_MEMORY
     }
-    spec = replace(spec, engine=options.merged(spec.engine, options.checked(overrides)))
+    spec = replace(spec, engine=options.merge(spec.engine, options.validate(overrides)))
     if patches is not None:
         spec = replace(spec, patches=tuple(split_list(patches.replace("+", ","))))
     return spec
@@ -64,7 +64,7 @@ def _predict(
         raise InputError(f"{spec.model} cannot be sized: {error}") from None
     if log:
         try:
-            fit = calibration.calibrated(fit, decode_text(read_limited(log, MAX_LOG_BYTES)))
+            fit = calibration.calibrate(fit, decode_text(read_bytes(log, MAX_LOG_BYTES)))
         except InputError as error:
             raise InputError(f"{log}: {error}") from None
     return prediction.predict(fit)

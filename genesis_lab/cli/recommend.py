@@ -23,7 +23,7 @@ def _detect_gpus() -> "Cards":
     from genesis_lab.server import gpus
     from genesis_lab.server.command import GIB
 
-    sizes = [gpu.total_bytes for gpu in gpus.visible(os.environ)] or [24 * GIB]
+    sizes = [gpu.total_bytes for gpu in gpus.list_visible(os.environ)] or [24 * GIB]
     # Attention heads divide among a power of two.
     count = 2 ** (len(sizes).bit_length() - 1)
     return Cards(count, round(min(sizes) / GIB, 1))
@@ -61,7 +61,7 @@ def _print_recommendation(recommendation: dict[str, Any]) -> None:
         terminal.say(note, "- ")
     print(f"\n{single_line(recommendation['command'])}\n\nSettings")
     for name, value in recommendation["engine"].items():
-        print(f"  {shlex.join(options.arguments({name: value}))}")
+        print(f"  {shlex.join(options.to_flags({name: value}))}")
         terminal.say(recommendation["reasons"][name], " " * 6)
     if not recommendation["patches"]:
         print("\nNo recommended patch applies to these settings.")

@@ -32,9 +32,9 @@ def serve(
 def _serve_until_stopped(source: str, arm: str | None, port: int) -> int:
     """Returns the exit status: 0 after Ctrl-C, and 1 if the server fails."""
     from genesis_lab.server.client import ServerError
-    from genesis_lab.server.launch import launcher
+    from genesis_lab.server.launch import server_class
     from genesis_lab.server.local import choose_device
-    from genesis_lab.server.log import cause_of_death
+    from genesis_lab.server.log import exit_cause
     from genesis_lab.studies import registry
 
     experiment = registry.load_server_experiment(source)
@@ -54,7 +54,7 @@ def _serve_until_stopped(source: str, arm: str | None, port: int) -> int:
             stack.callback(done.set)
             timeout = experiment.timeout_seconds
             server = stack.enter_context(
-                launcher(spec)(spec, device, Path(log.name), port=port, timeout=timeout)
+                server_class(spec)(spec, device, Path(log.name), port=port, timeout=timeout)
             )
             server.wait_until_ready()
             print(
@@ -62,7 +62,7 @@ def _serve_until_stopped(source: str, arm: str | None, port: int) -> int:
             )
             while server.process.exit_status is None:
                 time.sleep(0.5)
-            raise ServerError(cause_of_death(server.log, server.process.exit_status))
+            raise ServerError(exit_cause(server.log, server.process.exit_status))
     except KeyboardInterrupt:
         return 0
     except ServerError as error:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from genesis_lab.errors import InputError
 from genesis_lab.files import decode_text, normalise_text, require_regular_file
-from genesis_lab.server.log_figures import COLOUR
+from genesis_lab.server.log_stats import COLOUR
 
 HEAD_BYTES = 2**16
 FileFormat = Literal["json", "yaml", "bench", "script", "environment", "table", "log"]

@@ -11,13 +11,13 @@ import httpx
 from genesis_lab.catalogue.declaration import read_variable
 from genesis_lab.diagnose.verify_checks import Check, check_one_completion
 from genesis_lab.errors import InputError
-from genesis_lab.report.real_use_results import PASSED, WRONG_ANSWER, judged
+from genesis_lab.report.real_use_results import PASSED, WRONG_ANSWER, judge_probe
 from genesis_lab.runs import loader
 from genesis_lab.runs.servers.arms import Arm
 from genesis_lab.runs.servers.experiment import ServerExperiment
 from genesis_lab.runs.servers.real_use import ANSWERED, FAILED, SKIPPED
 from genesis_lab.server.client import Client, RequestRejected, ServerError
-from genesis_lab.workloads.real_use import PROBES, Inapplicable
+from genesis_lab.workloads.real_use import PROBES, ProbeNotApplicable
 
 API_KEY_VARIABLE = "VLLM_API_KEY"
 # The others send long prompts or an image, or ask for a long answer: that can kill a server.
@@ -62,9 +62,9 @@ def _identify_server(client: Client, has_key: bool) -> tuple[list[str], int]:
 def _run_probe(name: str, client: Client, max_model_len: int) -> list[Check]:
     try:
         outcome = {"outcome": ANSWERED, **asdict(PROBES[name](client, max_model_len))}
-    except Inapplicable as reason:
+    except ProbeNotApplicable as reason:
         return [Check(name, SKIPPED, str(reason))]
-    return [Check(name, *judged(outcome))]
+    return [Check(name, *judge_probe(outcome))]
 
 
 def _check_server(

@@ -34,7 +34,7 @@ def _read_counters(client: Client) -> dict[str, float]:
 def _check_output(client: Client, prompt_ids: list[int], output_ids: list[int]) -> Check:
     """Checks that the server's prefill ranks first most of the tokens that it decoded."""
     try:
-        agreed = client.first_choices(prompt_ids, output_ids)
+        agreed = client.count_top_ranked(prompt_ids, output_ids)
     except RequestRejected as error:
         return Check("output", SKIPPED, f"it gives no log-probabilities of a prompt: {error}")
     except ServerError as error:

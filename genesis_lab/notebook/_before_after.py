@@ -14,7 +14,7 @@ import psutil
 
 from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.overlay import receipts
-from genesis_lab.privacy import scrubber
+from genesis_lab.privacy import make_scrubber
 from genesis_lab.server import command, synthetic
 from genesis_lab.server.client import ServerError
 from genesis_lab.server.local import LocalServer, choose_device
@@ -92,7 +92,7 @@ def run_demo(patch: Patch, settings: Mapping[str, str]) -> Comparison:
                 _kill_tree(process)
         if process.returncode or not result_file.exists():
             last_line = stderr.strip().rpartition("\n")[2]
-            cause = scrubber(os.environ)(last_line) or f"exit status {process.returncode}"
+            cause = make_scrubber(os.environ)(last_line) or f"exit status {process.returncode}"
             raise ComparisonError(f"{patch.id}'s demo failed: {cause}")
         before, after, counts = json.loads(result_file.read_text())
     method = "vLLM's own code, run just now on the CPU without a server."

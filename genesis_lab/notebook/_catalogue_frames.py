@@ -43,7 +43,7 @@ def _dependency_rows(patches: list[AnyPatch]) -> Rows:
 def _finding_rows(patches: list[AnyPatch]) -> Rows:
     for patch in patches:
         if not patch.alias_of:
-            for entry in evidence.measured(patch):
+            for entry in evidence.findings_for(patch):
                 yield {"patch": patch.id, **entry}
 
 

@@ -14,7 +14,7 @@ from genesis_lab.report.blocks import Block, paragraph
 
 def purpose(patch: AnyPatch) -> Block:
     """Returns the patch's purpose and its declaration."""
-    declaration = facts.declared(patch)
+    declaration = facts.describe(patch)
     # `code` shows these in full.
     declaration.pop("Relies on", None)
     lines = [f"{label}: {entry}" for label, entries in declaration.items() for entry in entries]
@@ -57,7 +57,7 @@ def live_before_and_after(patch: Patch, comparison: Comparison) -> Block:
 
 def effects(patch: AnyPatch) -> Block:
     """Returns what the recorded runs found about the patch."""
-    findings = pd.DataFrame(evidence.measured(patch), columns=["run", "finding", "setting"])
+    findings = pd.DataFrame(evidence.findings_for(patch), columns=["run", "finding", "setting"])
     if findings.empty:
         return blocks.nothing_to_show(f"No recorded run has measured {patch.id}.")
     return paragraph(f"Recorded for {patch.id}, not measured here:") + blocks.table(findings)

@@ -59,7 +59,7 @@ def recorded_before_and_after(patch: Patch) -> Block | None:
     if not recording.runs:
         return paragraph(f"{why} No recorded run isolates it.") + paragraph(how_to_measure(patch))
     block = paragraph("A recording, not measured here.", "strong") + paragraph(why)
-    findings = {entry["run"]: entry for entry in evidence.measured(patch)}
+    findings = {entry["run"]: entry for entry in evidence.findings_for(patch)}
     for run in recording.runs:
         block += paragraph(f"From data/{run}: {findings[run]['setting']}")
         block += paragraph(findings[run]["finding"], "blockquote")

@@ -77,7 +77,7 @@ class Writer:
             "counters": {
                 name: count for name, count in counts.items() if name not in self._plan.settings
             },
-            "tuned": tuned.used(),
+            "tuned": tuned.lookups(),
             **applicability.receipt_fields(),
             "sync": token,
             "exited": exited,

@@ -109,6 +109,6 @@ def has_entries(kernel: str) -> bool:
     return any((entry.card.lower(), entry.kernel) == key for entry in entries)
 
 
-def used() -> list[dict[str, Any]]:
+def lookups() -> list[dict[str, Any]]:
     """Returns each distinct lookup with its source and its settings, for the receipt."""
     return list(_lookups.values())

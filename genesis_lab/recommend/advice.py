@@ -140,7 +140,7 @@ def _build_recommendation(request: Request) -> dict[str, Any]:
         "max_num_seqs": capacity.max_num_seqs,
     }
     reason_by_setting = reasons.explain_settings(candidate, candidates)
-    serve = ["vllm", "serve", request.model, "--host=127.0.0.1", *options.arguments(engine)]
+    serve = ["vllm", "serve", request.model, "--host=127.0.0.1", *options.to_flags(engine)]
     return header | {
         "basis": MEASURED if evidence.is_measured(candidate) else PREDICTED,
         "fits": True,

@@ -61,7 +61,7 @@ def patches(candidate: Candidate) -> list[dict[str, Any]]:
         deployment.spec.engine, deployment.model, on_gpu=True, has_e4m3=False
     )
     return [
-        {"id": p.id, "name": p.name, "purpose": p.purpose, "evidence": evidence.measured(p)}
+        {"id": p.id, "name": p.name, "purpose": p.purpose, "evidence": evidence.findings_for(p)}
         for p in deployment.spec.plan.patches
         if p.applies(features)
     ]

@@ -49,7 +49,7 @@ class SpeedSamples(NamedTuple):
     before: pd.DataFrame
     after: pd.DataFrame
     # Whether a higher value is slower.
-    is_a_time: bool = False
+    is_duration: bool = False
 
     @property
     def sides(self) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -119,9 +119,9 @@ def _speed_ratios(
     boots = boot_means(samples)
     min_noise = request_noise.standard_error_of_boot_mean(samples, borrowed_noise)
     design = np.eye(2 * len(pairs))[boots["arm"]]
-    signs = np.diag([-1 if pair.is_a_time else 1 for pair in pairs])
+    signs = np.diag([-1 if pair.is_duration else 1 for pair in pairs])
     contrasts = np.kron(signs, [-1, 1])
-    return LogLinearFit.of(boots, design, min_noise).ratios(contrasts, alpha)
+    return LogLinearFit.fit(boots, design, min_noise).ratios(contrasts, alpha)
 
 
 def _format_geometric_mean(samples: pd.DataFrame, unit: str) -> str:
@@ -137,11 +137,11 @@ def paired_arms(before: ServerRun[Any], after: ServerRun[Any]) -> list[tuple[str
     if len(old_arms) == len(new_arms) == 1:
         return [(old_arms[0], new_arms[0])]
     if not set(old_arms) & set(new_arms):
-        raise nothing_shared("arm", old_arms, new_arms)
+        raise nothing_shared_error("arm", old_arms, new_arms)
     return [(arm, arm) for arm in old_arms if arm in new_arms]
 
 
-def nothing_shared(noun: str, old: Iterable[object], new: Iterable[object]) -> Incomparable:
+def nothing_shared_error(noun: str, old: Iterable[object], new: Iterable[object]) -> Incomparable:
     """Returns the error for runs with no arm, workload or shape in common. It lists both sides."""
     first, second = ("; ".join(map(str, side))[:200] or "none" for side in (old, new))
     return Incomparable(

@@ -48,7 +48,7 @@ def provenance(run: ServerRun[Any]) -> str:
     if any(server.url or server.python or server.container for server in servers):
         versions += ", except where an arm brought its own"
     revision = experiment.engine.get("revision")
-    commit = revisions.commit_of(experiment.model, revision, run.revisions)
+    commit = revisions.recorded_commit(experiment.model, revision, run.revisions)
     model = f"{experiment.model} at {commit[:7]}" if commit else experiment.model
     return f"{model}, measured on {hardware(run)} on {dates} with {versions}."
 
@@ -75,7 +75,7 @@ def caveats(run: ServerRun[Any]) -> list[str]:
     for server in servers:
         if server.synthetic_acceptance:
             length = server.speculation.get("synthetic_acceptance_length")
-            amount = f" of {length:g} tokens a step" if length else ""
+            amount = f" of {length:g} tokens per step" if length else ""
             phrases.append(f"synthetic acceptance{amount}")
     if experiment.consumer_kernels:
         phrases.append("the kernels that an RTX 3090 picks")

@@ -25,7 +25,9 @@ class Judgement(NamedTuple):
     detail: str
 
 
-def judged(probe: ProbeResult | dict[str, Any], has_synthetic_output: bool = False) -> Judgement:
+def judge_probe(
+    probe: ProbeResult | dict[str, Any], has_synthetic_output: bool = False
+) -> Judgement:
     """Judges a probe. Synthetic output means nothing, so it only has to be served."""
     if probe["outcome"] in (FAILED, SKIPPED):
         return Judgement(probe["outcome"], probe["cause"])
@@ -45,14 +47,14 @@ def _judge_score(score: ScoreResult) -> Judgement:
 
 def _judge_soak(result: SoakResult) -> Judgement:
     cycles = [soak.Cycle(**cycle) for cycle in result["cycles"]]
-    if faults := soak.faults(cycles, result["cause"]):
+    if faults := soak.failure_reasons(cycles, result["cause"]):
         return Judgement(FAILED, "; ".join(faults))
     memory = "is not known"
     if cycles[0].memory_mib:
         memory = f"grew by {soak.growth_mib(cycles):.0f} MiB"
     detail = (
         f"{len(cycles)} cycles in {cycles[-1].seconds / 60:.1f} min: memory {memory}, and speed "
-        f"ended at {soak.speed_share(cycles):.0%}"
+        f"ended at {soak.speed_ratio(cycles):.0%}"
     )
     return Judgement(PASSED, detail)
 
@@ -79,7 +81,7 @@ def results(run: ServerRun[Any]) -> pd.DataFrame:
     rows = []
     for arm, result in _latest_by_arm(run).items():
         for probe in result["probes"]:
-            rows.append((arm, probe["name"], *judged(probe, has_synthetic_output)))
+            rows.append((arm, probe["name"], *judge_probe(probe, has_synthetic_output)))
         if "score" in result:
             rows.append((arm, "score", *_judge_score(result["score"])))
         if "soak" in result:

@@ -39,6 +39,7 @@ def execute(
         # A finished run measures nothing, so it opens on any machine.
         if previous and search.is_finished(previous):
             _save_free_keys(previous)
+            search.restore_outputs(previous)
             return search.for_analysis(previous)
         this_rig = search.check_rig(experiment)
         with folders.locked(folder):

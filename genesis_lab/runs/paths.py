@@ -6,7 +6,7 @@ from pathlib import Path
 
 from genesis_lab import shipped
 from genesis_lab.errors import InputError, nearest
-from genesis_lab.privacy import scrubber
+from genesis_lab.privacy import make_scrubber
 from genesis_lab.runs import folder as folders
 
 Places = str | Path | Iterable[str | Path] | None
@@ -109,4 +109,4 @@ def display_name(folder: Path) -> str:
     """Names a folder in a report, without the user's home or secrets."""
     if is_recording(folder) or folder.resolve() == Path.cwd():
         return folder.resolve().name
-    return scrubber(os.environ)(str(folder))
+    return make_scrubber(os.environ)(str(folder))

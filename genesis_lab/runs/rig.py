@@ -14,7 +14,7 @@ from typing import Any
 import genesis_kernels
 import genesis_lab
 from genesis_lab.overlay.tuned import read_tables
-from genesis_lab.privacy import is_secret, scrubber
+from genesis_lab.privacy import is_secret, make_scrubber
 from genesis_lab.server.gpus import Gpu
 from genesis_lab.server.spec import Device
 
@@ -75,7 +75,7 @@ def processor() -> str:
 
 
 def describe(device: Device, gpus: Sequence[Gpu]) -> dict[str, Any]:
-    scrub = scrubber(os.environ)
+    scrub = make_scrubber(os.environ)
     return {
         "device": device,
         "gpus": [gpu.name for gpu in gpus],

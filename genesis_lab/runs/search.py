@@ -84,6 +84,9 @@ class Search(ABC, Generic[ExperimentT, RunT]):
     def check_overrides(self, experiment: ExperimentT, overridden: set[str]) -> None:
         """Raises InputError if the overridden keys have made the experiment pointless."""
 
+    def restore_outputs(self, run: RunT) -> None:
+        """Writes again what `steps` derives from the records, for a run that is finished."""
+
     def for_analysis(self, run: RunT) -> RunT:
         """Returns the run with whatever its reports need that follows from its records."""
         return run

@@ -214,7 +214,7 @@ class Client:
         steps = self._request_json("/v1/completions", body)["choices"][0]["prompt_logprobs"]
         return [step[str(token)] for token, step in zip(prompt[1:], steps[1:], strict=True)]
 
-    def first_choices(self, prompt: Sequence[int], output_ids: Sequence[int]) -> int:
+    def count_top_ranked(self, prompt: Sequence[int], output_ids: Sequence[int]) -> int:
         """Counts the output tokens that the server ranks first when it reads them as a prompt."""
         scores = self._score_prompt([*prompt, *output_ids])
         return sum(token["rank"] == 1 for token in scores[len(prompt) - 1 :])

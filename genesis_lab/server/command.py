@@ -39,11 +39,11 @@ LOCAL_ENV = {
 
 def engine_options(spec: ServerSpec, device: Device, device_bytes: int = 0) -> dict[str, Any]:
     """Returns the options to launch with. `device_bytes` is needed to emulate a smaller GPU."""
-    engine = options.merged(spec.engine, revisions.options(spec))
+    engine = options.merge(spec.engine, revisions.options(spec))
     if device == "cpu":
-        return options.merged(CPU_ENGINE, engine)
+        return options.merge(CPU_ENGINE, engine)
     if spec.consumer_kernels:
-        engine = options.merged(consumer_kernels.options(spec), engine)
+        engine = options.merge(consumer_kernels.options(spec), engine)
     if spec.card_gib:
         # vLLM multiplies utilisation by the whole device, ballast or not.
         has_fixed_cache = (

@@ -29,7 +29,7 @@ class Gpu:
         }
 
 
-def visible(environ: Mapping[str, str]) -> list[Gpu]:
+def list_visible(environ: Mapping[str, str]) -> list[Gpu]:
     """Returns the GPUs that this environment's CUDA_VISIBLE_DEVICES selects, in its order."""
     try:
         pynvml.nvmlInit()

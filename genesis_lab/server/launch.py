@@ -10,13 +10,13 @@ from genesis_lab.server.spec import Device, ServerSpec
 Server = LocalServer | RunningServer
 
 
-def launcher(spec: ServerSpec) -> type[LocalServer]:
+def server_class(spec: ServerSpec) -> type[LocalServer]:
     """Returns the class that launches this spec, locally or in a container."""
     return ComposeServer if spec.container else LocalServer
 
 
-def server_for(spec: ServerSpec, device: Device, log: Path, timeout: float, alone: bool) -> Server:
+def make_server(spec: ServerSpec, device: Device, log: Path, timeout: float, alone: bool) -> Server:
     """Returns a server that is not yet entered. `alone` means that no other of ours runs."""
     if spec.url:
         return RunningServer(spec, log, timeout)
-    return launcher(spec)(spec, device, log, timeout=timeout, alone=alone)
+    return server_class(spec)(spec, device, log, timeout=timeout, alone=alone)

@@ -15,7 +15,7 @@ from genesis_lab.errors import InputError
 from genesis_lab.overlay import receipts
 from genesis_lab.server import ballast, command, gpus, models, options
 from genesis_lab.server.client import Client, ServerError
-from genesis_lab.server.log import cause_of_death
+from genesis_lab.server.log import exit_cause
 from genesis_lab.server.memory import PeakMemory
 from genesis_lab.server.process import Process
 from genesis_lab.server.spec import Device, ServerSpec
@@ -26,7 +26,7 @@ VLLM_SERVE = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"]
 
 def choose_device(requested: str, spec: ServerSpec) -> Device:
     """Resolves `auto`, `cpu` or `cuda`. Raises an InputError if the spec cannot run there."""
-    visible_gpus = gpus.visible({**os.environ, **spec.env})
+    visible_gpus = gpus.list_visible({**os.environ, **spec.env})
     use_gpu = requested == "cuda" or (requested == "auto" and visible_gpus)
     device: Device = "cuda" if use_gpu else "cpu"
     if device == "cuda" and len(visible_gpus) < spec.gpu_count:
@@ -80,7 +80,7 @@ class LocalServer:
         self._port = free_port(port)
         self._env = command.environment(spec, device, os.environ)
         self._boot_name = f"genesis-lab-{uuid.uuid4().hex[:12]}"
-        self.gpus = gpus.visible(self._env)[: spec.gpu_count] if device == "cuda" else []
+        self.gpus = gpus.list_visible(self._env)[: spec.gpu_count] if device == "cuda" else []
         smallest_gpu_bytes = min((gpu.total_bytes for gpu in self.gpus), default=0)
         self.engine = command.engine_options(spec, device, smallest_gpu_bytes)
         self.url = f"http://{HOST}:{self._port}"
@@ -144,10 +144,10 @@ class LocalServer:
         engine = self.engine
         if self.spec.drafter:
             drafter = {"model": self._drafter_location(self.spec.drafter)}
-            engine = options.merged(engine, {"speculative_config": drafter})
+            engine = options.merge(engine, {"speculative_config": drafter})
         return [
             model,
-            *options.arguments(engine),
+            *options.to_flags(engine),
             f"--host={host}",
             f"--port={port}",
             "--served-model-name",
@@ -175,7 +175,7 @@ class LocalServer:
             if time.monotonic() - self._start_time > self._timeout:
                 raise ServerError(f"not ready after {self._timeout:g} s")
             time.sleep(0.25)
-        raise ServerError(cause_of_death(self.log, self.process.exit_status))
+        raise ServerError(exit_cause(self.log, self.process.exit_status))
 
     def wait_until_ready(self) -> None:
         """Waits for the boot, then checks the server's identity and its receipts."""
@@ -192,14 +192,14 @@ class LocalServer:
         """Returns one receipt per live process that loaded the plugin."""
         return [receipt for receipt in receipts.read(self._temp_folder) if not receipt["exited"]]
 
-    def explain(self, error: ServerError) -> str:
+    def failure_cause(self, error: ServerError) -> str:
         """Returns why a request failed, which is the cause in the log if the server has died."""
         deadline = time.monotonic() + 15
         while self.process.exit_status is None:
             if self.client.is_healthy() or time.monotonic() > deadline:
                 return str(error)
             time.sleep(0.25)
-        return cause_of_death(self.log, self.process.exit_status)
+        return exit_cause(self.log, self.process.exit_status)
 
 
 def check_receipts(process_receipts: list[receipts.Receipt], spec: ServerSpec) -> None:

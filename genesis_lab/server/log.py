@@ -112,7 +112,7 @@ def fatal_error(text: str) -> tuple[str, list[str]] | None:
     return error.headline, error.lines[: error.index + 1]
 
 
-def cause_of_death(log: Path, exit_status: int | None) -> str:
+def exit_cause(log: Path, exit_status: int | None) -> str:
     """Returns the fatal error's message, or else what the exit status says."""
     text = tail(log)
     if error := _find_error(text):

@@ -101,7 +101,7 @@ def config(model: str) -> dict[str, Any]:
     return content
 
 
-def full_context(model: str) -> int:
+def max_context_length(model: str) -> int:
     """Returns the longest context that the model's config allows."""
     try:
         return ModelShape(config(model)).size("max_position_embeddings")

@@ -30,7 +30,15 @@ RESERVED = {
     "hf_token": _IS_SECRET.format("HF_TOKEN"),
 }
 # The reserved options that have no bearing on memory.
-WITHOUT_MEMORY = ("host", "port", "uds", "served_model_name", "api_key", "hf_token", "device_ids")
+IRRELEVANT_TO_MEMORY = (
+    "host",
+    "port",
+    "uds",
+    "served_model_name",
+    "api_key",
+    "hf_token",
+    "device_ids",
+)
 _SHORT_FLAGS = {
     "-tp": "tensor_parallel_size",
     "-pp": "pipeline_parallel_size",
@@ -151,7 +159,7 @@ def _check_value(name: str, value: Any) -> Any:
     return int(value) if is_number else value
 
 
-def checked(options: Mapping[str, Any]) -> dict[str, Any]:
+def validate(options: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the validated options under their snake_case names. None means vLLM's default."""
     result = {}
     for key, value in options.items():
@@ -169,7 +177,7 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
 def check_experiment_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Checks an experiment's `engine`. A misplaced list gets a pointer to the key `sweep`."""
     try:
-        return checked(options)
+        return validate(options)
     except UnexpectedListError as error:
         levels = json.dumps(error.values, default=str)
         if not error.values or len(levels) > 80:
@@ -179,7 +187,7 @@ def check_experiment_options(options: Mapping[str, Any]) -> dict[str, Any]:
         ) from None
 
 
-def parsed(argv: Sequence[str]) -> dict[str, Any]:
+def parse_flags(argv: Sequence[str]) -> dict[str, Any]:
     """Returns the options that the flags of a `vllm serve` command set."""
     flags_with_values: list[list[str]] = []
     for argument in argv:
@@ -203,8 +211,8 @@ def parsed(argv: Sequence[str]) -> dict[str, Any]:
         for key in reversed(nested_keys):
             value = {snake_case(key): value}
         if name in engine and nested_keys:
-            engine[name] = checked({name: engine[name]})[name]
-        engine = merged(engine, {name: value})
+            engine[name] = validate({name: engine[name]})[name]
+        engine = merge(engine, {name: value})
     return engine
 
 
@@ -218,7 +226,7 @@ def _parse_flag_value(values: list[str]) -> Any:
         return values[0]
 
 
-def whole_number(options: Mapping[str, Any], name: str) -> int | None:
+def read_integer(options: Mapping[str, Any], name: str) -> int | None:
     """Returns an integer option as vLLM reads it: 32k is 32,000 and 32K is 32,768.
 
     Returns None if vLLM is left to choose.
@@ -235,7 +243,7 @@ def whole_number(options: Mapping[str, Any], name: str) -> int | None:
     return int(float(digits) * base**exponent)
 
 
-def merged(
+def merge(
     base: Mapping[str, Any], changes: Mapping[str, Any], keep_removals: bool = False
 ) -> dict[str, Any]:
     """Returns `base` with `changes` applied. Nested mappings merge key by key.
@@ -246,12 +254,12 @@ def merged(
     result = dict(base)
     for key, value in changes.items():
         if isinstance(value, dict) and isinstance(result.get(key), dict):
-            value = merged(result[key], value, keep_removals)
+            value = merge(result[key], value, keep_removals)
         result[key] = value
     return {key: value for key, value in result.items() if keep_removals or value is not None}
 
 
-def arguments(options: Mapping[str, Any]) -> list[str]:
+def to_flags(options: Mapping[str, Any]) -> list[str]:
     """Returns the options as command-line arguments of `vllm serve`."""
     argv = []
     for name, value in options.items():

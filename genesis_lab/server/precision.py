@@ -20,7 +20,7 @@ def has_compressed_cache(spec: ServerSpec) -> bool:
     return spec.features.kv_cache_dtype not in _UNCOMPRESSED
 
 
-def choices(spec: ServerSpec) -> dict[str, Any]:
+def non_default_options(spec: ServerSpec) -> dict[str, Any]:
     """Returns the precision options that the spec sets to something other than vLLM's default."""
     return {
         name: spec.engine[name]

@@ -57,7 +57,7 @@ def _drafter_revision(spec: ServerSpec) -> ModelRevision | None:
     return None
 
 
-def look_up(spec: ServerSpec, known_commits: Mapping[str, str]) -> dict[str, str]:
+def resolve_commits(spec: ServerSpec, known_commits: Mapping[str, str]) -> dict[str, str]:
     """Returns the commits of the server's model and drafter that `known_commits` lacks.
 
     A key is the model's name, followed by @ and the revision if one was requested.
@@ -78,13 +78,13 @@ def look_up(spec: ServerSpec, known_commits: Mapping[str, str]) -> dict[str, str
     return new_commits
 
 
-def commit_of(model: str, revision: str | None, commits: Mapping[str, str]) -> str | None:
+def recorded_commit(model: str, revision: str | None, commits: Mapping[str, str]) -> str | None:
     """Returns the recorded commit of the model, at the requested revision if there is one."""
     return commits.get(_commit_key(model, revision))
 
 
 def _revision_option(spec: ServerSpec, model: str, revision: str | None) -> dict[str, str]:
-    commit = commit_of(model, revision, spec.commits) or revision or models.PINNED.get(model)
+    commit = recorded_commit(model, revision, spec.commits) or revision or models.PINNED.get(model)
     return {"revision": str(commit)} if commit else {}
 
 

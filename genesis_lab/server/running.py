@@ -46,7 +46,7 @@ class RunningServer:
     def receipts(self) -> list[Receipt]:
         return []
 
-    def explain(self, error: ServerError) -> str:
+    def failure_cause(self, error: ServerError) -> str:
         return str(error)
 
     def stop(self) -> None:

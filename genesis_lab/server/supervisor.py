@@ -16,7 +16,7 @@ import threading
 from pathlib import Path
 from typing import IO
 
-from genesis_lab.privacy import scrubber
+from genesis_lab.privacy import make_scrubber
 
 GRACE_SECONDS = 10
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
@@ -34,7 +34,7 @@ def shell_exit_status(status: int) -> int:
 
 def _copy_to_log(output: IO[bytes], log: IO[bytes]) -> None:
     """Copies the output to the log, without colours, secrets or personal paths."""
-    scrub = scrubber(os.environ)
+    scrub = make_scrubber(os.environ)
     for line in output:
         # Go on reading on a full disk, or the command would block on its pipe.
         with contextlib.suppress(OSError):

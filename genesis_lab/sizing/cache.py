@@ -62,7 +62,7 @@ class KVCacheGroup:
 
 
 @dataclass(frozen=True)
-class Layout:
+class KVCacheLayout:
     """The size of the KV cache's blocks, and the groups of layers that draw on them."""
 
     block_tokens: int
@@ -131,7 +131,7 @@ def _cached_layers(
 
 def _hybrid_layout(
     deployment: Deployment, layers: list[_CachedLayer], block_tokens: int, page_bytes: int
-) -> Layout:
+) -> KVCacheLayout:
     """Groups unlike layers.
 
     All groups have equally many layers and equal pages, by padding or by longer blocks.
@@ -157,10 +157,10 @@ def _hybrid_layout(
             fixed_blocks=gdn_states if kind == "gdn" else None,
         )
         groups.append(group)
-    return Layout(block_tokens, group_size * page_bytes, tuple(groups))
+    return KVCacheLayout(block_tokens, group_size * page_bytes, tuple(groups))
 
 
-def layout(deployment: Deployment, default_block_tokens: int = BLOCK_TOKENS) -> Layout:
+def layout(deployment: Deployment, default_block_tokens: int = BLOCK_TOKENS) -> KVCacheLayout:
     """Returns the blocks and groups that vLLM would plan for the model and its drafter."""
     layers = _cached_layers(
         deployment, deployment.model, deployment.mtp_layers, deployment.cache_type
@@ -178,7 +178,7 @@ def layout(deployment: Deployment, default_block_tokens: int = BLOCK_TOKENS) -> 
     kinds = {layer.kind for layer in layers}
     if kinds == {"full"}:
         block_bytes = block_tokens * sum(layer.bytes_per_token for layer in layers)
-        return Layout(block_tokens, block_bytes, (KVCacheGroup(1, block_tokens),))
+        return KVCacheLayout(block_tokens, block_bytes, (KVCacheGroup(1, block_tokens),))
     if "gdn" in kinds:
         # A page of attention must hold one recurrent state.
         block_tokens *= _cdiv(_gdn_state_bytes(deployment), block_tokens * max_bytes_per_token)

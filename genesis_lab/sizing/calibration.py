@@ -5,7 +5,7 @@ from typing import Any
 
 from genesis_lab.catalogue.registry import all_patches
 from genesis_lab.errors import InputError
-from genesis_lab.server import log_figures, options
+from genesis_lab.server import log_stats, options
 from genesis_lab.server.command import GIB
 from genesis_lab.sizing import scratch
 from genesis_lab.sizing.allowances import Interval
@@ -20,25 +20,25 @@ MAX_WEIGHTS_RATIO = 5
 
 def _fit_of_logged_boot(fit: Fit, log: str) -> Fit:
     """Returns the fit for the log's own settings, which may differ from those asked about."""
-    logged = log_figures.logged_options(log)
+    logged = log_stats.logged_options(log)
     if logged is None:
         return fit
     engine, patches = logged
     known_patches = tuple(patch for patch in patches if patch in all_patches())
     spec = replace(
-        fit.deployment.spec, engine=options.checked(engine), env={}, patches=known_patches
+        fit.deployment.spec, engine=options.validate(engine), env={}, patches=known_patches
     )
     same_drafter = spec.speculation.get("method") == fit.deployment.spec.speculation.get("method")
     draft_config = fit.deployment.draft_config if same_drafter else None
     return replace(fit, deployment=Deployment(spec, fit.deployment.config, draft_config))
 
 
-def calibrated(fit: Fit, log: str) -> Fit:
+def calibrate(fit: Fit, log: str) -> Fit:
     """Returns the fit with the allowances that the log measured.
 
     The log must be of the same checkpoint on the same kind of GPU.
     """
-    stats = log_figures.memory_stats(log)
+    stats = log_stats.memory_stats(log)
     logged_fit = _fit_of_logged_boot(fit, log)
     if stats.weights_gib is None:
         raise InputError("it has no `Model loading took` line, so there is nothing to learn.")

@@ -8,7 +8,7 @@ from typing import Any
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.errors import InputError
 from genesis_lab.server import models
-from genesis_lab.server.options import whole_number
+from genesis_lab.server.options import read_integer
 from genesis_lab.server.spec import LOOKUP_METHODS, ServerSpec
 
 
@@ -22,7 +22,7 @@ class Deployment:
     draft_config: Mapping[str, Any] | None = None
 
     @classmethod
-    def of(cls, spec: ServerSpec) -> "Deployment":
+    def from_spec(cls, spec: ServerSpec) -> "Deployment":
         """Reads the spec's configs. Raises an InputError for pipeline parallelism."""
         if spec.engine.get("pipeline_parallel_size", 1) > 1:
             raise InputError("pipeline parallelism is not modelled.")
@@ -32,7 +32,7 @@ class Deployment:
         return cls(spec, config, draft_config)
 
     def int_option(self, name: str, default: int) -> int:
-        return whole_number(self.spec.engine, name) or default
+        return read_integer(self.spec.engine, name) or default
 
     @cached_property
     def model(self) -> ModelShape:
@@ -50,7 +50,7 @@ class Deployment:
     @property
     def drafts(self) -> int:
         """Returns the number of speculative tokens, which is 0 without speculation."""
-        return whole_number(self.spec.speculation, "num_speculative_tokens") or 0
+        return read_integer(self.spec.speculation, "num_speculative_tokens") or 0
 
     @property
     def mtp_layers(self) -> int:

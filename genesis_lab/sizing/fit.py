@@ -9,7 +9,7 @@ from typing import Any
 
 from genesis_lab.server import gpus
 from genesis_lab.server.command import GIB
-from genesis_lab.server.options import whole_number
+from genesis_lab.server.options import read_integer
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.sizing import cache, scratch, weights
 from genesis_lab.sizing.allowances import Allowances, Interval, for_assumed_bits, for_emulated_gpu
@@ -50,12 +50,12 @@ class Fit:
     block_tokens: int = cache.BLOCK_TOKENS
 
     @cached_property
-    def layout(self) -> cache.Layout:
+    def layout(self) -> cache.KVCacheLayout:
         return cache.layout(self.deployment, self.block_tokens)
 
     @cached_property
     def counted_weights(self) -> dict[str, float]:
-        return weights.by_part(self.deployment, self.assumed_bits)
+        return weights.bytes_by_part(self.deployment, self.assumed_bits)
 
     @cached_property
     def sizing_peak(self) -> float:
@@ -80,8 +80,8 @@ class Fit:
     def _fixed_cache_bytes(self) -> int | None:
         """Returns the KV cache size if an option sets it, or None if vLLM sizes the cache."""
         engine = self.deployment.spec.engine
-        blocks = whole_number(engine, "num_gpu_blocks_override")
-        cache_bytes = whole_number(engine, "kv_cache_memory_bytes")
+        blocks = read_integer(engine, "num_gpu_blocks_override")
+        cache_bytes = read_integer(engine, "kv_cache_memory_bytes")
         return blocks * self.layout.block_bytes if blocks else cache_bytes
 
     @property
@@ -187,15 +187,17 @@ def fit_on_gpu(
     24 GB. `bits` assumes a quantisation, and `config` replaces the model's own.
     """
     allowances = for_assumed_bits(Allowances()) if bits else Allowances()
-    deployment = Deployment.of(spec) if config is None else Deployment(spec, config)
+    deployment = Deployment.from_spec(spec) if config is None else Deployment(spec, config)
     if spec.card_gib and not nominal_gb:
         return Fit(deployment, spec.card_gib * GIB, for_emulated_gpu(allowances), bits)
-    local_gpus = [] if nominal_gb else gpus.visible({**os.environ, **spec.env})[: spec.gpu_count]
+    local_gpus = (
+        [] if nominal_gb else gpus.list_visible({**os.environ, **spec.env})[: spec.gpu_count]
+    )
     total_bytes = min((gpu.total_bytes for gpu in local_gpus), default=(nominal_gb or 24) * GIB)
     return Fit(deployment, total_bytes - DRIVER_BYTES, allowances, bits)
 
 
-def span(quantity: Callable[[int], float]) -> Interval:
+def interval_over_cases(quantity: Callable[[int], float]) -> Interval:
     """Returns the interval of a quantity over the three cases."""
     values = [quantity(case) for case in (LIGHT, LIKELY, HEAVY)]
     return Interval(low=min(values), likely=values[LIKELY], high=max(values))

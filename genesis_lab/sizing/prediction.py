@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from genesis_lab.server.command import GIB
-from genesis_lab.server.options import whole_number
+from genesis_lab.server.options import read_integer
 from genesis_lab.sizing import scratch
-from genesis_lab.sizing.fit import CACHE, HEAVY, LIGHT, LIKELY, Fit, span
+from genesis_lab.sizing.fit import CACHE, HEAVY, LIGHT, LIKELY, Fit, interval_over_cases
 
 SITE_NAMES = {"attention": "attention", "gdn": "GDN", "ffn": "the feed-forward layers"}
 
@@ -56,11 +56,11 @@ def predict(fit: Fit) -> dict[str, Any]:
     # With -1 or auto, vLLM picks the longest that boots.
     engine = deployment.spec.engine
     length = deployment.max_model_len
-    if "max_model_len" in engine and not whole_number(engine, "max_model_len"):
+    if "max_model_len" in engine and not read_integer(engine, "max_model_len"):
         length = fit.longest_boot(LIKELY) or length
 
     def interval(quantity: Callable[[int], float]) -> dict[str, float]:
-        return span(quantity)._asdict()
+        return interval_over_cases(quantity)._asdict()
 
     def part_gib(name: str, case: int) -> float:
         return round(fit.breakdown(case, length)[name] / GIB, 3)

@@ -123,7 +123,7 @@ def _drafter_bytes(deployment: Deployment, assumed_bits: float | None) -> float:
     return table_bytes + layers_bytes + _count_dflash_weights(drafter) * dtype_bytes
 
 
-def by_part(deployment: Deployment, assumed_bits: float | None = None) -> dict[str, float]:
+def bytes_by_part(deployment: Deployment, assumed_bits: float | None = None) -> dict[str, float]:
     """Returns the bytes of each part of the weights. Parts that are not on the GPU are left out."""
     model = deployment.model
     dtype_bytes = deployment.dtype_bytes

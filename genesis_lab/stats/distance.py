@@ -26,14 +26,14 @@ MIN_OUTLIER_NATS = 4 / STANDARD_ERRORS
 class Distance:
     """The arm's mean regret and stock's, in nats per token."""
 
-    own: float
+    arm: float
     stock: float
     # The largest mean regret that the arm may have.
     limit: float
 
     @property
     def is_too_far(self) -> bool:
-        return self.own > self.limit
+        return self.arm > self.limit
 
 
 def distance(

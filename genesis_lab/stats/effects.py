@@ -45,7 +45,7 @@ def effects(
 
     design = np.column_stack([boots["arm"] == arm for arm in other_arms])
     min_noise = request_noise.standard_error_of_boot_mean(samples, borrowed_noise)
-    fitted = LogLinearFit.of(boots, design, min_noise)
+    fitted = LogLinearFit.fit(boots, design, min_noise)
     ratios = fitted.ratios(np.eye(len(other_arms)), alpha)
     rows = []
     for arm, (ratio, low, high) in zip(other_arms, ratios, strict=True):

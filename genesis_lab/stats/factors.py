@@ -58,7 +58,7 @@ def _fit_effects(
     With the levels coded as -1/2 and +1/2, a factor's own term is its Shapley value.
     """
     products = [coded_levels[:, i] * coded_levels[:, j] for i, j in pairs]
-    fitted = LogLinearFit.of(boots, np.column_stack([coded_levels, *products]), min_noise)
+    fitted = LogLinearFit.fit(boots, np.column_stack([coded_levels, *products]), min_noise)
     contrasts = _contrasts(names, pairs)
     ratios = fitted.ratios(np.array([contrast.weights for contrast in contrasts]), alpha)
     rows = [

@@ -18,7 +18,7 @@ def perplexity(blocks: Blocks) -> float:
     return math.exp(nats / tokens)
 
 
-def increase(blocks: Blocks, baseline: Blocks) -> tuple[float, float, float]:
+def perplexity_increase(blocks: Blocks, baseline: Blocks) -> tuple[float, float, float]:
     """Returns the relative increase in perplexity over `baseline`, and its interval's two ends.
 
     Both score the same text, so what makes a block hard cancels. One block has no interval.

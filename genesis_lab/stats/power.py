@@ -10,7 +10,7 @@ from genesis_lab.stats.regression import ALPHA, POWER, critical_t
 FIRST_LOOK = 3
 
 
-def smallest_effect(
+def min_detectable_effect(
     standard_error: float, comparisons: int, dof: int, alpha: float
 ) -> float | None:
     """Returns the gain that is detected four times in five, given a log ratio's standard error."""
@@ -21,7 +21,7 @@ def smallest_effect(
     )
 
 
-def alpha_at(rounds_done: int, rounds: int) -> float:
+def alpha_at_look(rounds_done: int, rounds: int) -> float:
     """Returns the alpha to spend at this look, in a run that may stop early.
 
     Half of the total is kept for the last round, and each earlier look spends half of the rest.

@@ -62,7 +62,7 @@ class LogLinearFit:
     dof: int
 
     @classmethod
-    def of(cls, boots: pd.DataFrame, design: np.ndarray, min_noise: float = 0) -> "LogLinearFit":
+    def fit(cls, boots: pd.DataFrame, design: np.ndarray, min_noise: float = 0) -> "LogLinearFit":
         """Fits the boot means to a design matrix with one row per boot.
 
         Subtracting each round's mean fits the rounds. A few boots may agree by chance, so the noise

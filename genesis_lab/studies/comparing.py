@@ -13,7 +13,7 @@ from genesis_lab.studies import registry
 MAX_LISTED_DIFFERENCES = 8
 
 
-def between(before: Run[Any], after: Run[Any], margin: float = MARGIN) -> list[Change]:
+def compare_runs(before: Run[Any], after: Run[Any], margin: float = MARGIN) -> list[Change]:
     """Returns the changes. Raises Incomparable if the runs measured nothing in common."""
     study = registry.study_of(before)
     after_study = registry.study_of(after)
@@ -32,7 +32,7 @@ def _conditions(run: Run[Any]) -> dict[str, Any]:
     return {"hardware": hardware, **run.rig["libraries"], **run.experiment.comparable_keys()}
 
 
-def notes(before: Run[Any], after: Run[Any], changes: Sequence[Change]) -> list[str]:
+def comparison_notes(before: Run[Any], after: Run[Any], changes: Sequence[Change]) -> list[str]:
     """Returns sentences on what else could explain a change, or hide one."""
     study = registry.study_of(before)
     with reporting_damage(before.folder, after.folder):

@@ -57,13 +57,17 @@ def _distinct_names(folders: Sequence[Path]) -> list[str]:
     return names
 
 
-def frames_of(runs: Sequence[Run[Any]], origin: str = "") -> Frames:
+def frame_sources(runs: Sequence[Run[Any]]) -> list[FrameSource]:
     sources = []
     for run, name in zip(runs, _distinct_names([run.folder for run in runs]), strict=True):
         study = registry.study_of(run)
         with reporting_damage(run.folder):
             sources.append(FrameSource(run, name, study.hardware(run), (*study.frames, RUNS)))
-    return Frames(sources, origin)
+    return sources
+
+
+def frames_of(runs: Sequence[Run[Any]], origin: str = "") -> Frames:
+    return Frames(frame_sources(runs), origin)
 
 
 def load_frames(runs: paths.Places) -> Frames:

@@ -8,14 +8,14 @@ from typing import Any
 
 from genesis_lab.errors import InputError
 from genesis_lab.report.changes import Incomparable
-from genesis_lab.report.frames import Frames, FrameSource
+from genesis_lab.report.frames import Frames
 from genesis_lab.report.release import tables
 from genesis_lab.report.release.chapter import Chapter, Comparison
 from genesis_lab.runs import paths
 from genesis_lab.runs.folder import reporting_damage
 from genesis_lab.runs.run import Run
 from genesis_lab.studies import comparing, registry
-from genesis_lab.studies.frames import RUNS, frames_of
+from genesis_lab.studies.frames import frame_sources
 
 MAX_STEM_LENGTH = 80
 
@@ -60,8 +60,8 @@ def _compare(run: Run[Any], previous_folders: Sequence[Path]) -> Comparison:
     previous_study = before.experiment.study
     if previous_study != run.experiment.study:
         raise Incomparable(f"the previous run is of another study, {previous_study}.")
-    changes = comparing.between(before, run)
-    return Comparison(before.folder, changes, comparing.notes(before, run, changes))
+    changes = comparing.compare_runs(before, run)
+    return Comparison(before.folder, changes, comparing.comparison_notes(before, run, changes))
 
 
 def _with_comparison(chapter: Chapter, run: Run[Any], previous_folders: Sequence[Path]) -> Chapter:
@@ -76,20 +76,18 @@ def read_release(folders: Sequence[Path], previous_folders: Sequence[Path]) -> R
     if len({folder.name for folder in previous_folders}) < len(previous_folders):
         raise InputError("two of the previous runs have the same name.")
     runs = [registry.open_run(folder) for folder in folders]
-    labels = frames_of(runs)["runs"]
     chapters: list[Chapter] = []
     sources = []
-    for run, name, rig in zip(runs, labels["run"], labels["rig"], strict=True):
-        study = registry.study_of(run)
+    for source in frame_sources(runs):
+        run = source.run
         with reporting_damage(run.folder):
-            summary = study.summarise(run)
+            summary = registry.study_of(run).summarise(run)
         stem = _figure_stem(run.folder, taken=[chapter.figure_stem for chapter in chapters])
-        chapter = Chapter(name, run.folder, stem, summary)
+        chapter = Chapter(source.name, run.folder, stem, summary)
         if previous_folders:
             chapter = _with_comparison(chapter, run, previous_folders)
         chapters.append(chapter)
-        specs = (*study.frames, RUNS, *tables.frame_specs(chapter))
-        sources.append(FrameSource(run, name, rig, specs))
+        sources.append(replace(source, specs=(*source.specs, *tables.frame_specs(chapter))))
 
     origin = describe_origin(folders)
     if previous_folders:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from time import monotonic
 
-from genesis_lab.server import deaths, log
+from genesis_lab.server import crashes, log
 from genesis_lab.server.client import RequestRejected, ResponseTimeout, ServerError
 from genesis_lab.server.local import LocalServer
 from genesis_lab.workloads.prompts import filler
@@ -159,9 +159,9 @@ class Prober:
                 return self._with_failure_range(replace(probe, outcome=HUNG))
             except ServerError as follow_up_error:
                 error = follow_up_error
-        cause = self.server.explain(error)
+        cause = self.server.failure_cause(error)
         self.server.stop()
-        death = deaths.diagnose(log.tail(self.server.log), booted=True)
+        death = crashes.classify_crash(log.tail(self.server.log), booted=True)
         crashed = replace(
             probe,
             outcome=death.outcome,

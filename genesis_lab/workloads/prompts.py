@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from genesis_lab.schema import Section, lower_case
 from genesis_lab.server.client import Client
-from genesis_lab.workloads import needles, own_prompts
+from genesis_lab.workloads import needles, prompt_file
 
 QUESTIONS = {
     "prose": (
@@ -148,7 +148,7 @@ class Workload(Section):
     def prompt(self, client: Client, round_: int, request: int) -> list[int]:
         """Returns the token ids of a request's prompt. Warm-up requests have negative numbers."""
         if self.file:
-            chats = own_prompts.read(self.file)
+            chats = prompt_file.read(self.file)
             return client.tokenize_chat(chats[request % len(chats)])
         if self.prompt_tokens is None:
             question = QUESTIONS[self.kind][request % len(QUESTIONS[self.kind])]

@@ -42,7 +42,7 @@ _TOOLS = {
 }
 
 
-class Inapplicable(Exception):
+class ProbeNotApplicable(Exception):
     """The probe does not apply to this server. The message says why."""
 
 
@@ -67,7 +67,7 @@ def _send_chat(client: Client, messages: list[Message], max_tokens: int, **optio
     except RequestRejected as error:
         for rejection, reason in _INAPPLICABLE_REASONS.items():
             if rejection in str(error):
-                raise Inapplicable(reason) from None
+                raise ProbeNotApplicable(reason) from None
         raise
 
 
@@ -83,7 +83,7 @@ def _max_answer_tokens(max_model_len: int) -> int:
 def _probe_needles(client: Client, max_model_len: int) -> ProbeResult:
     length = max_model_len - needles.MIN_OUTPUT_TOKENS
     if length < needles.MIN_PROMPT_TOKENS:
-        raise Inapplicable("max_model_len is too short for it")
+        raise ProbeNotApplicable("max_model_len is too short for it")
     workload = Workload(kind="needle", prompt_tokens=length, requests=NEEDLE_DEPTHS)
     texts = []
     for request in range(NEEDLE_DEPTHS):

@@ -81,18 +81,18 @@ def growth_mib(cycles: Sequence[Cycle]) -> float:
     return max(cycle.memory_mib for cycle in cycles) - cycles[0].memory_mib
 
 
-def speed_share(cycles: Sequence[Cycle]) -> float:
+def speed_ratio(cycles: Sequence[Cycle]) -> float:
     """Returns the median speed of the last third of the cycles over that of the first third."""
     speeds = [cycle.tokens_per_second for cycle in cycles]
     third = max(len(cycles) // 3, 1)
     return statistics.median(speeds[-third:]) / statistics.median(speeds[:third])
 
 
-def faults(cycles: Sequence[Cycle], error: str | None) -> list[str]:
+def failure_reasons(cycles: Sequence[Cycle], error: str | None) -> list[str]:
     """Returns why the soak failed, or an empty list if it passed."""
     failures = [error] if error else []
     if cycles and growth_mib(cycles) >= MAX_GROWTH_MIB:
         failures.append(f"memory grew by {growth_mib(cycles):,.0f} MiB")
-    if cycles and speed_share(cycles) < MIN_SPEED_RATIO:
-        failures.append(f"speed fell to {speed_share(cycles):.0%} of its start")
+    if cycles and speed_ratio(cycles) < MIN_SPEED_RATIO:
+        failures.append(f"speed fell to {speed_ratio(cycles):.0%} of its start")
     return failures

@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 from typing import cast
 
 from genesis_lab.overlay.receipts import engagement_counts
-from genesis_lab.server import log, log_figures
+from genesis_lab.server import log, log_stats
 from genesis_lab.server.client import Client, Generation
-from genesis_lab.server.conditions import GpuMonitor
+from genesis_lab.server.gpu_monitor import GpuMonitor
 from genesis_lab.server.launch import Server
 from genesis_lab.workloads import loops, needles
 from genesis_lab.workloads.prompts import Workload, digest
@@ -34,7 +34,7 @@ def _cache_tokens(server: Server) -> int | None:
     """Returns the capacity of the KV cache from the boot's log. A running server has no log."""
     if not log.size(server.log):
         return None
-    return log_figures.memory_stats(log.tail(server.log)).cache_tokens
+    return log_stats.memory_stats(log.tail(server.log)).cache_tokens
 
 
 @dataclass(frozen=True)

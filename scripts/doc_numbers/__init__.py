@@ -16,7 +16,7 @@ from scripts.doc_numbers import (
     tuning_runs,
 )
 from scripts.doc_numbers.command_output import refresh_examples
-from scripts.doc_numbers.passages import README, Passage, refreshed
+from scripts.doc_numbers.passages import README, Passage, refresh_passage
 
 SOURCES = (
     gpu_servers,
@@ -43,5 +43,5 @@ def pages() -> dict[Path, str]:
         page = file.relative_to(recorded.ROOT).as_posix()
         texts[page] = refresh_examples(file.read_text(encoding="utf-8"), page)
     for passage in all_passages():
-        texts[passage.page] = refreshed(texts[passage.page], passage)
+        texts[passage.page] = refresh_passage(texts[passage.page], passage)
     return {recorded.ROOT / page: text for page, text in texts.items()}

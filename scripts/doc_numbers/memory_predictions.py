@@ -64,7 +64,7 @@ def _published_outcomes() -> Iterator[Passage]:
 
 def _embedding_table() -> Sentence:
     stock = recorded.cliff(memory_figures.MECHANISMS).experiment.servers["stock"]
-    table_bytes = weights.by_part(Deployment.of(stock))[weights.EMBEDDING]
+    table_bytes = weights.bytes_by_part(Deployment.from_spec(stock))[weights.EMBEDDING]
     return Sentence(f"takes {table_bytes / GIB:.2f} GiB of the host's RAM", "docs/long-context.md")
 
 

@@ -51,7 +51,7 @@ def locate(text: str, passage: Passage) -> re.Match[str]:
     return matches[0]
 
 
-def refreshed(text: str, passage: Passage) -> str:
+def refresh_passage(text: str, passage: Passage) -> str:
     """Returns the page's text with the passage's rows or numbers in place of the old ones."""
     match = locate(text, passage)
     if isinstance(passage, Table):

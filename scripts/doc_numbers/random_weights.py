@@ -38,7 +38,7 @@ def _async_scheduling() -> Sentence:
     run = recorded.ablation("turboquant-output")
     # The first round has the prompts of the other run. Scoring trials are in no round.
     first_round = [trial for trial in run.trials if trial.round in (1, None)]
-    with_async = output_check.by_arm(run.experiment, first_round)["stock, eager"].overall
+    with_async = output_check.check_arms(run.experiment, first_round)["stock, eager"].overall
     return Sentence(
         f"agrees on {sync.agreement:.3f} of {sync.scored_tokens:,} tokens, against "
         f"{with_async.agreement:.3f} on"

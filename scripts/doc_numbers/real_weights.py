@@ -53,7 +53,8 @@ def _speculation() -> Iterator[Passage]:
 def _cache_costs() -> Iterator[Passage]:
     costs = recorded.cache_costs()
     increases = {
-        cost.Index: quality.share(cost.increase, cost.low, cost.high) for cost in costs.itertuples()
+        cost.Index: quality.format_increase(cost.increase, cost.low, cost.high)
+        for cost in costs.itertuples()
     }
     rows = [
         (f"`{dtype}`", increases["stock", dtype], increases["recommended", dtype])

@@ -13,11 +13,13 @@ _PACKAGED_TABLE_RUNS = ("tune-table-27b", "tune-table-35b")
 def _repeatability() -> Iterator[Passage]:
     first = recorded.tuning("tune-attention")
     second = recorded.tuning("tune-attention-again")
-    (cold,) = first.sittings
-    (warm,) = second.sittings
+    (cold,) = first.passes
+    (warm,) = second.passes
     pairs = list(zip(tables.results(first), tables.results(second), strict=True))
     assert len(pairs) == 2 and all(old.settings == new.settings for old, new in pairs)
-    drift = max(abs(tables.score(old.winner) / tables.score(new.winner) - 1) for old, new in pairs)
+    drift = max(
+        abs(tables.geomean_us(old.winner) / tables.geomean_us(new.winner) - 1) for old, new in pairs
+    )
     yield Sentence(
         f"tried {cold.candidates} candidates on {cold.compilers} cores in {cold.seconds:.0f} s"
     )

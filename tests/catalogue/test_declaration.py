@@ -38,7 +38,7 @@ def add_patch(monkeypatch):
 def test_an_id_a_purpose_and_install_are_enough(add_patch):
     patch = add_patch(id="My_1")
     assert (patch.name, patch.flags) == ("my-1", ("GENESIS_ENABLE_MY_1",))
-    assert patch.applies(EngineFeatures()) and facts.declared(patch)["Applies when"] == ["always"]
+    assert patch.applies(EngineFeatures()) and facts.describe(patch)["Applies when"] == ["always"]
     assert resolve({"GENESIS_ENABLE_MY_1": "1"}).patches == [patch]
     assert pickle.loads(pickle.dumps(patch)) == replace(patch) == patch
 

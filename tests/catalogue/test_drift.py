@@ -51,7 +51,9 @@ def test_only_a_change_of_meaning_is_drift(tmp_path, monkeypatch, old, new, expe
     )
     assert str(drift.check(third_party_patch, second)) == expected
     monkeypatch.setattr(
-        drift, "recorded", lambda: {"code": {NAME: drift.source_fingerprint(NAME, first)}}
+        drift,
+        "recorded_fingerprints",
+        lambda: {"code": {NAME: drift.source_fingerprint(NAME, first)}},
     )
     assert str(drift.check(builtin_patch, second)) == expected
 

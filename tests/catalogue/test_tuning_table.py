@@ -76,7 +76,7 @@ def test_a_corrupt_table_is_named_left_alone_and_not_used(path, load_tables, tex
     assert str(path) in problem and cause in problem and "The defaults apply" in problem
     assert tuned.settings("tq-attention", **SHAPE) == {}
     with pytest.raises(InputError, match="Move it aside"):
-        tuning_table.add_to_users([PACKAGED], {tuning_table.PATH_VARIABLE: str(path)})
+        tuning_table.add_to_user_table([PACKAGED], {tuning_table.PATH_VARIABLE: str(path)})
     assert path.read_text() == text
 
 
@@ -91,7 +91,7 @@ def test_a_named_table_that_is_missing_or_a_pipe_is_a_problem_too(path, load_tab
 def test_the_users_table_comes_before_the_packaged_one_and_none_drops_both(path, load_tables):
     def settings_with(table_path):
         load_tables(PACKAGED.card, table_path)
-        return tuned.settings(PACKAGED.kernel, **PACKAGED.shape), tuned.used()[0]["source"]
+        return tuned.settings(PACKAGED.kernel, **PACKAGED.shape), tuned.lookups()[0]["source"]
 
     tuning_table.write(path, [])
     assert settings_with(path) == (PACKAGED.settings, "packaged")
@@ -114,11 +114,11 @@ def test_an_entry_serves_its_own_card_and_shape_up_to_its_rows():
 def test_adding_replaces_its_own_entries_and_keeps_the_rest(tmp_path):
     environ = {"XDG_CONFIG_HOME": str(tmp_path)}
     foreign = Entry("card", "someones-kernel", {"rows": 1}, {"threshold": 0.5})
-    tuning_table.add_to_users(
+    tuning_table.add_to_user_table(
         [foreign, Entry("card", "tq-attention", SHAPE, {"warps": 2})], environ
     )
     newer = Entry("CARD", "tq-attention", SHAPE, {"warps": 8})
-    path = tuning_table.add_to_users([newer], environ)
+    path = tuning_table.add_to_user_table([newer], environ)
     assert path == tmp_path / "genesis-lab" / "tuning.json"
     assert tuning_table.read(path) == [foreign, newer]
     assert json.loads(path.read_text())["format"] == 1

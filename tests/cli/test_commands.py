@@ -14,7 +14,7 @@ import pytest
 from genesis_lab import shipped
 from genesis_lab.catalogue.registry import all_patches
 from genesis_lab.cli import explain
-from tests.processes import assert_all_end, engine_started, wait_for
+from tests.processes import assert_all_end, find_engine_process, wait_for
 
 COMMAND = str(Path(sys.executable).with_name("genesis-lab"))
 TINY = "model: synthetic:tiny-dense\ndevice: cpu\npatches: P77"
@@ -104,7 +104,7 @@ def test_run_prints_the_finding_and_writes_a_report_that_stands_alone(tmp_path):
 def test_ctrl_c_during_a_boot_leaves_no_process(tmp_path):
     (tmp_path / "tiny.yaml").write_text(TINY)
     with subprocess.Popen([COMMAND, "run", "tiny.yaml"], cwd=tmp_path) as command:
-        wait_for(lambda: engine_started(command.pid), seconds=300)
+        wait_for(lambda: find_engine_process(command.pid), seconds=300)
         descendants = psutil.Process(command.pid).children(recursive=True)
         command.send_signal(signal.SIGINT)
     assert command.returncode == 130
@@ -139,7 +139,7 @@ def test_serve_answers_behind_the_key_on_loopback_and_reports_a_crash(tmp_path):
             one, again, two = (complete(seed).json()["choices"][0]["text"] for seed in (1, 1, 2))
             assert one == again != two
             descendants = psutil.Process(command.pid).children(recursive=True)
-            engine_started(command.pid).kill()
+            find_engine_process(command.pid).kill()
             assert command.wait(120) == 1
         finally:
             command.kill()

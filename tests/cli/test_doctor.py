@@ -27,7 +27,7 @@ def test_each_problem_is_named(environ, problem):
 
 def test_drift_is_shown_and_is_a_problem_once_the_patch_is_on(monkeypatch):
     name = "vllm.config.utils:hash_config"
-    monkeypatch.setitem(drift.recorded()["code"], name, "older")
+    monkeypatch.setitem(drift.recorded_fingerprints()["code"], name, "older")
     text, is_healthy = examine({}, as_report=False)
     assert is_healthy and f"P41: {name} has changed" in text
     assert not examine({"GENESIS_PATCHES": "P41"}, as_report=False)[1]

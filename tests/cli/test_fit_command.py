@@ -64,7 +64,9 @@ def test_flags_in_each_of_vllms_spellings():
     arguments = (
         "--no-enable-prefix-caching --enforce_eager -cc.mode=0 -cc.cudagraph-mode NONE --seed -1"
     )
-    assert options.parsed([*arguments.split(), "--speculative-config", '{"method": "mtp"}']) == {
+    assert options.parse_flags(
+        [*arguments.split(), "--speculative-config", '{"method": "mtp"}']
+    ) == {
         "enable_prefix_caching": False,
         "enforce_eager": True,
         "compilation_config": {"mode": 0, "cudagraph_mode": "NONE"},
@@ -72,4 +74,4 @@ def test_flags_in_each_of_vllms_spellings():
         "speculative_config": {"method": "mtp"},
     }
     with pytest.raises(InputError, match="follows no flag"):
-        options.parsed(["stray"])
+        options.parse_flags(["stray"])

@@ -123,4 +123,4 @@ def test_escaped_text_is_not_expanded(text):
     )
 )
 def test_options_are_read_back_from_their_flags(engine):
-    assert flags.parse_engine_args(options.arguments(engine)) == (engine, [])
+    assert flags.parse_engine_args(options.to_flags(engine)) == (engine, [])

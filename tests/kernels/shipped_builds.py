@@ -14,22 +14,22 @@ CONTEXT = 256
 
 
 def tunable_kernel_builds(architecture, kernel_name, shape, settings):
-    builds.pretend(architecture)
+    builds.set_target_architecture(architecture)
     kernel = all_kernels()[kernel_name](shape, CONTEXT, "meta")
-    with builds.listed() as listed:
+    with builds.record_builds() as listed:
         kernel.run(kernel.draw(), kernel.default() | settings)
     return listed
 
 
 def prefill_step_builds(architecture, shape):
     """Returns the builds of a window of continued prefill, and of the in-place activation."""
-    builds.pretend(architecture)
+    builds.set_target_architecture(architecture)
     kernel = all_kernels()["tq-attention"](shape, CONTEXT, "meta")
     query = kernel.query
     num_tokens, num_heads, head_size = query.shape
     lse = torch.empty(num_heads, num_tokens, device="meta")
     shapes = prefix.scratch_shapes(num_tokens, num_heads, shape["kv_heads"], head_size, 64)
-    with builds.listed() as listed:
+    with builds.record_builds() as listed:
         prefix.add_prefix(
             query,
             out=query.clone(),
@@ -48,7 +48,7 @@ def prefill_step_builds(architecture, shape):
 
 def untuned_builds(architecture, shape):
     """Returns the builds of the stores, the expansion, sparse values, and each size of merge."""
-    builds.pretend(architecture)
+    builds.set_target_architecture(architecture)
     kernel = all_kernels()["tq-attention"](shape, CONTEXT, "meta")
     num_kv_heads = shape["kv_heads"]
     layout = kernel.layout
@@ -58,7 +58,7 @@ def untuned_builds(architecture, shape):
     slot_mapping = block_ids[: shape["rows"]].long()
     expanded = torch.empty(num_kv_heads, CONTEXT, shape["head_size"], device="meta").half()
     sparsity = attention.Sparsity(attention.TileCounts(torch.device("meta")))
-    with builds.listed() as listed:
+    with builds.record_builds() as listed:
         store(key, key, kv_cache, slot_mapping, layout=layout, centroids=kernel.centroids)
         if not layout.coded_keys:
             store_fp8(key, key, kv_cache, slot_mapping)

@@ -9,7 +9,7 @@ from genesis_lab.catalogue import tuning_table
 from genesis_lab.catalogue.registry import all_kernels
 from genesis_lab.studies.tuning.experiment import SHARED_KIB
 from genesis_lab.studies.tuning.workers.benches import NO_GPU, worker_environment
-from genesis_lab.studies.tuning.workers.compilers import Compilers
+from genesis_lab.studies.tuning.workers.compilers import CompilerPool
 from genesis_lab.studies.tuning.workers.process import Worker
 
 ARCHITECTURES = (86, 89, 90, 120)
@@ -22,7 +22,10 @@ PACKAGED = tuning_table.read(tuning_table.PACKAGED)
 def oversized_builds():
     """Returns a function that lists the builds that spill or exceed the card's shared memory."""
     env = worker_environment(NO_GPU)
-    with contextlib.closing(Worker(env)) as lister, contextlib.closing(Compilers(env, 300)) as pool:
+    with (
+        contextlib.closing(Worker(env)) as lister,
+        contextlib.closing(CompilerPool(env, 300)) as pool,
+    ):
 
         def find(function, architecture, calls):
             name = f"tests.kernels.shipped_builds:{function}"

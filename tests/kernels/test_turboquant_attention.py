@@ -75,7 +75,7 @@ def make_batch(
 ):
     """Returns a batch of (query_len, seq_len) requests. Whatever no request owns is NaN."""
     generator = torch.Generator(DEVICE).manual_seed(0)
-    layout = SlotLayout.of(preset, head_size)
+    layout = SlotLayout.from_preset(preset, head_size)
     query_lens, seq_lens = zip(*requests, strict=True)
     blocks_per_request = max(-(-max(seq_lens) // block_size), 1)
     num_blocks = len(requests) * blocks_per_request
@@ -346,4 +346,4 @@ def test_a_captured_graph_follows_the_lengths_on_the_device():
 )
 def test_unsupported_layouts_name_the_cause(preset, head_size, cause):
     with pytest.raises(ValueError, match=cause):
-        SlotLayout.of(preset, head_size)
+        SlotLayout.from_preset(preset, head_size)

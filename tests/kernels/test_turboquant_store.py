@@ -56,7 +56,9 @@ def assert_same_bytes(actual, expected, before):
 
 @pytest.mark.parametrize("head_size", [64, 96, 256])
 def test_stocks_fp8_slots_are_those_of_the_reference(head_size):
-    (key, value, slot_mapping), before, after = make_store_case(SlotLayout.of(FP8, head_size))
+    (key, value, slot_mapping), before, after = make_store_case(
+        SlotLayout.from_preset(FP8, head_size)
+    )
     kv_cache = before.clone()
     store_fp8(key, value, kv_cache, slot_mapping)
     assert_same_bytes(kv_cache, after, before)
@@ -64,7 +66,7 @@ def test_stocks_fp8_slots_are_those_of_the_reference(head_size):
 
 @pytest.mark.parametrize(("preset", "head_size"), LAYOUTS)
 def test_our_sub_blocks_are_those_of_the_reference(preset, head_size):
-    layout = SlotLayout.of(preset, head_size)
+    layout = SlotLayout.from_preset(preset, head_size)
     centroids = example_centroids(layout, DEVICE)
     (key, value, slot_mapping), *caches = make_store_case(layout)
     before, after = (reference.to_pages(kv_cache, layout, centroids) for kv_cache in caches)
@@ -75,7 +77,7 @@ def test_our_sub_blocks_are_those_of_the_reference(preset, head_size):
 
 @pytest.mark.parametrize(("preset", "head_size"), LAYOUTS)
 def test_expanding_gives_the_keys_and_values_of_stocks_slots(preset, head_size):
-    layout = SlotLayout.of(preset, head_size)
+    layout = SlotLayout.from_preset(preset, head_size)
     num_tokens = 75
     centroids = example_centroids(layout, DEVICE)
     slots = random_slots((3, 32, 2), layout, torch.Generator(DEVICE).manual_seed(0))

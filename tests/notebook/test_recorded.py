@@ -15,7 +15,7 @@ from genesis_lab.studies import registry
 from genesis_lab.studies.ablation import decisions, tables
 from genesis_lab.studies.tuning import search
 from scripts import evidence, export_recorded, recorded
-from scripts.doc_numbers.passages import Sentence, Table, refreshed
+from scripts.doc_numbers.passages import Sentence, Table, refresh_passage
 from scripts.recorded import DATA
 
 NOTEBOOK = str(shipped.NOTEBOOKS / "ablation.ipynb")
@@ -92,14 +92,14 @@ def test_the_numbers_in_the_docs_and_the_recommended_experiments_are_those_of_th
 
 def test_stale_numbers_are_replaced_in_place_and_a_reworded_sentence_is_an_error():
     page = "P38 took\n1,200.5 s, or 3.1e-3.\n\n| Arm | s |\n|---|---|\n| old | 1 |\n\nAfter 7.\n"
-    page = refreshed(page, Sentence("P38 took 9 s, or 0.25."))
-    page = refreshed(page, Table("| Arm |", [("a", 2), ("b", 3)]))
+    page = refresh_passage(page, Sentence("P38 took 9 s, or 0.25."))
+    page = refresh_passage(page, Table("| Arm |", [("a", 2), ("b", 3)]))
     assert (
         page
         == "P38 took\n9 s, or 0.25.\n\n| Arm | s |\n|---|---|\n| a | 2 |\n| b | 3 |\n\nAfter 7.\n"
     )
     with pytest.raises(LookupError, match="0 times"):
-        refreshed(page, Sentence("P40 took 9 s"))
+        refresh_passage(page, Sentence("P40 took 9 s"))
 
 
 def test_the_real_wrong_baseline_is_reported_and_p65_takes_its_place(tmp_path):

@@ -109,14 +109,3 @@ def low_continuation_threshold(monkeypatch, workspace):
     from vllm.v1.attention.backends import turboquant_attn
 
     monkeypatch.setattr(turboquant_attn, "_CONTINUATION_DECODE_THRESHOLD", 4)
-
-
-@pytest.fixture
-def patched(switch_on, monkeypatch):
-    """Replays a model's output through the patched Qwen3 parsers."""
-    from genesis_lab.patches.serving._qwen3.adapter import Qwen3Parser
-    from genesis_lab.patches.serving._replay import Replay
-
-    monkeypatch.setattr(Qwen3Parser, "values", Qwen3Parser.values)
-    switch_on("P15", "P27", "PN56")
-    return Replay()

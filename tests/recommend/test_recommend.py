@@ -52,8 +52,8 @@ def test_anything_else_is_predicted(other):
 def test_fit_finds_no_fatal_prompt_in_the_printed_line(config, card, purpose):
     asked = request(config, card, purpose.name, 4)
     found = advice.recommend(asked)
-    engine = options.parsed(shlex.split(found["command"])[4:])
-    assert engine.pop("host") == "127.0.0.1" and options.checked(engine) == found["engine"]
+    engine = options.parse_flags(shlex.split(found["command"])[4:])
+    assert engine.pop("host") == "127.0.0.1" and options.validate(engine) == found["engine"]
     length = engine["max_model_len"]
     assert asked.fit(engine).longest_prompt(LIKELY, length) == length <= asked.tokens
 

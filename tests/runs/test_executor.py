@@ -53,7 +53,7 @@ def test_dead_boots_are_kept_and_tried_again_on_resuming(tmp_path):
 
 def test_a_tuning_table_that_changed_between_rounds_is_refused(half_done, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(half_done.folder))
-    tuning_table.add_to_users([tuning_table.Entry("card", "k", {"rows": 1}, {})], os.environ)
+    tuning_table.add_to_user_table([tuning_table.Entry("card", "k", {"rows": 1}, {})], os.environ)
     with pytest.raises(InputError, match=r"tuning_tables\.P77 was"):
         execute(half_done.folder, dummy_weights=True)
 

@@ -47,7 +47,7 @@ def test_vllms_parser_reads_the_arguments_back():
         "speculative_config": '{"method": "ngram", "num-speculative-tokens": 3}',
         "chat_template": "$(a b) 'c' --d",
     }
-    argv = options.arguments(options.checked(engine))
+    argv = options.to_flags(options.validate(engine))
     parsed = make_arg_parser(FlexibleArgumentParser()).parse_args(argv)
     assert (parsed.max_model_len, parsed.kv_cache_dtype) == (-1, "turboquant_k8v4")
     assert (parsed.enable_prefix_caching, parsed.disable_log_stats) == (False, True)
@@ -62,5 +62,7 @@ def test_vllms_parser_reads_the_arguments_back():
     [("auto", 0, "cpu"), ("auto", 1, "cuda"), ("cpu", 1, "cpu")],
 )
 def test_a_gpu_is_used_when_there_is_one(monkeypatch, requested, gpu_count, device):
-    monkeypatch.setattr(gpus, "visible", lambda _: [gpus.Gpu(0, "card", 24 * GIB, "1")] * gpu_count)
+    monkeypatch.setattr(
+        gpus, "list_visible", lambda _: [gpus.Gpu(0, "card", 24 * GIB, "1")] * gpu_count
+    )
     assert local.choose_device(requested, ServerSpec("m")) == device

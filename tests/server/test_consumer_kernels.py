@@ -25,7 +25,7 @@ def on_a_gpu(**keys):
 
 def test_it_picks_marlin_flash_attention_2_and_triton_gdn():
     chosen = on_a_gpu()
-    assert options.checked(chosen) == {
+    assert options.validate(chosen) == {
         "load_format": "dummy",
         "linear_backend": "marlin",
         "moe_backend": "marlin",
@@ -54,7 +54,7 @@ def test_the_users_own_options_win():
 
 
 def test_the_reference_runs_the_same_kernels():
-    assert references.uncompressed(AblationExperiment.from_keys(KEYS)).consumer_kernels
+    assert references.uncompressed_server(AblationExperiment.from_keys(KEYS)).consumer_kernels
 
 
 def test_a_cpu_refuses_it():

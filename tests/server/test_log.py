@@ -1,6 +1,6 @@
 import pytest
 
-from genesis_lab.server.log import cause_of_death
+from genesis_lab.server.log import exit_cause
 
 ENGINE = "(EngineCore pid=7) ERROR 01-02 03:04:05 [core.py:1] "
 HARMLESS = """\
@@ -41,4 +41,4 @@ ModuleNotFoundError: No module named 'optional'
 )
 def test_finds_the_root_cause(tmp_path, log, cause):
     (tmp_path / "log").write_text(log)
-    assert cause_of_death(tmp_path / "log", 1) == cause
+    assert exit_cause(tmp_path / "log", 1) == cause

@@ -35,7 +35,7 @@ def test_a_list_for_one_value_is_refused_and_only_an_experiment_is_told_to_sweep
 ):
     refusal = f"{option} takes one value, not a list."
     with pytest.raises(InputError) as error:
-        options.checked(engine)
+        options.validate(engine)
     assert str(error.value) == refusal
 
     with pytest.raises(InputError) as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from genesis_lab.server.log import cause_of_death
+from genesis_lab.server.log import exit_cause
 from genesis_lab.server.process import Process
 from tests.processes import assert_all_end, wait_for
 
@@ -40,7 +40,7 @@ def test_a_crash_takes_its_orphans_with_it(tmp_path):
     processes[0].kill()
     assert_all_end(processes)
     status = wait_for(lambda: process.exit_status)
-    assert cause_of_death(tmp_path / "log", status) == "killed by signal 9 (Killed)"
+    assert exit_cause(tmp_path / "log", status) == "killed by signal 9 (Killed)"
 
 
 def test_a_process_that_ignores_the_request_to_stop_is_killed(tmp_path):

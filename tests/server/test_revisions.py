@@ -36,7 +36,7 @@ def hub(monkeypatch):
 
 def served(model, engine=None, **place):
     """The commits that a first boot records, and its options."""
-    found = revisions.look_up(ServerSpec(model, engine or {}, **place), {})
+    found = revisions.resolve_commits(ServerSpec(model, engine or {}, **place), {})
     spec = ServerSpec(model, engine or {}, commits=found, **place)
     return found, command.engine_options(spec, "cuda")
 
@@ -92,7 +92,7 @@ def test_another_cache_is_held_only_at_a_commit_that_was_named(place):
 
 
 def test_nothing_is_claimed_of_a_running_server():
-    assert revisions.look_up(ServerSpec(models.DEFAULT, url="http://127.0.0.1:1"), {}) == {}
+    assert revisions.resolve_commits(ServerSpec(models.DEFAULT, url="http://127.0.0.1:1"), {}) == {}
 
 
 @pytest.mark.parametrize(("was_measured", "commit"), [(True, FIRST), (False, MOVED)])

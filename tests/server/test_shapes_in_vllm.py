@@ -104,7 +104,9 @@ def test_the_intended_layers_are_quantised_and_fit_counts_their_bytes(
     build_models, model, speculation, in_target, in_drafter
 ):
     target, drafter = build_models(model, speculation)
-    counted = weights.by_part(Deployment.of(ServerSpec(model, {"speculative_config": speculation})))
+    counted = weights.bytes_by_part(
+        Deployment.from_spec(ServerSpec(model, {"speculative_config": speculation}))
+    )
     counted_drafter = counted.pop(weights.DRAFTER, 0) / 2**30
     assert (layers_in_int4(target), layers_in_int4(drafter)) == (in_target, in_drafter)
     assert sum(counted.values()) / 2**30 == pytest.approx(weights_gib(target), rel=0.01)

@@ -81,7 +81,7 @@ def test_each_int4_shape_fits_on_two_3090s(model, speculation):
 def test_a_drafter_may_keep_an_uncompressed_cache():
     def block_bytes(speculation):
         engine = {"kv_cache_dtype": "fp8", "speculative_config": speculation}
-        layout = cache.layout(Deployment.of(ServerSpec(synthetic.SHAPE_27B, engine)))
+        layout = cache.layout(Deployment.from_spec(ServerSpec(synthetic.SHAPE_27B, engine)))
         return layout.block_bytes / layout.block_tokens
 
     assert block_bytes(DFLASH2 | {"kv_cache_dtype": "auto"}) == 2 * block_bytes(DFLASH2)

@@ -4,7 +4,7 @@ import pytest
 
 from genesis_lab.errors import InputError
 from genesis_lab.sizing import calibration
-from genesis_lab.sizing.fit import HEAVY, LIGHT, LIKELY, fit_on_gpu, span
+from genesis_lab.sizing.fit import HEAVY, LIGHT, LIKELY, fit_on_gpu, interval_over_cases
 from genesis_lab.studies.cliff import memory_settings
 from scripts import recorded
 
@@ -34,7 +34,9 @@ def boot_log(trial, length, patches=""):
 )
 def test_the_longest_surviving_prompt_is_within_a_tenth(result):
     fit = fit_on_gpu(CLIFFS.experiment.server_at(result.arm, result.setting, result.max_model_len))
-    low, likely, high = span(lambda case: fit.longest_prompt(case, result.max_model_len))
+    low, likely, high = interval_over_cases(
+        lambda case: fit.longest_prompt(case, result.max_model_len)
+    )
     assert likely == pytest.approx(result.longest_prompt, rel=0.1)
     assert low <= result.longest_prompt <= high
 
@@ -61,7 +63,7 @@ def test_a_log_of_other_settings_narrows_the_interval_around_the_truth():
         "P40 tq-grouped-decode yes P38 tq-continuation-workspace yes GL1 host-embedding-table yes"
     )
     uncalibrated = fit_on_gpu(MECHANISMS.experiment.servers[predicted_trial.arm], nominal_gb=24)
-    fit = calibration.calibrated(uncalibrated, boot_log(logged_trial, 262144, plan))
+    fit = calibration.calibrate(uncalibrated, boot_log(logged_trial, 262144, plan))
     fewest, most = fit.blocks(HEAVY, 262144), fit.blocks(LIGHT, 262144)
     assert fewest <= predicted_trial.result["figures"]["blocks"] <= most
     width_before = uncalibrated.blocks(LIGHT, 262144) - uncalibrated.blocks(HEAVY, 262144)
@@ -78,4 +80,4 @@ def test_a_log_of_other_settings_narrows_the_interval_around_the_truth():
 )
 def test_a_log_that_does_not_fit_is_refused(log, cause):
     with pytest.raises(InputError, match=cause):
-        calibration.calibrated(fit_on_gpu(MECHANISMS.experiment.servers["stock"]), log)
+        calibration.calibrate(fit_on_gpu(MECHANISMS.experiment.servers["stock"]), log)

@@ -18,12 +18,14 @@ def test_the_count_is_that_of_a_real_checkpoint(name):
     with safe_open(synthetic.folder(name) / "model.safetensors", "numpy") as file:
         keys = file.keys()
         checkpoint_bytes = sum(2 * math.prod(file.get_slice(key).get_shape()) for key in keys)
-    parts = weights.by_part(make_deployment(synthetic.MODELS[name]))
+    parts = weights.bytes_by_part(make_deployment(synthetic.MODELS[name]))
     assert sum(parts.values()) == pytest.approx(checkpoint_bytes, rel=5e-3)
 
 
 def test_the_35b_shape_has_35_billion_weights():
-    assert sum(weights.by_part(make_deployment(EXPERTS)).values()) / 2 == pytest.approx(35e9, 0.02)
+    assert sum(weights.bytes_by_part(make_deployment(EXPERTS)).values()) / 2 == pytest.approx(
+        35e9, 0.02
+    )
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,7 @@ def test_the_35b_shape_has_35_billion_weights():
     ],
 )
 def test_which_parts_the_gpu_holds(config, options, parts):
-    assert set(weights.by_part(make_deployment(config, **options))) == {"layers", *parts}
+    assert set(weights.bytes_by_part(make_deployment(config, **options))) == {"layers", *parts}
 
 
 def config_group(bits, targets, **options):

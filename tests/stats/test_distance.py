@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from genesis_lab.stats.distance import distance
-from genesis_lab.stats.perplexity import increase, perplexity
+from genesis_lab.stats.perplexity import perplexity, perplexity_increase
 from genesis_lab.workloads.scoring import MAX_REGRET_NATS
 
 
@@ -65,7 +65,7 @@ def test_the_paired_interval_covers_the_truth_and_ignores_how_hard_a_block_is():
     for _ in range(400):
         baseline_nats = tokens * rng.uniform(1, 4, len(tokens))
         extra_nats = rng.normal(0.02 * tokens, 0.1 * np.sqrt(tokens))
-        _, low, high = increase(
+        _, low, high = perplexity_increase(
             np.c_[tokens, baseline_nats + extra_nats], np.c_[tokens, baseline_nats]
         )
         covered += low < math.expm1(0.02) < high
@@ -75,5 +75,5 @@ def test_the_paired_interval_covers_the_truth_and_ignores_how_hard_a_block_is():
 
 def test_one_block_has_a_perplexity_and_no_interval():
     assert perplexity([(10, 10 * math.log(8))]) == pytest.approx(8)
-    value, low, high = increase([(10, 10 * math.log(8))], [(10, 10 * math.log(4))])
+    value, low, high = perplexity_increase([(10, 10 * math.log(8))], [(10, 10 * math.log(4))])
     assert value == pytest.approx(1) and math.isnan(low) and math.isnan(high)

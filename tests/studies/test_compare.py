@@ -25,7 +25,7 @@ KEYS = {"engine": TURBOQUANT, "patches": "P67", "workloads": "code"}
 
 def regressed(before, after, **options):
     """Returns the subject and measure of each regression."""
-    changes = comparison.regressions(comparing.between(before, after, **options))
+    changes = comparison.regressions(comparing.compare_runs(before, after, **options))
     return [(change.subject, change.measure) for change in changes]
 
 
@@ -48,10 +48,10 @@ def test_a_fault_is_a_regression_when_it_comes_and_not_when_it_stays_or_goes(fau
 
 def test_wrong_output_gets_no_speed_and_counts_in_a_new_arm():
     wrong = made_up_run(KEYS, wrong=["P67"], speeds={"P67": 30.0})
-    changes = comparing.between(made_up_run(KEYS), wrong)
+    changes = comparing.compare_runs(made_up_run(KEYS), wrong)
     assert not any(change.ratio for change in changes if change.subject == "P67")
     assert regressed(made_up_run(KEYS | {"patches": "P65"}), wrong) == [("P67", "output")]
-    notes = comparing.notes(wrong, wrong, comparing.between(wrong, wrong))
+    notes = comparing.comparison_notes(wrong, wrong, comparing.compare_runs(wrong, wrong))
     assert notes == ["Output is wrong in both runs with P67."]
 
 
@@ -59,7 +59,7 @@ def test_a_wide_margin_or_a_single_boot_shows_no_regression():
     slower = {"speeds": {"P67": 9.0}}
     assert regressed(made_up_run(KEYS), made_up_run(KEYS, **slower), margin=0.2) == []
     one_round = KEYS | {"rounds": 1}
-    changes = comparing.between(made_up_run(one_round), made_up_run(one_round, **slower))
+    changes = comparing.compare_runs(made_up_run(one_round), made_up_run(one_round, **slower))
     assert comparison.headline(changes) == "No regression shown: 2 the same and 4 undecided"
 
 
@@ -97,8 +97,8 @@ def test_one_pair_has_the_interval_of_effects_and_a_longer_time_is_slower():
     old, new = boot_samples(rng), boot_samples(rng, 2)
     expected = effects(pd.concat([old.assign(arm="a"), new.assign(arm="b")]), "a").iloc[0]
     speed, time = (
-        next(speed_changes([SpeedSamples("", "", "", old, new, is_a_time)], 0.02))
-        for is_a_time in (False, True)
+        next(speed_changes([SpeedSamples("", "", "", old, new, is_duration)], 0.02))
+        for is_duration in (False, True)
     )
     assert [speed.low, speed.high] == pytest.approx([expected.low, expected.high])
     assert [time.low, time.high] == pytest.approx([1 / expected.high, 1 / expected.low])
@@ -134,11 +134,11 @@ def test_a_broken_candidate_and_a_slower_winner_are_regressions():
     before, again = (
         registry.open_run(DATA / name) for name in ("tune-attention", "tune-attention-again")
     )
-    assert {change.verdict for change in comparing.between(before, again)} == {SAME}
+    assert {change.verdict for change in comparing.compare_runs(before, again)} == {SAME}
     after = copy.deepcopy(again)
     key = next(iter(after.candidates))
     after.candidates[key] = replace(after.candidates[key], outcome=WRONG)
-    for finalist in after.finals[1].entrants:
+    for finalist in after.finals[1].finalists:
         finalist.microseconds[0] = [time * 1.1 for time in finalist.microseconds[0]]
     assert regressed(before, after) == [
         ("shape 1", "wrong, hung or faulted candidates"),

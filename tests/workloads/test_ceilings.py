@@ -2,7 +2,7 @@
 
 import pytest
 
-from genesis_lab.server import deaths
+from genesis_lab.server import crashes
 from genesis_lab.server.local import LocalServer
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.workloads import ceilings
@@ -59,5 +59,5 @@ def test_each_outcome(tmp_path, monkeypatch):
 
         engine.kill()
         death = probe("prompt", 100)
-        assert (death.outcome, death.was_fatal) == (deaths.OTHER_CRASH, True)
+        assert (death.outcome, death.was_fatal) == (crashes.OTHER_CRASH, True)
         assert server.process.exit_status is not None

@@ -7,7 +7,7 @@ import pytest
 
 from genesis_lab.errors import InputError
 from genesis_lab.server.client import ServerError
-from genesis_lab.workloads import own_prompts, user_score
+from genesis_lab.workloads import prompt_file, user_score
 from genesis_lab.workloads.loops import ends_in_a_loop
 
 LINES = (
@@ -18,7 +18,7 @@ LINES = (
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_prompts_as_people_save_them(tmp_path, encoding):
     (tmp_path / "own.jsonl").write_bytes(LINES.encode(encoding))
-    chats = own_prompts.read(str(tmp_path / "own.jsonl"))
+    chats = prompt_file.read(str(tmp_path / "own.jsonl"))
     assert [turns[0]["content"] for turns in chats] == ["a\u2028b", "plain", "é"]
 
 
@@ -29,7 +29,7 @@ def test_prompts_as_people_save_them(tmp_path, encoding):
 def test_a_bad_line_is_named(tmp_path, text, cause):
     (tmp_path / "own.jsonl").write_text(text)
     with pytest.raises(InputError, match=cause):
-        own_prompts.read(str(tmp_path / "own.jsonl"))
+        prompt_file.read(str(tmp_path / "own.jsonl"))
 
 
 def run_score_command(code, timeout=30):

@@ -43,7 +43,8 @@ def test_a_faster_arm_that_loses_a_needle_is_not_praised():
         trial.result["workloads"][0]["requests"][0]["recalled"] = not lost
     assert findings.headline(run) == "Needles that stock finds are lost with PN26b"
     assert (
-        "recalled 1 of 3 needles, and missed 1 that the baseline" in findings.by_arm(run)["PN26b"]
+        "recalled 1 of 3 needles, and missed 1 that the baseline"
+        in findings.arm_paragraphs(run)["PN26b"]
     )
 
 
@@ -54,7 +55,7 @@ def test_a_needle_lost_to_a_smaller_cache_is_a_cost():
         lost = (trial.arm, trial.round) == ("3-bit", 3)
         trial.result["workloads"][0]["requests"][0]["recalled"] = not lost
     assert findings.headline(run).startswith("3-bit decodes at 2.00x")
-    assert "recalled: a cost of its compressed cache" in findings.by_arm(run)["3-bit"]
+    assert "recalled: a cost of its compressed cache" in findings.arm_paragraphs(run)["3-bit"]
 
 
 @pytest.mark.boot

@@ -10,6 +10,7 @@ from genesis_lab.studies.ablation import references
 from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.report import findings, forest, page, quality_plot
 from genesis_lab.studies.ablation.search import SEARCH
+from genesis_lab.studies.ablation.trials import PERPLEXITY
 from genesis_lab.workloads import perplexity
 from genesis_lab.workloads.prompts import Workload
 from tests.made_up import TURBOQUANT, made_up_run
@@ -85,10 +86,11 @@ def test_texts_go_in_small_steps_and_in_decodes_own_beside_a_lossy_patch():
 
 def test_the_cost_stands_beside_the_speed():
     run = made_up_run({"arms": ARMS, "workloads": ["perplexity"]}, speeds={"k8v4": 20})
-    assert [trial.arm for trial in run.trials if trial.kind == study.KIND] == ["stock", "k8v4"]
+    assert [trial.arm for trial in PERPLEXITY.all_in(run.trials)] == ["stock", "k8v4"]
     assert findings.headline(run).endswith("with perplexity +10.5%")
     assert (
-        "faster. Its perplexity is 8.17: +10.5% (+7.8% to +13.3%)" in findings.by_arm(run)["k8v4"]
+        "faster. Its perplexity is 8.17: +10.5% (+7.8% to +13.3%)"
+        in findings.arm_paragraphs(run)["k8v4"]
     )
     assert "+10.5%" in repr(page.speed(run)) and "+7.8%" in repr(page.output(run))
     words = [text.get_text() for axes in forest.draw(run).axes for text in axes.texts]
@@ -97,7 +99,7 @@ def test_the_cost_stands_beside_the_speed():
 
 
 def test_a_cost_that_was_not_measured_is_not_passed_over():
-    said = findings.by_arm(made_up_run({"arms": ARMS}))
+    said = findings.arm_paragraphs(made_up_run({"arms": ARMS}))
     assert "not measured: add a `perplexity` workload" in said["k8v4"]
     assert "perplexity" not in said["stock"]
 
@@ -105,7 +107,7 @@ def test_a_cost_that_was_not_measured_is_not_passed_over():
 def test_a_lossy_patch_that_left_the_text_alone_is_not_called_free():
     run = made_up_run({"patches": "P82", "workloads": ["perplexity"]}, idle=["P82"])
     assert analysis.costs(run)["arm"].tolist() == ["stock"]
-    assert "P82 did not act on the scored text" in findings.by_arm(run)["P82"]
+    assert "P82 did not act on the scored text" in findings.arm_paragraphs(run)["P82"]
 
 
 @pytest.mark.boot
@@ -124,7 +126,7 @@ def test_a_served_text_goes_through_the_cache_in_the_steps_of_decoding(tmp_path)
     }
     run = executor.execute(SEARCH, AblationExperiment.from_keys(keys), tmp_path)
     assert [trial.cause for trial in run.trials] == [None] * 7
-    assert "Output passed: its distance" in findings.by_arm(run)["sparse"]
+    assert "Output passed: its distance" in findings.arm_paragraphs(run)["sparse"]
     # The text is far shorter than the contexts at which values are skipped.
     assert analysis.why_unmeasured(run, "sparse") == "P67c did not act on the scored text"
     # Sixteen steps of a token and three drafts, in four compressed layers.

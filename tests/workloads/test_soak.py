@@ -20,4 +20,4 @@ def make_cycles(memory, speeds):
     ],
 )
 def test_what_fails_a_soak(memory, speeds, error, faults):
-    assert soak.faults(make_cycles(memory, speeds), error) == faults
+    assert soak.failure_reasons(make_cycles(memory, speeds), error) == faults

@@ -6,7 +6,7 @@ from typing import Any
 
 from genesis_lab.errors import InputError, nearest
 from genesis_lab.findings import VLLM_VERSION, Finding
-from genesis_lab.privacy import HIDDEN, masked
+from genesis_lab.privacy import HIDDEN, mask_secrets
 from genesis_lab.schema import snake_case
 from genesis_lab.server import options
 
@@ -22,7 +22,7 @@ def _option_name(word: str) -> str:
     if re.fullmatch(r"-O=?\d?", word):
         return "optimization_level"
     flag = re.split(r"[=.]", word)[0]
-    (name,) = options.parsed([flag, "0"])
+    (name,) = options.parse_flags([flag, "0"])
     completions = [option for option in options.known_options() if option.startswith(name)]
     return completions[0] if len(completions) == 1 and flag.startswith("--") else name
 
@@ -54,18 +54,18 @@ def _mask_secrets(name: str, value: Any) -> Any:
         return {key: _mask_secrets(key, item) for key, item in value.items()}
     if isinstance(value, list):
         return [_mask_secrets(name, item) for item in value]
-    return masked(name, value) if isinstance(value, str) else value
+    return mask_secrets(name, value) if isinstance(value, str) else value
 
 
 def _parse_value(name: str, words: Sequence[str]) -> Any:
     """Returns the value that one option's words give it, with secrets masked."""
     flag, equals, inline_value = words[0].partition("=")
     raw_values = [inline_value, *words[1:]] if equals else words[1:]
-    values = [masked("", word) for word in raw_values]
+    values = [mask_secrets("", word) for word in raw_values]
     if name in _SECRET_OPTIONS:
         return HIDDEN if any(values) or not values else ""
     if not _FLAG.match(flag):
-        return masked("", words[0])
+        return mask_secrets("", words[0])
     if name in _TEXT_OPTIONS and values:
         return values[0] if len(values) == 1 else values
     if re.fullmatch(r"-O\d", flag):
@@ -74,7 +74,7 @@ def _parse_value(name: str, words: Sequence[str]) -> Any:
     _, dot, nested_key = flag.partition(".")
     full_flag = f"--{negation}{name}{dot}{nested_key}"
     arguments = [f"{full_flag}={values[0]}"] if equals else [full_flag, *values]
-    value = next(iter(options.parsed(arguments).values()), None)
+    value = next(iter(options.parse_flags(arguments).values()), None)
     return _mask_secrets("" if name in options.known_options() else name, value)
 
 
@@ -87,8 +87,8 @@ def validate_option(name: str, value: Any) -> Any:
     if name in options.RESERVED:
         return value
     if name in _SIZE_OPTIONS:
-        return options.whole_number({name: value}, name) or value
-    return options.checked({name: value})[name]
+        return options.read_integer({name: value}, name) or value
+    return options.validate({name: value})[name]
 
 
 def parse_engine_args(words: Sequence[str]) -> tuple[dict[str, Any], list[Finding]]:
@@ -108,7 +108,7 @@ def parse_engine_args(words: Sequence[str]) -> tuple[dict[str, Any], list[Findin
             findings.append(Finding("warning", f"{flag} is given twice, and the last counts."))
             del engine[name]
         try:
-            engine = options.merged(engine, {name: _parse_value(name, option_words)})
+            engine = options.merge(engine, {name: _parse_value(name, option_words)})
             if name in engine:
                 engine[name] = validate_option(name, engine[name])
         except InputError as error:

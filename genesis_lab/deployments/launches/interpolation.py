@@ -9,7 +9,7 @@ from dotenv.parser import parse_stream
 
 from genesis_lab.errors import InputError
 from genesis_lab.files import read_text
-from genesis_lab.privacy import masked
+from genesis_lab.privacy import mask_secrets
 
 MAX_VALUE_CHARS = 2**16
 MAX_TOTAL_CHARS = 2**20
@@ -65,7 +65,7 @@ class Variables:
         """Returns the variable's value, masked if it is a secret, or None if it is not set."""
         if name not in self.values:
             return None
-        return masked(name, self.count_towards_limit(self.values[name]))
+        return mask_secrets(name, self.count_towards_limit(self.values[name]))
 
     def substitute(self, name: str, operator: str) -> str | None:
         """Returns the value of `${name<operator>word}`, or None where that value is `word`."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from genesis_lab.deployments.launches import flags
 from genesis_lab.findings import Finding
-from genesis_lab.privacy import is_secret, masked
+from genesis_lab.privacy import is_secret, mask_secrets
 
 
 class Mount(NamedTuple):
@@ -86,7 +86,7 @@ class Launch:
         """
         for name, value in variables.items():
             if value is not None or is_secret(name, ""):
-                self.environment[name] = masked(name, value or "")
+                self.environment[name] = mask_secrets(name, value or "")
 
     def to_host_path(self, path: str) -> str:
         """Returns the host's path for one in the container, or `path` if no mount holds it."""

@@ -127,7 +127,7 @@ def resolve_patches(launch: Launch, with_defaults: bool = False) -> PatchSelecti
     }
     if len(environ) > MAX_FLAGS:
         raise InputError(f"it has over {MAX_FLAGS} GENESIS_* variables.")
-    unknown = variables.strays(environ)
+    unknown = variables.unknown_variables(environ)
     known = {name: value for name, value in environ.items() if name not in unknown}
     default_flags = _default_flags(environ) if with_defaults else {}
     kept, conflict_findings = _drop_conflicts(known | default_flags)

@@ -39,7 +39,7 @@ def measurable(origin: Origin) -> dict[str, Any]:
     engine = origin.engine
     for name, key in SHORT_FOR_SPECULATION.items():
         if name in engine:
-            engine = options.merged(engine, {"speculative_config": {key: engine[name]}})
+            engine = options.merge(engine, {"speculative_config": {key: engine[name]}})
     return {
         name: value
         for name, value in engine.items()

@@ -36,7 +36,7 @@ def flag_words(name: str, value: Any) -> list[str]:
         return [value]
     if options.known_options()[name].get("kind") == "list" and not isinstance(value, list):
         value = [value]
-    return options.arguments({name: value})
+    return options.to_flags({name: value})
 
 
 def secret_options(engine: dict[str, Any]) -> list[str]:
@@ -69,7 +69,7 @@ def apply_winner(winner: Winner, origin: Origin | None) -> ExportSettings:
             raise InputError(
                 f"{spec.model} is for measuring. Give --into a file that names your model."
             )
-        pinned_engine = options.merged(spec.engine, revisions.options(spec))
+        pinned_engine = options.merge(spec.engine, revisions.options(spec))
         return ExportSettings(spec.model, pinned_engine, spec.variables, findings)
     user_engine = origin.engine
     measurable = importing.measurable(origin)

@@ -52,9 +52,9 @@ def _without_stand_ins(winner: Winner) -> Winner:
     if spec.url:
         raise InputError(f"the arm {winner.arm!r} is a running server, whose settings are unknown.")
     changes = {"load_format": None} if spec.dummy_weights else {}
-    engine = options.merged(spec.engine, changes)
+    engine = options.merge(spec.engine, changes)
     if spec.synthetic_acceptance:
-        engine = options.merged(engine, {"speculative_config": _NO_SYNTHETIC_ACCEPTANCE})
+        engine = options.merge(engine, {"speculative_config": _NO_SYNTHETIC_ACCEPTANCE})
     stand_ins = {
         "dummy weights": spec.dummy_weights,
         "synthetic acceptance": spec.synthetic_acceptance,

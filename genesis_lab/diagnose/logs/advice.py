@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from genesis_lab.diagnose.logs import applicability
 from genesis_lab.diagnose.logs.boots import Boot
 from genesis_lab.findings import Finding
-from genesis_lab.server import deaths, log_figures
+from genesis_lab.server import crashes, log_stats
 
 _CLIFF_ADVICE = (
     "`genesis-lab import COMPOSE-FILE --study cliff` makes a search for the longest prompt."
@@ -62,7 +62,7 @@ def _refusal_finding(boot: Boot) -> Finding:
     if "Mamba cache blocks" in (boot.error or ""):
         message = "vLLM refused to start: the KV cache has fewer blocks than there are sequences."
         return Finding("error", message, "Lower --max-num-seqs.")
-    max_len = log_figures.memory_stats(boot.text).estimated_max_len
+    max_len = log_stats.memory_stats(boot.text).estimated_max_len
     shorten = f"Set --max-model-len {max_len} or less" if max_len else "Lower --max-model-len"
     return Finding(
         "error",
@@ -72,8 +72,8 @@ def _refusal_finding(boot: Boot) -> Finding:
     )
 
 
-def _oom_finding(boot: Boot, death: deaths.Death) -> Finding:
-    is_serving = death.outcome == deaths.OOM_AT_RUNTIME
+def _oom_finding(boot: Boot, death: crashes.Crash) -> Finding:
+    is_serving = death.outcome == crashes.OOM_AT_RUNTIME
     message = "It ran out of GPU memory " + ("on a request" if is_serving else "at boot")
     if death.site:
         message += f", {_SITE_PHRASES[death.site]}"
@@ -93,11 +93,11 @@ def _oom_finding(boot: Boot, death: deaths.Death) -> Finding:
     return Finding("error", message, " ".join(filter(None, steps)))
 
 
-def death_finding(boot: Boot, death: deaths.Death) -> Finding:
+def death_finding(boot: Boot, death: crashes.Crash) -> Finding:
     """Returns why the server died, and what to try."""
-    if death.outcome == deaths.REFUSED:
+    if death.outcome == crashes.REFUSED:
         return _refusal_finding(boot)
-    if death.outcome != deaths.OTHER_CRASH:
+    if death.outcome != crashes.OTHER_CRASH:
         return _oom_finding(boot, death)
     if not boot.error:
         return Finding(

@@ -2,7 +2,7 @@
 
 import re
 
-from genesis_lab.server import log_figures
+from genesis_lab.server import log_stats
 
 _SUBJECT = r"to the (?:loaded model|layers of rank \d+)"
 _APPLIES = re.compile(rf"genesis-lab: (\w+) applies {_SUBJECT}")
@@ -16,7 +16,7 @@ def inapplicable_patches(text: str) -> dict[str, str]:
 
     A patch that applies to any pipeline stage is left out.
     """
-    boot = log_figures.last_boot(text)
+    boot = log_stats.last_boot(text)
     applying = set(_APPLIES.findall(boot))
     return {
         patch_id: reason

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from genesis_lab.privacy import masked
-from genesis_lab.server import deaths
+from genesis_lab.privacy import mask_secrets
+from genesis_lab.server import crashes
 from genesis_lab.server.log import fatal_error
 
 OK = "ok"
@@ -32,7 +32,7 @@ class Boot:
     text: str
     # None if the log stops before the outcome is known.
     outcome: str | None
-    death: deaths.Death | None = None
+    death: crashes.Crash | None = None
     # The fatal error, or else the error of a request that the server survived.
     error: str | None = None
 
@@ -53,13 +53,13 @@ def _parse_boot(text: str) -> Boot:
     if not (error or exited):
         came_up = ready or _CACHE_ALLOCATED.search(text) or _ALIVE.search(text)
         return Boot(text, OK if came_up else None)
-    death = deaths.diagnose(rest, bool(ready) or _was_serving(text))
+    death = crashes.classify_crash(rest, bool(ready) or _was_serving(text))
     if not error:
         return Boot(text, death.outcome, death)
     message, lines_up_to_error = error
-    message = masked("", message)[:600]
+    message = mask_secrets("", message)[:600]
     survived = not exited and _ALIVE.search(rest, rest.rfind(lines_up_to_error[-1]))
-    if survived and death.outcome == deaths.OTHER_CRASH:
+    if survived and death.outcome == crashes.OTHER_CRASH:
         return Boot(text, OK, error=message)
     return Boot(text, death.outcome, death, message)
 
@@ -74,7 +74,7 @@ def last_boots(text: str, limit: int) -> list[Boot]:
     boots = [_parse_boot(boot_text) for boot_text in boot_texts[-limit:]]
     if len(boot_texts) < limit:
         earlier = _parse_boot(preamble)
-        is_server_death = earlier.outcome != deaths.OTHER_CRASH or _EXITED.search(preamble)
+        is_server_death = earlier.outcome != crashes.OTHER_CRASH or _EXITED.search(preamble)
         if not boot_texts or (earlier.death and is_server_death):
             boots.insert(0, earlier)
     return boots

@@ -9,7 +9,7 @@ from collections import Counter
 from genesis_lab.deployments.file_formats import LOG_SIGNATURE
 from genesis_lab.files import normalise_text
 from genesis_lab.server.log import PREFIX
-from genesis_lab.server.log_figures import COLOUR
+from genesis_lab.server.log_stats import COLOUR
 
 MAX_LINE_CHARS = 20_000
 _TIMESTAMP = r"\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?"

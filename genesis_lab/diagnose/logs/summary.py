@@ -12,7 +12,7 @@ from genesis_lab.diagnose.logs.cleanup import clean_log
 from genesis_lab.diagnose.logs.digest import BOOT_MARKER, GENESIS_MARKER, read_digest
 from genesis_lab.errors import InputError
 from genesis_lab.findings import VLLM_VERSION, Finding, sorted_findings
-from genesis_lab.server import deaths, log_figures
+from genesis_lab.server import crashes, log_stats
 
 MAX_BOOTS = 4
 _VERSION = re.compile(
@@ -31,7 +31,7 @@ def _failed_allocation_mib(error: str) -> float | None:
 
 
 def _boot_fields(boot: Boot) -> dict[str, Any]:
-    stats = log_figures.memory_stats(boot.text)
+    stats = log_stats.memory_stats(boot.text)
     # A KV cache of a fixed size says nothing of what was available.
     has_fixed_cache = "memory for KV Cache as specified" in boot.text
     return {
@@ -77,7 +77,7 @@ def inspect(path: Path) -> dict[str, Any]:
     death_count = sum(bool(boot.death) for boot in boots)
     is_restart_loop = outcome != OK and (death_count > 1 or starts > 2)
     if not outcome and original and original_genesis.has_failed(original):
-        outcome = deaths.OTHER_CRASH
+        outcome = crashes.OTHER_CRASH
         if not digest.marker_counts[BOOT_MARKER]:
             # vLLM never started, so each summary is from a start of the container.
             starts = max(digest.marker_counts[GENESIS_MARKER], 1)
@@ -98,7 +98,7 @@ def inspect(path: Path) -> dict[str, Any]:
     if version and version != VLLM_VERSION and outcome != OK:
         message = f"This is vLLM {version}, and genesis-lab's patches need {VLLM_VERSION}."
         findings.append(Finding("note", message))
-    _, patches = log_figures.logged_options(reported.text) or ({}, [])
+    _, patches = log_stats.logged_options(reported.text) or ({}, [])
     return {
         "kind": "log",
         "file": path.name,

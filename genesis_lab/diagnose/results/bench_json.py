@@ -7,7 +7,7 @@ from typing import Any
 
 from genesis_lab.errors import InputError
 from genesis_lab.findings import Finding, sorted_findings
-from genesis_lab.privacy import masked
+from genesis_lab.privacy import mask_secrets
 
 MIN_REQUESTS = 10
 _LABEL_KEYS = ("model_id", "label", "date")
@@ -40,7 +40,7 @@ def _run_findings(run: dict[str, Any], errors: Any, prefix: str) -> Iterator[Fin
         failed = (run.get("num_prompts") or completed) - completed
     if failed > 0:
         first_error = next(filter(None, errors), "") if isinstance(errors, list) else ""
-        last_line = masked("", str(first_error).strip().rpartition("\n")[2])[:200]
+        last_line = mask_secrets("", str(first_error).strip().rpartition("\n")[2])[:200]
         message = f"{prefix}{failed:g} of its requests failed, which its speeds hide. {last_line}"
         yield Finding("error", message.strip(), "Inspect the server's log.")
     if completed is not None and completed < MIN_REQUESTS:

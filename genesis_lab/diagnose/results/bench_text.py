@@ -8,7 +8,7 @@ from typing import Any
 
 from genesis_lab.errors import InputError
 from genesis_lab.findings import Finding, sorted_findings
-from genesis_lab.server.log_figures import COLOUR
+from genesis_lab.server.log_stats import COLOUR
 
 MAX_BYTES = 4 * 2**20
 # The standard deviation of the speed over its mean, above which a run is called noisy.

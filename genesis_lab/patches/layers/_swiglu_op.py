@@ -13,7 +13,7 @@ from genesis_lab.overlay import engagement
 from genesis_lab.patches.layers.feed_forward import MIN_EAGER_ROWS
 
 # The ids of the patches that are on: PN12, PN25 or both.
-enabled: set[str] = set()
+enabled_patch_ids: set[str] = set()
 # The widths of the patched layers. The kernel is compiled for each.
 widths: set[int] = set()
 
@@ -32,10 +32,10 @@ def forward(
         return stock_forward(gate_up)
     if torch.compiler.is_compiling():
         # No test of the rows here: vLLM traces once, for steps of every size.
-        if "PN25" not in enabled:
+        if "PN25" not in enabled_patch_ids:
             return stock_forward(gate_up)
         torch.ops.genesis_lab.silu_and_mul_inplace(gate_up)
-    elif "PN12" in enabled and gate_up.shape[:-1].numel() >= MIN_EAGER_ROWS:
+    elif "PN12" in enabled_patch_ids and gate_up.shape[:-1].numel() >= MIN_EAGER_ROWS:
         in_place.silu_and_mul_(gate_up)
         engagement.count("PN12")
     else:

@@ -51,7 +51,7 @@ def patch_activations(
 def _enable(patch_id: str) -> None:
     from genesis_lab.patches.layers import _swiglu_op
 
-    _swiglu_op.enabled.add(patch_id)
+    _swiglu_op.enabled_patch_ids.add(patch_id)
     loading.after_loading(patch_activations)
     warm_up.register(_swiglu_op.warm_up)
 
@@ -127,7 +127,7 @@ PN12 = Patch(
         "vllm.compilation.decorators:_support_torch_compile",
     ),
     credit="Genesis; vllm#34207",
-    recommended=True,
+    preset="recommended",
 )
 
 PN25 = replace(
@@ -145,7 +145,7 @@ PN25 = replace(
     why_unreached=always_reached,
     install=lambda _: _enable("PN25"),
     credit="Genesis",
-    recommended=False,
+    preset=None,
 )
 
 PATCHES = (PN12, PN25)

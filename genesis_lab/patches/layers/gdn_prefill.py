@@ -139,7 +139,7 @@ PN59 = Patch(
     depends_on=(loading.LOAD_MODEL,),
     check_depends_on=(f"{GDN_LAYER}.__init__", f"{GDN_MODULE}:ChunkGatedDeltaRule.__init__"),
     credit="Genesis; the chunked delta rule is by Yang, Kautz and Hatamizadeh (2024)",
-    recommended=True,
+    preset="recommended",
 )
 
 PATCHES = (

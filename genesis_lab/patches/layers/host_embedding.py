@@ -104,7 +104,7 @@ GL1 = Patch(
         "vllm.utils.torch_utils:get_accelerator_view_from_cpu_tensor",
     ),
     credit="genesis-lab",
-    recommended=True,
+    preset="recommended",
     at_boot=True,
 )
 

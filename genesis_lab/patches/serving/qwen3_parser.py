@@ -36,7 +36,7 @@ def install_converter(_: Mapping[str, Any]) -> None:
     from genesis_lab.patches.serving._qwen3.adapter import Qwen3Parser
     from genesis_lab.patches.serving._qwen3.values import PythonLiteralConverter
 
-    Qwen3Parser.values = PythonLiteralConverter
+    Qwen3Parser.converter_class = PythonLiteralConverter
 
 
 def _parses_qwen3(engine: EngineFeatures) -> bool:
@@ -70,7 +70,7 @@ P61C = Patch(
         "vllm.parser.qwen3:qwen3_config",
     ),
     credit="Genesis; club-3090#72, vllm#56658, vllm#57541",
-    recommended=True,
+    preset="recommended",
     demo=qwen3_parser_demo.show_tags_in_text,
 )
 
@@ -112,7 +112,7 @@ PATCHES = (
             "vllm.tool_parsers.utils:extract_types_from_schema",
         ),
         credit="Genesis; vllm#38996, vllm#38885, vllm#46924",
-        recommended=True,
+        preset="recommended",
         requires=("P61c",),
         demo=qwen3_parser_demo.show_python_values,
     ),

@@ -121,7 +121,7 @@ class Arm(Section):
         """Returns an arm with the changes of both. Where they disagree, the other's win."""
         return Arm.model_construct(
             patches=[*self.patches, *other.patches],
-            engine=options.merged(self.engine, other.engine, keep_removals=True),
+            engine=options.merge(self.engine, other.engine, keep_removals=True),
             env=self.env | other.env,
             python=other.python or self.python,
             container=other.container or self.container,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from genesis_lab.runs.servers.trial import Trial
-from genesis_lab.server import deaths
+from genesis_lab.server import crashes
 
 # Ports, process ids, addresses and temporary files differ between two boots with one fault.
 _INCIDENTAL = re.compile(r"\S*/tmp\S*|\w*\d\w*")
@@ -16,7 +16,7 @@ def unexplained(trials: Sequence[Trial], arm: str) -> list[str]:
     for trial in (trial for trial in trials if trial.arm == arm):
         if trial.outcome != "boot_failed":
             causes = []
-        elif trial.cause and not deaths.is_out_of_memory(trial.cause):
+        elif trial.cause and not crashes.is_out_of_memory(trial.cause):
             causes.append(trial.cause)
     return causes
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from genesis_lab.errors import InputError
-from genesis_lab.privacy import scrubber
+from genesis_lab.privacy import make_scrubber
 from genesis_lab.runs import folder as folders
 from genesis_lab.runs import rig
 from genesis_lab.runs.servers.experiment import ServerExperiment
@@ -16,7 +16,7 @@ from genesis_lab.runs.servers.run import ServerRun
 from genesis_lab.runs.servers.trial import Outcome, Trial
 from genesis_lab.server import command, gpus, revisions
 from genesis_lab.server.client import ServerError
-from genesis_lab.server.launch import Server, server_for
+from genesis_lab.server.launch import Server, make_server
 from genesis_lab.server.local import choose_device
 from genesis_lab.server.spec import ServerSpec
 
@@ -47,7 +47,7 @@ def checked_rig(experiment: ServerExperiment) -> dict[str, Any]:
         raise InputError("some arms would run on a GPU and some on the CPU.")
     (device,) = devices
     experiment.check_for(device)
-    visible = gpus.visible({**os.environ, **experiment.env}) if device == "cuda" else []
+    visible = gpus.list_visible({**os.environ, **experiment.env}) if device == "cuda" else []
     # A table that changed between two rounds would change what an arm is.
     tables = {
         arm: rig.tuning_tables(command.environment(spec, device, os.environ))
@@ -63,7 +63,7 @@ def checked_rig(experiment: ServerExperiment) -> dict[str, Any]:
 def pin_revisions(jobs: Sequence[Job], run: ServerRun[Any]) -> list[Job]:
     """Returns the jobs at the run's commits. A model's first boot decides its commit."""
     for job in jobs:
-        if commits := revisions.look_up(job.server, run.revisions):
+        if commits := revisions.resolve_commits(job.server, run.revisions):
             run.revisions |= commits
             run.save()
     return [replace(job, server=replace(job.server, commits=run.revisions)) for job in jobs]
@@ -79,7 +79,7 @@ def run_together(jobs: Sequence[Job], run: ServerRun[Any]) -> list[Trial]:
         servers: list[Server] = []
         for job in jobs:
             log = run.new_log(job.label)
-            servers.append(server_for(job.server, run.rig["device"], log, timeout, len(jobs) == 1))
+            servers.append(make_server(job.server, run.rig["device"], log, timeout, len(jobs) == 1))
             stack.enter_context(servers[-1])
         boot_errors = list(pool.map(wait_for_boot, servers))
         for job, server, boot_error in zip(jobs, servers, boot_errors, strict=True):
@@ -94,7 +94,7 @@ def run_together(jobs: Sequence[Job], run: ServerRun[Any]) -> list[Trial]:
                 gpus=[gpu.name for gpu in server.gpus],
                 engine=server.engine,
                 outcome=outcome,
-                cause=cause and scrubber(os.environ)(cause),
+                cause=cause and make_scrubber(os.environ)(cause),
                 boot_seconds=server.boot_seconds,
                 result=result,
             )
@@ -111,7 +111,7 @@ def _run_task(
     try:
         return "ok", None, dict(job.task(server))
     except ServerError as error:
-        cause = server.explain(error)
+        cause = server.failure_cause(error)
         server.stop()
         return "run_failed", cause, {}
 

@@ -22,7 +22,7 @@ ON_A_GPU = TypicalSpeed(boot_seconds=150, prefill_tok_s=1000, decode_tok_s=50)
 
 def runs_on_a_gpu(experiment: ServerExperiment) -> bool:
     if experiment.device == "auto":
-        return bool(gpus.visible(os.environ))
+        return bool(gpus.list_visible(os.environ))
     return experiment.device == "cuda"
 
 

@@ -144,7 +144,7 @@ class ServerExperiment(Experiment):
     def _server(self, arm: Arm) -> ServerSpec:
         if arm.url:
             return ServerSpec(self.model, url=arm.url)
-        engine = options.merged(self.engine, arm.engine)
+        engine = options.merge(self.engine, arm.engine)
         if self.dummy_weights:
             engine["load_format"] = "dummy"
         if self.synthetic_acceptance and engine.get("speculative_config"):

@@ -7,7 +7,7 @@ from typing import Any, NotRequired, cast
 
 from typing_extensions import TypedDict
 
-from genesis_lab.privacy import scrubber
+from genesis_lab.privacy import make_scrubber
 from genesis_lab.runs.servers.boots import Job
 from genesis_lab.runs.servers.experiment import ServerExperiment
 from genesis_lab.runs.servers.trial import Trial, TrialKind
@@ -15,7 +15,7 @@ from genesis_lab.server.client import ServerError
 from genesis_lab.server.launch import Server
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.workloads import soak, user_score
-from genesis_lab.workloads.real_use import PROBES, Inapplicable
+from genesis_lab.workloads.real_use import PROBES, ProbeNotApplicable
 
 ANSWERED, SKIPPED, FAILED = "answered", "skipped", "failed"
 
@@ -71,7 +71,7 @@ class RealUseTask:
 
 
 def _cause(server: Server, error: ServerError) -> str:
-    return scrubber(os.environ)(server.explain(error))
+    return make_scrubber(os.environ)(server.failure_cause(error))
 
 
 def _run_probe(name: str, server: Server, max_model_len: int) -> ProbeResult:
@@ -79,7 +79,7 @@ def _run_probe(name: str, server: Server, max_model_len: int) -> ProbeResult:
         return ProbeResult(name=name, outcome=SKIPPED, cause="the server had died")
     try:
         answer = PROBES[name](server.client, max_model_len)
-    except Inapplicable as why:
+    except ProbeNotApplicable as why:
         return ProbeResult(name=name, outcome=SKIPPED, cause=str(why))
     except ServerError as error:
         return ProbeResult(name=name, outcome=FAILED, cause=_cause(server, error))

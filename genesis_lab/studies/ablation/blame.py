@@ -88,7 +88,7 @@ class Bisection:
         if self.is_seeking_a_crash or references.why_unchecked(self.experiment, ALL):
             return None
         mixed = self.experiment.with_mixes({arm: self.mixes[arm]})
-        if not (check := output_check.by_arm(mixed, self.trials).get(arm)):
+        if not (check := output_check.check_arms(mixed, self.trials).get(arm)):
             raise _UntriedMix
         return WRONG if check.is_wrong else None
 

@@ -44,7 +44,7 @@ def changes(before: AblationRun, after: AblationRun, margin: float) -> Iterator[
     new_workloads = [workload.name for workload in after.experiment.timed_workloads]
     workloads = [name for name in old_workloads if name in new_workloads]
     if not workloads:
-        raise shared.nothing_shared("workload", old_workloads, new_workloads)
+        raise shared.nothing_shared_error("workload", old_workloads, new_workloads)
     speeds: list[SpeedSamples] = []
     for old_arm, new_arm in pairs:
         old = _Side(before, old_arm)
@@ -151,9 +151,9 @@ def _speed_samples(old: _Side, new: _Side, workloads: list[str]) -> Iterator[Spe
     if decisions.FAILED in (old.check["output"], new.check["output"]):
         return
     for workload in workloads:
-        for measure, column, unit, is_a_time in _SPEEDS:
+        for measure, column, unit, is_duration in _SPEEDS:
             old_samples = _samples(old, workload, column)
             new_samples = _samples(new, workload, column)
             if len(old_samples) and len(new_samples):
                 name = f"{measure}, {workload}"
-                yield SpeedSamples(new.arm, name, unit, old_samples, new_samples, is_a_time)
+                yield SpeedSamples(new.arm, name, unit, old_samples, new_samples, is_duration)

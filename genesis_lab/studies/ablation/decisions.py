@@ -21,7 +21,7 @@ UNSCORED, NO_BASELINE, WRONG_BASELINE = "not scored yet", "no baseline", "baseli
 
 @cached_per_run
 def output_checks(run: AblationRun) -> dict[str, output_check.ArmCheck]:
-    return output_check.by_arm(run.experiment, run.trials)
+    return output_check.check_arms(run.experiment, run.trials)
 
 
 def check_numbers(check: output_check.Check | None) -> dict[str, float]:
@@ -31,7 +31,7 @@ def check_numbers(check: output_check.Check | None) -> dict[str, float]:
         "scored_tokens": check.tokens if check else 0,
         "agreement": check.agreement if check else np.nan,
         "regret_nats": check.regret_nats if check else np.nan,
-        "distance": distance.own if distance else np.nan,
+        "distance": distance.arm if distance else np.nan,
         "stock_distance": distance.stock if distance else np.nan,
         "limit": distance.limit if distance else np.nan,
     }

@@ -28,7 +28,7 @@ from genesis_lab.server import models
 from genesis_lab.server.spec import Device, ServerSpec
 from genesis_lab.studies.ablation import designs
 from genesis_lab.studies.ablation.designs import ALL
-from genesis_lab.workloads import own_prompts, perplexity
+from genesis_lab.workloads import perplexity, prompt_file
 from genesis_lab.workloads.prompts import Workload
 
 _SAMPLED = {"warm_ups": 3, "requests": 5, "temperature": 0.6, "top_p": 0.95, "top_k": 20}
@@ -201,7 +201,7 @@ class AblationExperiment(ServerExperiment):
     def input_digests(self) -> dict[str, str]:
         files = [workload.file for workload in self.timed_workloads if workload.file]
         for file in files:
-            own_prompts.read(file)
+            prompt_file.read(file)
         for workload in self.perplexity_workloads:
             perplexity.read(workload.file)
             files.append(workload.file or str(perplexity.DEFAULT_TEXT))

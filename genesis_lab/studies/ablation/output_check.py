@@ -64,7 +64,7 @@ def _check(
     return Check(tokens, agreement, regret, measured, measured.is_too_far)
 
 
-def by_arm(experiment: AblationExperiment, trials: Sequence[Trial]) -> dict[str, ArmCheck]:
+def check_arms(experiment: AblationExperiment, trials: Sequence[Trial]) -> dict[str, ArmCheck]:
     """Checks each arm that has a boot with all the records that the rule needs."""
     min_agreement = required_agreement(experiment, trials)
     scores = references.recorded_scores(trials)

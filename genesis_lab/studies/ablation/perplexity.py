@@ -5,7 +5,7 @@ import pandas as pd
 
 from genesis_lab.runs.memo import cached_per_run
 from genesis_lab.server import precision
-from genesis_lab.stats.perplexity import increase, perplexity
+from genesis_lab.stats.perplexity import perplexity, perplexity_increase
 from genesis_lab.studies.ablation import perplexity_jobs
 from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.ablation.trials import PERPLEXITY
@@ -35,15 +35,15 @@ def why_unmeasured(run: AblationRun, arm: str) -> str | None:
 def may_cost(run: AblationRun, arm: str) -> bool:
     """Whether the arm has a lossy patch, or another precision than the baseline."""
     servers = run.experiment.servers
-    baseline_choices = precision.choices(servers[run.experiment.baseline_arm])
-    has_other_precision = precision.choices(servers[arm]) != baseline_choices
+    baseline_choices = precision.non_default_options(servers[run.experiment.baseline_arm])
+    has_other_precision = precision.non_default_options(servers[arm]) != baseline_choices
     return has_other_precision or bool(run.experiment.lossy_patches(arm))
 
 
 def _increase(text: ScoredText, other: ScoredText | None) -> tuple[float, float, float]:
     if other is None or other is text or other["digest"] != text["digest"]:
         return np.nan, np.nan, np.nan
-    return increase(text["blocks"], other["blocks"])
+    return perplexity_increase(text["blocks"], other["blocks"])
 
 
 @cached_per_run

@@ -31,15 +31,15 @@ def why_unmeasured(experiment: AblationExperiment, arm: str) -> str | None:
 def _passage_tokens(experiment: AblationExperiment, workload: Workload) -> int:
     """Returns a length that every arm takes, so that their blocks pair up."""
     servers = experiment.servers.values()
-    limits = filter(None, (options.whole_number(s.engine, "max_model_len") for s in servers))
+    limits = filter(None, (options.read_integer(s.engine, "max_model_len") for s in servers))
     return workload.prompt_tokens or min([PASSAGE_TOKENS, *(limit - 1 for limit in limits)])
 
 
 def reference_name(experiment: AblationExperiment) -> str:
     """Returns the name of the uncompressed model's boot, which may be an arm's."""
-    reference = references.uncompressed(experiment)
+    reference = references.uncompressed_server(experiment)
     for arm, server in experiment.servers.items():
-        engine = options.merged(server.engine, {"speculative_config": None} | REFERENCE_ENGINE)
+        engine = options.merge(server.engine, {"speculative_config": None} | REFERENCE_ENGINE)
         if replace(server, engine=engine) == reference:
             return arm
     return references.UNCOMPRESSED
@@ -51,7 +51,7 @@ def _in_small_steps(experiment: AblationExperiment, server: ServerSpec) -> Serve
         # A lossy patch may act only in steps of the size that decoding has.
         drafts = int(server.speculation.get("num_speculative_tokens", 0))
         changes = {"max_num_scheduled_tokens": 1 + drafts}
-    return replace(server, engine=options.merged(server.engine, changes | {"logprobs_mode": None}))
+    return replace(server, engine=options.merge(server.engine, changes | {"logprobs_mode": None}))
 
 
 def jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
@@ -66,7 +66,7 @@ def jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
     if (name := reference_name(experiment)) not in servers:
         longest = max(length for _, length in lengths)
         servers[name] = references.with_max_model_len(
-            references.uncompressed(experiment), longest + 1
+            references.uncompressed_server(experiment), longest + 1
         )
     done = {trial.arm for trial in PERPLEXITY.all_in(trials)}
     return [

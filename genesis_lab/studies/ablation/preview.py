@@ -41,20 +41,22 @@ def _seconds_per_boot(experiment: AblationExperiment, trials: Sequence[Trial]) -
     return seconds, f"at {speed.boot_seconds} s per boot and {speed.decode_tok_s} tok/s"
 
 
-def smallest_effect(experiment: AblationExperiment) -> float | None:
+def min_detectable_effect(experiment: AblationExperiment) -> float | None:
     """Returns the gain that the run finds four times in five, or None if it can decide none."""
     alpha = (ALPHA / 2 if experiment.stop_early else ALPHA) / len(experiment.timed_workloads)
     arms = len(experiment.servers)
     rounds = experiment.rounds
     if experiment.design not in ("factorial", "screening"):
         standard_error = BOOT_NOISE * math.sqrt(2 / rounds)
-        return power.smallest_effect(standard_error, arms - 1, (arms - 1) * (rounds - 1), alpha)
+        return power.min_detectable_effect(
+            standard_error, arms - 1, (arms - 1) * (rounds - 1), alpha
+        )
     terms = len(experiment.factors)
     if experiment.design == "factorial":
         terms += math.comb(len(experiment.factors), 2)
     standard_error = 2 * BOOT_NOISE / math.sqrt(arms * rounds)
     dof = arms * rounds - len(experiment.schedule) - terms
-    return power.smallest_effect(standard_error, terms + 1, dof, alpha)
+    return power.min_detectable_effect(standard_error, terms + 1, dof, alpha)
 
 
 def _forecast_features(server: ServerSpec, on_gpu: bool) -> EngineFeatures | None:
@@ -124,7 +126,7 @@ def sentences(experiment: AblationExperiment, trials: Sequence[Trial], boots: in
         boots_in_words = f"at most {boots}"
     lines = estimate.sentences(experiment, boots_in_words, boots * seconds, basis)
     if experiment.design != "blame" and len(experiment.servers) > 1:
-        effect = smallest_effect(experiment)
+        effect = min_detectable_effect(experiment)
         lines.append(
             f"If boots differ by {BOOT_NOISE:.0%}, a change of {effect:.1%} is found four times "
             "in five."

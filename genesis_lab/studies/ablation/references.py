@@ -40,20 +40,20 @@ def _reference_server(
         changes["revision"] = None
     return ServerSpec(
         model,
-        options.merged(experiment.engine, changes | experiment.reference.engine),
+        options.merge(experiment.engine, changes | experiment.reference.engine),
         {name: value for name, value in experiment.env.items() if not name.startswith(PREFIXES)},
         container=experiment.container.spec if experiment.container else None,
         consumer_kernels=experiment.consumer_kernels,
     )
 
 
-def uncompressed(experiment: AblationExperiment) -> ServerSpec:
+def uncompressed_server(experiment: AblationExperiment) -> ServerSpec:
     """Returns the server that distances and perplexities are measured from."""
     model = experiment.reference.model or experiment.model
     return _reference_server(experiment, model, dict.fromkeys(precision.CACHE_OPTIONS))
 
 
-def stock_like(experiment: AblationExperiment, arm: ServerSpec) -> ServerSpec:
+def stock_server_like(experiment: AblationExperiment, arm: ServerSpec) -> ServerSpec:
     """Returns stock with the arm's lossy choices, whose cost is then not held against the arm."""
     if experiment.min_agreement:
         model = experiment.reference.model or experiment.model
@@ -61,7 +61,7 @@ def stock_like(experiment: AblationExperiment, arm: ServerSpec) -> ServerSpec:
             experiment, model, {"kv_cache_dtype": arm.engine.get("kv_cache_dtype")}
         )
     names = [*precision.CACHE_OPTIONS, *precision.ARITHMETIC_OPTIONS]
-    changes = dict.fromkeys(names) | precision.choices(arm)
+    changes = dict.fromkeys(names) | precision.non_default_options(arm)
     if precision.has_compressed_cache(arm):
         # A step reads its own tokens uncompressed, so its size is a lossy choice too.
         changes["max_num_batched_tokens"] = arm.engine.get("max_num_batched_tokens")
@@ -73,13 +73,13 @@ def with_max_model_len(spec: ServerSpec, tokens: int) -> ServerSpec:
     return replace(spec, engine=spec.engine | {"max_model_len": tokens})
 
 
-def by_name(experiment: AblationExperiment) -> dict[str, tuple[ServerSpec, list[str]]]:
+def stock_references(experiment: AblationExperiment) -> dict[str, tuple[ServerSpec, list[str]]]:
     """Returns each stock reference by name, with the arms that it scores."""
     references: dict[str, tuple[ServerSpec, list[str]]] = {}
     for arm, server in experiment.servers.items():
         if why_unchecked(experiment, arm):
             continue
-        reference = stock_like(experiment, server)
+        reference = stock_server_like(experiment, server)
         name = f"reference ({reference.features.kv_cache_dtype} cache)"
         if references.get(name, (reference,))[0] != reference:
             known = (other for other, (spec, _) in references.items() if spec == reference)
@@ -143,8 +143,8 @@ def _failed_references(trials: Sequence[Trial]) -> set[str]:
 
 def _judge(experiment: AblationExperiment) -> tuple[str, ServerSpec]:
     """Returns the name and server of the uncompressed model. A stock reference may be the same."""
-    judge = uncompressed(experiment)
-    same = (name for name, (spec, _) in by_name(experiment).items() if spec == judge)
+    judge = uncompressed_server(experiment)
+    same = (name for name, (spec, _) in stock_references(experiment).items() if spec == judge)
     return next(same, UNCOMPRESSED), judge
 
 
@@ -155,7 +155,7 @@ def jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
     ready: list[Job] = []
     for_the_judge: list[Answer] = []
     scored_elsewhere: list[Answer] = []
-    for name, (server, arms) in by_name(experiment).items():
+    for name, (server, arms) in stock_references(experiment).items():
         unscored, unjudged = _pending_answers(experiment, trials, arms)
         # If the uncompressed model cannot boot, each reference judges with its own cache.
         judges = judge_name in failed and not experiment.min_agreement
@@ -178,7 +178,11 @@ def jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
 def boots_left(experiment: AblationExperiment, trials: Sequence[Trial], is_timing: bool) -> int:
     """Counts the references with work left. While arms are being timed, that is all of them."""
     judge_name = _judge(experiment)[0]
-    names = set(by_name(experiment)) if is_timing else {job.arm for job in jobs(experiment, trials)}
+    names = (
+        set(stock_references(experiment))
+        if is_timing
+        else {job.arm for job in jobs(experiment, trials)}
+    )
     if names and not experiment.min_agreement and judge_name not in _failed_references(trials):
         names.add(judge_name)
     return len(names)

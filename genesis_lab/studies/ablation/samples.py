@@ -70,7 +70,7 @@ def alpha(experiment: AblationExperiment, trials: Sequence[Trial]) -> float:
     """Returns the error rate for one workload, so that all workloads' intervals hold together."""
     overall = ALPHA
     if experiment.stop_early:
-        overall = power.alpha_at(_rounds_begun(trials), experiment.rounds)
+        overall = power.alpha_at_look(_rounds_begun(trials), experiment.rounds)
     return overall / len(experiment.timed_workloads)
 
 

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any, NamedTuple, cast
 
 from genesis_lab.overlay.receipts import engagement_counts
-from genesis_lab.privacy import scrubber
+from genesis_lab.privacy import make_scrubber
 from genesis_lab.runs.servers.boots import Job
-from genesis_lab.server import deaths, log, log_figures
+from genesis_lab.server import crashes, log, log_stats
 from genesis_lab.server.local import LocalServer
-from genesis_lab.server.log_figures import BootMemoryStats
+from genesis_lab.server.log_stats import BootMemoryStats
 from genesis_lab.studies.cliff import forecast
 from genesis_lab.studies.cliff.memory_settings import MemorySettingResult
 from genesis_lab.studies.cliff.trials import CLIFF, CliffResult, ProbeRecord
@@ -90,7 +90,7 @@ class CliffBoot:
 
     def trial_result(self, probes: Sequence[Probe], memory: BootMemoryStats) -> CliffResult:
         """Returns what the trial records, with the user's secrets scrubbed from each cause."""
-        scrub = scrubber(os.environ)
+        scrub = make_scrubber(os.environ)
         scrubbed = [replace(probe, cause=probe.cause and scrub(probe.cause)) for probe in probes]
         return CliffResult(
             setting=self.setting_result.setting,
@@ -114,7 +114,7 @@ class CliffBoot:
 
     def __call__(self, server: LocalServer) -> CliffResult:
         """Probes a server that has booted, and returns the trial's result."""
-        memory = log_figures.memory_stats(log.tail(server.log))
+        memory = log_stats.memory_stats(log.tail(server.log))
         estimate = memory.cache_tokens and forecast.max_model_len_for_cache(
             server.spec, self.setting_result.experiment.device, memory.cache_tokens
         )
@@ -138,8 +138,8 @@ class CliffBoot:
     def failed_boot_result(self, server: LocalServer) -> CliffResult:
         """Returns the trial's result for a server that did not boot, as its log explains it."""
         text = log.tail(server.log)
-        death = deaths.diagnose(text, booted=False)
-        memory = log_figures.memory_stats(text)
+        death = crashes.classify_crash(text, booted=False)
+        memory = log_stats.memory_stats(text)
         boot = Probe(
             BOOT,
             self.max_model_len,

@@ -54,7 +54,9 @@ def changes(before: CliffRun, after: CliffRun, _margin: float) -> Iterator[Chang
         new_results = _results_by_label(after, arm)
         has_failed_boot = any(t.arm == arm and not is_valid_result(t) for t in after.trials)
         if not (old_results.keys() & new_results.keys() or (old_results and has_failed_boot)):
-            raise change.nothing_shared(f"measured setting of {arm}", old_results, new_results)
+            raise change.nothing_shared_error(
+                f"measured setting of {arm}", old_results, new_results
+            )
         for label, old in old_results.items():
             measure = f"longest prompt, {label}"
             old_length = f"{old.longest_prompt:,}"

@@ -72,14 +72,18 @@ class CliffExperiment(ServerExperiment):
 
         A crash is placed to within one engine step, so by default nothing finer is sought.
         """
-        step_tokens = options.whole_number(self.servers[arm].engine, "max_num_batched_tokens")
+        step_tokens = options.read_integer(self.servers[arm].engine, "max_num_batched_tokens")
         return self.resolution or step_tokens or DEFAULT_RESOLUTION
 
     def length_limit_for(self, arm: str) -> int:
         """Returns the longest `max_model_len` that is worth trying."""
-        if max_model_len := options.whole_number(self.servers[arm].engine, "max_model_len"):
+        if max_model_len := options.read_integer(self.servers[arm].engine, "max_model_len"):
             return max_model_len
-        return self.target + self.output_tokens if self.target else models.full_context(self.model)
+        return (
+            self.target + self.output_tokens
+            if self.target
+            else models.max_context_length(self.model)
+        )
 
     def server_at(self, arm: str, setting: Setting, max_model_len: int | None) -> ServerSpec:
         """Returns the arm's server at that memory setting and length."""
@@ -88,14 +92,14 @@ class CliffExperiment(ServerExperiment):
             changes["gpu_memory_utilization"] = setting
         elif setting is not None:
             changes["kv_cache_memory_bytes"] = round(setting * GIB)
-        return replace(self.servers[arm], engine=options.merged(self.servers[arm].engine, changes))
+        return replace(self.servers[arm], engine=options.merge(self.servers[arm].engine, changes))
 
     def check_for(self, device: Device) -> None:
         super().check_for(device)
         if device == "cpu" and self.utilisation:
             raise InputError("utilisation is a share of a GPU. On a CPU, use cache_gib.")
-        if not all(options.whole_number(s.engine, "max_model_len") for s in self.servers.values()):
-            context = models.full_context(self.model)
+        if not all(options.read_integer(s.engine, "max_model_len") for s in self.servers.values()):
+            context = models.max_context_length(self.model)
             if (self.target or 0) + self.output_tokens > context:
                 raise InputError(f"the target and its answer pass the model's {context:,} tokens.")
 
@@ -115,12 +119,12 @@ class CliffExperiment(ServerExperiment):
         if CHAT in self.ceilings and engine.get("enable_prefix_caching") is False:
             raise InputError("the chat ceiling needs prefix caching, which the engine has off.")
         # This raises now for a value that `resolution_for` could not read later.
-        options.whole_number(engine, "max_num_batched_tokens")
-        max_num_seqs = options.whole_number(engine, "max_num_seqs") or self.streams
+        options.read_integer(engine, "max_num_batched_tokens")
+        max_num_seqs = options.read_integer(engine, "max_num_seqs") or self.streams
         if CONCURRENT in self.ceilings and max_num_seqs < self.streams:
             raise InputError(f"streams is {self.streams}, and max_num_seqs only {max_num_seqs}.")
         needed = (self.target or 1) + self.output_tokens
-        limit = options.whole_number(engine, "max_model_len")
+        limit = options.read_integer(engine, "max_model_len")
         if limit and limit < needed:
             raise InputError(f"a probe needs {needed:,} tokens, and max_model_len is {limit:,}.")
 

@@ -20,7 +20,9 @@ def _fit(spec: ServerSpec, device: str) -> Fit | None:
     """Returns the server's memory model, or None if it cannot be modelled."""
     try:
         if choose_device(device, spec) == "cpu":
-            deployment = Deployment.of(replace(spec, engine=command.engine_options(spec, "cpu")))
+            deployment = Deployment.from_spec(
+                replace(spec, engine=command.engine_options(spec, "cpu"))
+            )
             fit = Fit(deployment, UNLIMITED_BYTES, block_tokens=CPU_BLOCK_TOKENS)
         else:
             fit = fit_on_gpu(spec)

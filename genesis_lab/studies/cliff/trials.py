@@ -5,7 +5,7 @@ from typing import NotRequired
 from typing_extensions import TypedDict
 
 from genesis_lab.runs.servers.trial import Trial, TrialKind
-from genesis_lab.server import deaths
+from genesis_lab.server import crashes
 from genesis_lab.workloads.ceilings import Probe
 
 
@@ -51,5 +51,5 @@ def probes_of(trial: Trial[CliffResult]) -> list[Probe]:
 def is_valid_result(trial: Trial) -> bool:
     """A boot that failed for lack of memory is a result. One that failed otherwise is not."""
     if trial.kind == CLIFF.name and trial.outcome == "boot_failed":
-        return probes_of(trial)[0].outcome in (deaths.REFUSED, deaths.OOM_AT_BOOT)
+        return probes_of(trial)[0].outcome in (crashes.REFUSED, crashes.OOM_AT_BOOT)
     return trial.ok

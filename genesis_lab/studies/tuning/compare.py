@@ -61,9 +61,9 @@ def changes(before: TuningRun, after: TuningRun, margin: float) -> Iterator[Chan
     shapes = [shape for shape in before.plan.shapes if shape in after.plan.shapes]
     contexts = [context for context in before.plan.contexts if context in after.plan.contexts]
     if before.plan.kernel != after.plan.kernel:
-        raise change.nothing_shared("kernel", [before.plan.kernel], [after.plan.kernel])
+        raise change.nothing_shared_error("kernel", [before.plan.kernel], [after.plan.kernel])
     if not shapes:
-        raise change.nothing_shared("shape", before.plan.shapes, after.plan.shapes)
+        raise change.nothing_shared_error("shape", before.plan.shapes, after.plan.shapes)
     old_winners = _winners_by_shape(before)
     new_winners = _winners_by_shape(after)
     speeds = []
@@ -84,7 +84,7 @@ def changes(before: TuningRun, after: TuningRun, margin: float) -> Iterator[Chan
                 new_times = _round_times(after, new_winners[new_index], context)
                 measure = f"winner, {context:,} tokens" if context else "winner"
                 speeds.append(
-                    SpeedSamples(subject, measure, "µs", old_times, new_times, is_a_time=True)
+                    SpeedSamples(subject, measure, "µs", old_times, new_times, is_duration=True)
                 )
         elif new_index in after.finals:
             yield Change(subject, "winner", "timed", "none passed", REGRESSION)

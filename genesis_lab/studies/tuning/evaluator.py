@@ -13,7 +13,7 @@ from genesis_lab.studies.tuning import candidates, folder
 from genesis_lab.studies.tuning.folder import Candidate, Final, Finalist, TuningRun
 from genesis_lab.studies.tuning.workers.benches import Bench
 from genesis_lab.studies.tuning.workers.messages import Problem, Resources
-from genesis_lab.studies.tuning.workers.process import Failure, Fault, Hang
+from genesis_lab.studies.tuning.workers.process import WorkerCrash, WorkerError, WorkerTimeout
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,10 @@ class _PendingCandidate:
         return all(build.done() for build in self.builds)
 
 
-def _mark_failed(candidate: Candidate, failure: Failure, outcome_if_raised: str) -> Candidate:
-    if isinstance(failure, Hang):
+def _mark_failed(candidate: Candidate, failure: WorkerError, outcome_if_raised: str) -> Candidate:
+    if isinstance(failure, WorkerTimeout):
         outcome = folder.HUNG
-    elif isinstance(failure, Fault):
+    elif isinstance(failure, WorkerCrash):
         outcome = folder.FAULTED
     else:
         outcome = outcome_if_raised
@@ -60,7 +60,7 @@ class ShapeEvaluator:
         )
 
     def default_settings(self) -> Settings:
-        return dict(self._bench.station.facts(self._problem)["default"])
+        return dict(self._bench.worker.problem_info(self._problem)["default"])
 
     def screen(self, batch: Sequence[Settings]) -> Iterator[Candidate]:
         """Records and yields each candidate. One is tried while the others are still compiling."""
@@ -72,7 +72,7 @@ class ShapeEvaluator:
             )
             try:
                 builds = self._bench.list_builds(self._problem, settings)
-            except Failure as failure:
+            except WorkerError as failure:
                 yield self._record(_mark_failed(candidate, failure, folder.NOT_COMPILED))
             else:
                 futures = [self._bench.compilers.submit(build) for build in builds]
@@ -97,7 +97,7 @@ class ShapeEvaluator:
         """Returns the candidate with its resources and outcome. Its builds must have ended."""
         try:
             resources = [build.result() for build in pending.builds]
-        except Failure as failure:
+        except WorkerError as failure:
             return replace(pending.candidate, cause=str(failure))
         candidate = replace(
             pending.candidate,
@@ -123,12 +123,12 @@ class ShapeEvaluator:
         try:
             error = self._bench.error(problem, candidate.settings)
             if error <= tolerance and self._run.is_timed:
-                time_us, replay_error = self._bench.station.call(
+                time_us, replay_error = self._bench.worker.call(
                     problem, "screen", candidate.settings, cutoff_us
                 )
                 outcome = folder.DROPPED if time_us > cutoff_us else folder.TIMED
                 error = max(error, replay_error)
-        except Failure as failure:
+        except WorkerError as failure:
             return _mark_failed(candidate, failure, folder.FAULTED)
         rounded = float(f"{error:.3g}") if math.isfinite(error) else None
         if error > tolerance:
@@ -150,7 +150,7 @@ class ShapeEvaluator:
 
     def _time_finalists(self, chosen: Sequence[Candidate]) -> Final | None:
         """Times candidates and rivals at every context. Returns None if a candidate fails."""
-        worker = self._bench.station
+        worker = self._bench.worker
         all_settings = [candidate.settings for candidate in chosen]
         finalists = [
             Finalist(name=None, settings=settings, bytes_read=[], microseconds=[])
@@ -164,11 +164,11 @@ class ShapeEvaluator:
                 return None
             rival_bytes = self._add_rivals(problem, rival_failures)
             try:
-                finalist_times, rival_times = worker.call(problem, "race", all_settings)
-            except Failure as failure:
+                finalist_times, rival_times = worker.call(problem, "time_finalists", all_settings)
+            except WorkerError as failure:
                 raise InputError(f"the final failed: {failure}. Run it again to go on.") from None
             for finalist, times_us in zip(finalists, finalist_times, strict=True):
-                finalist.bytes_read.append(worker.facts(problem)["bytes_read"])
+                finalist.bytes_read.append(worker.problem_info(problem)["bytes_read"])
                 finalist.microseconds.append(times_us)
             for name, bytes_read in rival_bytes.items():
                 if name not in rivals:
@@ -189,14 +189,14 @@ class ShapeEvaluator:
 
     def _add_rivals(self, problem: Problem, rival_failures: dict[str, str]) -> dict[str, int]:
         """Sets up the rivals, and returns the bytes that each reads. Adds to `rival_failures`."""
-        worker = self._bench.station
+        worker = self._bench.worker
         bytes_read = {}
-        for name in worker.facts(problem)["rivals"]:
+        for name in worker.problem_info(problem)["rivals"]:
             if name in rival_failures:
                 continue
             try:
                 bytes_read[name] = worker.call(problem, "add_rival", name, slow=True)
-            except Failure as failure:
+            except WorkerError as failure:
                 _raise_if_disk_is_full(str(failure))
                 rival_failures[name] = str(failure)
                 # The failure may have taken the others with it.

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from genesis_lab.errors import InputError
-from genesis_lab.privacy import scrubber
+from genesis_lab.privacy import make_scrubber
 from genesis_lab.runs.experiment import Experiment
 from genesis_lab.schema import as_list, lower_case, sorted_unique
 from genesis_lab.server import synthetic
@@ -64,7 +64,7 @@ class TuningExperiment(Experiment):
         return f"tune-{self.kernel.rpartition(':')[2]}"
 
     def saved_keys(self) -> dict[str, Any]:
-        return super().saved_keys() | {"model": scrubber(os.environ)(self.model)}
+        return super().saved_keys() | {"model": make_scrubber(os.environ)(self.model)}
 
 
 EXPERIMENT = TuningExperiment

@@ -78,7 +78,7 @@ class Final:
     """One shape's fastest candidates, its default and its rivals, timed in interleaved rounds."""
 
     shape: int
-    entrants: list[Finalist]
+    finalists: list[Finalist]
     # Why a rival could not be timed, by its name.
     rival_failures: dict[str, str]
 
@@ -113,7 +113,7 @@ def _format_record(record: Record) -> str:
     if isinstance(record, Final):
         fields = {
             "shape": record.shape,
-            _FINALISTS_KEY: [asdict(finalist) for finalist in record.entrants],
+            _FINALISTS_KEY: [asdict(finalist) for finalist in record.finalists],
             _RIVAL_FAILURES_KEY: record.rival_failures,
         }
     else:
@@ -149,7 +149,7 @@ class TuningRun(Run[TuningExperiment]):
     candidates: dict[tuple[int, str], Candidate] = field(default_factory=dict)
     # By shape.
     finals: dict[int, Final] = field(default_factory=dict)
-    sittings: list[TuningPass] = field(default_factory=list)
+    passes: list[TuningPass] = field(default_factory=list)
     format: int = field(default=FORMAT, kw_only=True)
 
     @property
@@ -187,7 +187,7 @@ class TuningRun(Run[TuningExperiment]):
         elif isinstance(record, Final):
             self.finals[record.shape] = record
         else:
-            self.sittings.append(record)
+            self.passes.append(record)
 
 
 def read_run(folder: Path, header: Mapping[str, Any], experiment: TuningExperiment) -> TuningRun:

@@ -73,7 +73,7 @@ def _knob_rows(run: TuningRun) -> Iterator[Row]:
 def _final_round_rows(run: TuningRun) -> Iterator[Row]:
     candidate_columns = _candidate_columns(run)
     for shape, final in run.finals.items():
-        for finalist in final.entrants:
+        for finalist in final.finalists:
             columns: Row
             if finalist.settings is None:
                 columns = {
@@ -101,8 +101,8 @@ def _winner_rows(run: TuningRun) -> Iterator[Row]:
     candidate_columns = _candidate_columns(run)
     for result in tables.results(run):
         yield candidate_columns[_key(result.shape, result.settings)] | {
-            "time_us": tables.score(result.winner),
-            "default_time_us": tables.score(result.default) if result.default else None,
+            "time_us": tables.geomean_us(result.winner),
+            "default_time_us": tables.geomean_us(result.default) if result.default else None,
             "speedup": result.speedups().get(tables.DEFAULT),
         }
 

@@ -48,7 +48,7 @@ def is_finished(run: TuningRun) -> bool:
 
 def _timing_gpus(experiment: TuningExperiment) -> list[gpus.Gpu]:
     """Returns the one GPU that candidates are timed on, or none if they are only compiled."""
-    return [] if experiment.architecture else gpus.visible(os.environ)[:1]
+    return [] if experiment.architecture else gpus.list_visible(os.environ)[:1]
 
 
 def _plan(experiment: TuningExperiment) -> Plan:
@@ -144,7 +144,7 @@ class TuningSearch(Search[TuningExperiment, TuningRun]):
         bench = Bench(run.experiment.timeout_seconds, target_architecture)
         with contextlib.closing(bench):
             if run.is_timed and not run.candidates:
-                run.card = dict(bench.station.set_up("describe_gpu"))
+                run.card = dict(bench.worker.set_up("describe_gpu"))
                 run.save()
             try:
                 for shape in _unfinished_shapes(run):
@@ -156,7 +156,7 @@ class TuningSearch(Search[TuningExperiment, TuningRun]):
                     seconds=round(time.monotonic() - start_time, 1),
                     candidates=len(run.candidates) - candidates_before,
                     other_gpu_users=other_gpu_users,
-                    **bench.compilers.tally(),
+                    **bench.compilers.build_counts(),
                 )
                 run.add(tuning_pass)
 
@@ -176,6 +176,9 @@ class TuningSearch(Search[TuningExperiment, TuningRun]):
             f"Kernel: {plan.kernel}, at the shapes of {experiment.model}.",
             f"Shapes: {len(plan.shapes)}. Candidates to try: {left}.",
         ]
+
+    def restore_outputs(self, run: TuningRun) -> None:
+        table_file.write(run)
 
     def why_nothing_measured(self, run: TuningRun) -> str | None:
         causes = [candidate.cause for candidate in run.candidates.values()]

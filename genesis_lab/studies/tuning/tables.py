@@ -14,7 +14,7 @@ DEFAULT = "default"
 MIN_SPEEDUP = 1.01
 
 
-def score(finalist: Finalist) -> float:
+def geomean_us(finalist: Finalist) -> float:
     """Returns the geometric mean over the contexts of the rounds' median, in microseconds."""
     medians_us = np.median(finalist.microseconds, axis=1)
     return float(np.exp(np.log(medians_us).mean()))
@@ -46,13 +46,16 @@ class ShapeResult:
 
     def speedups(self) -> dict[str, float]:
         """Returns how many times as fast the winner is as each baseline."""
-        return {name: score(other) / score(self.winner) for name, other in self.baselines.items()}
+        return {
+            name: geomean_us(other) / geomean_us(self.winner)
+            for name, other in self.baselines.items()
+        }
 
 
 def _pick_winner(run: TuningRun, final: Final) -> ShapeResult | None:
     tried = run.tried(final.shape)
-    finalists = [finalist for finalist in final.entrants if finalist.settings is not None]
-    rivals = [rival for rival in final.entrants if rival.name]
+    finalists = [finalist for finalist in final.finalists if finalist.settings is not None]
+    rivals = [rival for rival in final.finalists if rival.name]
     defaults = [candidate.settings for candidate in tried if candidate.is_default]
     default = next((finalist for finalist in finalists if finalist.settings in defaults), None)
     if not run.experiment.allow_spills:
@@ -62,7 +65,7 @@ def _pick_winner(run: TuningRun, final: Final) -> ShapeResult | None:
         return None
 
     def time_to_beat(finalist: Finalist) -> float:
-        return score(finalist) / MIN_SPEEDUP if finalist is default else score(finalist)
+        return geomean_us(finalist) / MIN_SPEEDUP if finalist is default else geomean_us(finalist)
 
     return ShapeResult(final.shape, min(finalists, key=time_to_beat), default, rivals)
 
@@ -95,7 +98,7 @@ def entries(run: TuningRun) -> list[Entry]:
             kernel=run.plan.kernel,
             shape=run.plan.shapes[result.shape],
             settings=_settings_in_space(run, result.settings),
-            measured=measured | {"microseconds": round(score(result.winner), 1)},
+            measured=measured | {"microseconds": round(geomean_us(result.winner), 1)},
         )
         for result in results(run)
     ]

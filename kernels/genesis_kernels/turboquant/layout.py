@@ -55,7 +55,7 @@ class SlotLayout:
     value_bits: int
 
     @classmethod
-    def of(cls, preset: str, head_size: int) -> "SlotLayout":
+    def from_preset(cls, preset: str, head_size: int) -> "SlotLayout":
         """Returns the layout of a preset, or raises ValueError if the kernels cannot read it."""
         if preset not in PRESETS:
             raise ValueError(f"unknown preset {preset!r}; the presets are {', '.join(PRESETS)}")

@@ -13,7 +13,7 @@ def load_model(config, one_rank, switch_on, monkeypatch):
 
     loader = base_loader.BaseModelLoader
     monkeypatch.setattr(loader, "load_model", loader.load_model)
-    monkeypatch.setattr(_swiglu_op, "enabled", set())
+    monkeypatch.setattr(_swiglu_op, "enabled_patch_ids", set())
 
     def load(*patch_ids, tied=False):
         switch_on(*patch_ids)

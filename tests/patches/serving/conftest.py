@@ -7,6 +7,6 @@ def patched_replay(switch_on, monkeypatch):
     from genesis_lab.patches.serving._qwen3.adapter import Qwen3Parser
     from genesis_lab.patches.serving._replay import Replay
 
-    monkeypatch.setattr(Qwen3Parser, "values", Qwen3Parser.values)
+    monkeypatch.setattr(Qwen3Parser, "converter_class", Qwen3Parser.converter_class)
     switch_on("P15", "P27", "PN56")
     return Replay()

@@ -22,7 +22,7 @@ from genesis_lab.catalogue import registry
 from genesis_lab.diagnose.logs import applicability
 from genesis_lab.overlay import receipts
 from genesis_lab.patches.serving import _replay, qwen3_parser_demo
-from genesis_lab.server import log_figures, synthetic, synthetic_weights
+from genesis_lab.server import log_stats, synthetic, synthetic_weights
 from genesis_lab.server.local import LocalServer
 from genesis_lab.server.spec import ServerSpec
 from tests.programs import PASSWORD, redis_server
@@ -257,7 +257,7 @@ def test_each_rank_checks_what_it_loaded_and_one_logs_it(server):
         "PN12": checks[0]["reason"],
         "PN14": "no layer has a TurboQuant cache",
     }
-    assert log_figures.logged_options(log)[1].count("PN12") == 1
+    assert log_stats.logged_options(log)[1].count("PN12") == 1
 
 
 def test_both_spawned_ranks_engage_and_nothing_is_written_or_leaked(server):

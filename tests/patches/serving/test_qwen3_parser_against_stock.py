@@ -23,7 +23,7 @@ def check_whole_and_streamed(replay, seed):
 def test_nothing_that_stock_delivers_is_lost(switch_on, monkeypatch):
     stock_replay = Replay()
     stock_passes = {seed for seed in SEEDS if any(check_whole_and_streamed(stock_replay, seed))}
-    monkeypatch.setattr(Qwen3Parser, "values", Qwen3Parser.values)
+    monkeypatch.setattr(Qwen3Parser, "converter_class", Qwen3Parser.converter_class)
     switch_on("P15")
     patched_replay = Replay()
     patched_passes = {seed for seed in SEEDS if all(check_whole_and_streamed(patched_replay, seed))}

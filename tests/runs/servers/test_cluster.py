@@ -8,7 +8,7 @@ import pytest
 from genesis_lab.runs import executor
 from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.search import SEARCH
-from tests.processes import assert_all_end, engine_started, wait_for
+from tests.processes import assert_all_end, find_engine_process, wait_for
 
 pytestmark = pytest.mark.boot
 KEYS = {
@@ -45,7 +45,7 @@ def test_a_sweep_finishes_after_a_node_is_killed_in_the_middle_of_its_round(node
     raylet = second.all_processes["raylet"][0].process.pid
 
     def kill_it():
-        wait_for(lambda: engine_started(raylet), seconds=300)
+        wait_for(lambda: find_engine_process(raylet), seconds=300)
         family = psutil.Process(raylet).children(recursive=True)
         cluster.remove_node(second, allow_graceful=False)
         return family

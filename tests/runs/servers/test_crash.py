@@ -6,7 +6,7 @@ from genesis_lab.runs import executor
 from genesis_lab.runs.servers.boots import Job
 from genesis_lab.runs.servers.search import ServerSearch
 from genesis_lab.studies.ablation.experiment import AblationExperiment
-from tests.processes import engine_started
+from tests.processes import find_engine_process
 
 
 @pytest.mark.boot
@@ -15,7 +15,7 @@ def test_a_server_that_dies_at_work_is_recorded_and_stopped(tmp_path):
     experiment = AblationExperiment.from_keys({"model": "synthetic:tiny-dense", "device": "cpu"})
 
     def kill_the_engine_then_ask(server):
-        engine_started(server.process.pid).kill()
+        find_engine_process(server.process.pid).kill()
         return {"generation": server.client.generate([2, 3], 8)}
 
     job = Job("timing", "stock", 1, experiment.servers["stock"], kill_the_engine_then_ask)
@@ -32,4 +32,4 @@ def test_a_server_that_dies_at_work_is_recorded_and_stopped(tmp_path):
     (trial,) = executor.execute(OneJob(), experiment, tmp_path).trials
     assert (trial.outcome, trial.result) == ("run_failed", {})
     assert "the engine ended without an error of its own" in trial.cause
-    assert engine_started(os.getpid()) is None
+    assert find_engine_process(os.getpid()) is None

@@ -81,7 +81,7 @@ def test_a_decided_sweep_stops_early_with_wider_intervals_and_an_undecided_one_g
 
 def test_the_previews_smallest_effect_is_found_about_four_times_in_five():
     keys = {"design": "add-one", "rounds": 4, "dummy_weights": True}
-    gain = 1 + preview.smallest_effect(sweep(keys, count=2).experiment)
+    gain = 1 + preview.min_detectable_effect(sweep(keys, count=2).experiment)
     runs = (sweep(keys, lambda on: gain ** ("F0" in on), seed=s, count=2) for s in range(60))
     assert 40 <= sum(decisions.verdicts(run)["verdict"][1] == "faster" for run in runs) <= 56
 

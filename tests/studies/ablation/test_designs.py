@@ -103,6 +103,6 @@ def test_a_dry_run_shows_cost_power_and_idle_patches_and_writes_nothing(tmp_path
 
 def test_one_round_can_find_nothing():
     assert (
-        preview.smallest_effect(AblationExperiment.from_keys({"patches": "P40", "rounds": 1}))
+        preview.min_detectable_effect(AblationExperiment.from_keys({"patches": "P40", "rounds": 1}))
         is None
     )

@@ -25,7 +25,9 @@ def arm(cache, drafts):
 
 def lines(ax):
     return {
-        bars.get_label(): dict(zip(bars[0].get_xdata(), bars[0].get_ydata().round(), strict=True))
+        bars.get_label(): dict(
+            zip(bars[0].get_xdata(), map(round, bars[0].get_ydata()), strict=True)
+        )
         for bars in ax.containers
     }
 

@@ -89,6 +89,6 @@ def test_a_named_patch_gets_the_reason():
 def test_a_presets_patches_that_cannot_apply_get_one_short_line():
     run = idle_run("recommended")
     count = len(run.experiment.planned_patches("own"))
-    paragraph = findings.by_arm(run)["own"]
+    paragraph = findings.arm_paragraphs(run)["own"]
     assert paragraph.endswith(f" {count} of its patches had nothing to do here.")
     assert "installed but never engaged" not in paragraph

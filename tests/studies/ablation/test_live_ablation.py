@@ -15,7 +15,7 @@ from genesis_lab.server import models
 from genesis_lab.studies import registry
 from genesis_lab.studies.ablation import decisions
 from genesis_lab.workloads.prompts import QUESTIONS
-from tests.processes import assert_all_end, engine_started, wait_for
+from tests.processes import assert_all_end, find_engine_process, wait_for
 
 pytestmark = pytest.mark.boot
 NOTEBOOK = str(shipped.NOTEBOOKS / "ablation.ipynb")
@@ -133,7 +133,7 @@ def test_a_killed_kernel_leaves_no_server_behind(tmp_path):
     with subprocess.Popen(
         [sys.executable, "-m", "papermill", NOTEBOOK, str(tmp_path / "out.ipynb"), *words]
     ) as batch:
-        wait_for(lambda: engine_started(batch.pid), seconds=300)
+        wait_for(lambda: find_engine_process(batch.pid), seconds=300)
         family = psutil.Process(batch.pid).children(recursive=True)
         (kernel,) = psutil.Process(batch.pid).children()
         kernel.kill()

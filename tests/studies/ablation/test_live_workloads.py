@@ -109,4 +109,4 @@ def test_verify_passes_a_sound_server_and_can_tell_other_tokens(server, capsys, 
     assert checks.pop("speculation") in ("passed", "undecided")
     assert checks == dict.fromkeys(("model", "stream", "output", "health"), "passed")
     prompt = server.client.tokenize("Once upon a time")
-    assert server.client.first_choices(prompt, range(1000, 1016)) <= 2
+    assert server.client.count_top_ranked(prompt, range(1000, 1016)) <= 2

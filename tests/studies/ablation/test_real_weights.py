@@ -37,8 +37,8 @@ def test_an_arm_that_is_wrong_on_one_workload_is_given_that_workloads_figures():
     run = recorded.ablation("planted-faults/turboquant_3bit_nc")
     checks = decisions.output_checks(run)["scale:1.5"]
     (wrong,) = [own for own in checks.by_workload.values() if own.is_wrong]
-    said = quality.output(run, "scale:1.5")
-    assert "WRONG on" in said and f"{wrong.distance.own:.3f} nats a token over 2,048" in said
+    said = quality.output_sentence(run, "scale:1.5")
+    assert "WRONG on" in said and f"{wrong.distance.arm:.3f} nats per token over 2,048" in said
 
 
 def test_explain_gives_each_presets_cost_and_names_the_model():

@@ -56,7 +56,7 @@ def test_without_room_for_the_uncompressed_model_faults_are_still_found():
 )
 def test_stock_shares_an_arms_lossy_choices_and_nothing_else(option):
     arms = {"plain": {}, "lossy": {"engine": option | {"enforce_eager": True}}}
-    by_name = references.by_name(AblationExperiment.from_keys({"arms": arms}))
+    by_name = references.stock_references(AblationExperiment.from_keys({"arms": arms}))
     server, scored = by_name["reference (like lossy)"]
     assert scored == ["lossy"] and option.items() <= server.engine.items()
     assert "enforce_eager" not in server.engine
@@ -64,8 +64,11 @@ def test_stock_shares_an_arms_lossy_choices_and_nothing_else(option):
 
 def test_a_reference_model_judges_and_the_experiments_own_is_stock():
     experiment = AblationExperiment.from_keys({"reference": {"model": "org/original"}})
-    assert references.uncompressed(experiment).model == "org/original"
-    assert references.stock_like(experiment, experiment.servers["stock"]).model == experiment.model
+    assert references.uncompressed_server(experiment).model == "org/original"
+    assert (
+        references.stock_server_like(experiment, experiment.servers["stock"]).model
+        == experiment.model
+    )
 
 
 @pytest.mark.parametrize(("least", "output"), [(0.9, "passed"), (0.995, "failed")])

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from genesis_lab.runs.servers.run import ServerRun
 from genesis_lab.runs.servers.trial import Trial
-from genesis_lab.server import deaths
-from genesis_lab.server.log_figures import BootMemoryStats
+from genesis_lab.server import crashes
+from genesis_lab.server.log_stats import BootMemoryStats
 from genesis_lab.studies.cliff.experiment import CliffExperiment, Setting
 from genesis_lab.studies.cliff.search import SEARCH
 from genesis_lab.studies.cliff.trials import CLIFF
@@ -28,7 +28,7 @@ class FakeServer:
     longest_prompt: int = FULL_CONTEXT
     # Longer prompts fail on every other boot.
     flaky_above: int = FULL_CONTEXT
-    fails_as: str = deaths.OOM_AT_RUNTIME
+    fails_as: str = crashes.OOM_AT_RUNTIME
     times_out_from: int = FULL_CONTEXT + 1
     # What one more token of `max_model_len` costs the cache, in tokens.
     cache_cost_per_token: float = 0.0
@@ -39,7 +39,7 @@ class FakeServer:
         self.boot_count += 1
         lost_tokens = self.cache_cost_per_token * (max_model_len - self.longest_boot)
         estimate = max(int(self.longest_boot - lost_tokens), 0) or None
-        outcome = SERVED if max_model_len <= self.longest_boot else deaths.REFUSED
+        outcome = SERVED if max_model_len <= self.longest_boot else crashes.REFUSED
         return Probe(BOOT, max_model_len, outcome, estimate=estimate)
 
     def probe(self, ceiling, tokens, timeout_multiplier=1):
@@ -51,7 +51,7 @@ class FakeServer:
             return Probe(ceiling, tokens, TIMED_OUT)
         if tokens <= longest:
             return Probe(ceiling, tokens, SERVED)
-        if self.fails_as != deaths.OOM_AT_RUNTIME:
+        if self.fails_as != crashes.OOM_AT_RUNTIME:
             return Probe(ceiling, tokens, self.fails_as)
         reached = longest // STEP * STEP
         step_end = min(reached + STEP, tokens)
@@ -84,7 +84,7 @@ def random_servers(seed, kind):
             longest_boot=rng.randrange(FULL_CONTEXT // 3, 2 * FULL_CONTEXT),
             longest_prompt=longest_prompt,
             flaky_above=longest_prompt - 2 * STEP if kind == "flaky" else FULL_CONTEXT,
-            fails_as=HUNG if kind == "hanging" else deaths.OOM_AT_RUNTIME,
+            fails_as=HUNG if kind == "hanging" else crashes.OOM_AT_RUNTIME,
             cache_cost_per_token=rng.choice([0, 0.3]),
         )
 

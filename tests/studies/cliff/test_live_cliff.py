@@ -3,7 +3,7 @@
 import pytest
 
 from genesis_lab.report import real_use
-from genesis_lab.server import deaths
+from genesis_lab.server import crashes
 from genesis_lab.studies import registry
 from genesis_lab.studies.cliff import memory_settings
 from tests.cli.test_commands import cli
@@ -44,7 +44,7 @@ def test_the_longest_max_model_len_is_found_to_one_block_in_two_boots(tmp_path_f
     (result,) = memory_settings.setting_results(run.experiment, run.trials)
     refusal = result.boot_edge.failure
     assert (refusal.outcome, refusal.tokens) == (
-        deaths.REFUSED,
+        crashes.REFUSED,
         result.max_model_len + BLOCK_TOKENS,
     )
     assert refusal.estimate == result.max_model_len

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from genesis_lab import notebook
 from genesis_lab.errors import InputError
 from genesis_lab.report.sections import Origin
-from genesis_lab.server import deaths
+from genesis_lab.server import crashes
 from genesis_lab.studies.cliff import memory_settings
 from genesis_lab.studies.cliff.report.sections import Cliff
 from genesis_lab.studies.frames import frames_of, load_frames
@@ -37,7 +37,7 @@ def fake_run(server, **keys):
 
 
 def crashed_at_boot(trial):
-    probe = {"ceiling": "boot", "tokens": FULL_CONTEXT, "outcome": deaths.OTHER_CRASH}
+    probe = {"ceiling": "boot", "tokens": FULL_CONTEXT, "outcome": crashes.OTHER_CRASH}
     result = trial.result | {"probes": [probe]}
     return replace(trial, outcome="boot_failed", cause="KeyError", result=result)
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from genesis_lab.runs import executor
 from genesis_lab.studies.tuning.experiment import TuningExperiment
 from genesis_lab.studies.tuning.search import SEARCH
-from genesis_lab.studies.tuning.workers.process import Failure
+from genesis_lab.studies.tuning.workers.process import WorkerError
 
 BEST = {
     "tile_tokens": 32,
@@ -27,9 +27,9 @@ class FakeBench:
     cheat_is_wrong_from = 0
 
     def __init__(self, timeout, target_architecture):
-        self.station = self
+        self.worker = self
         tally = {"compilers": 1, "builds": 0, "cached_builds": 0}
-        self.compilers = SimpleNamespace(submit=None, tally=lambda: tally)
+        self.compilers = SimpleNamespace(submit=None, build_counts=lambda: tally)
 
     def microseconds(self, settings):
         distance = sum(abs(math.log2(settings[knob] / best)) for knob, best in BEST.items())
@@ -41,18 +41,18 @@ class FakeBench:
     def call(self, problem, task, argument, cutoff_us=None, slow=False):
         if task == "screen":
             return self.microseconds(argument), 1e-3
-        if task == "race":
+        if task == "time_finalists":
             return [[self.microseconds(settings)] * 3 for settings in argument], {
                 "stock": [100.0] * 3
             }
         if argument != "stock":
-            raise Failure("no such kernel on this card")
+            raise WorkerError("no such kernel on this card")
         return 1000
 
     def set_up(self, task):
         return {"name": "Card", "architecture": 86, "shared_bytes": 10**5, "bytes_per_second": 1e9}
 
-    def facts(self, problem):
+    def problem_info(self, problem):
         return {"default": DEFAULT, "bytes_read": 1000, "rivals": ["broken", "stock"]}
 
     def list_builds(self, problem, settings):

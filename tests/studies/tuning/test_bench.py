@@ -70,7 +70,7 @@ def test_the_grid_goes_on_and_only_sound_candidates_pass(flawed_run):
 def test_a_candidate_that_does_a_32nd_of_the_work_does_not_win(flawed_run):
     (entry,) = tables.entries(flawed_run)
     assert entry.settings["flaw"] == flawed.SOUND
-    finalists = flawed_run.finals[0].entrants
+    finalists = flawed_run.finals[0].finalists
     assert all(finalist.settings["flaw"] == flawed.SOUND for finalist in finalists)
 
 
@@ -94,7 +94,7 @@ def test_a_killed_run_leaves_no_worker_and_resumes(tmp_path):
         SEARCH, TuningExperiment.from_keys({}, **keys, timeout_seconds=15), tmp_path
     )
     assert trials.read_text().startswith(kept)
-    assert [tuning_pass.candidates for tuning_pass in run.sittings] == [1]
+    assert [tuning_pass.candidates for tuning_pass in run.passes] == [1]
     assert [candidate.outcome for candidate in registry.open_run(tmp_path).tried(0)][1:] == ["hung"]
 
 

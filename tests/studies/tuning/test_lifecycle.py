@@ -17,7 +17,7 @@ from genesis_lab.runs.executor import Interrupted
 from genesis_lab.studies import registry
 from genesis_lab.studies.tuning import folder as tuning_folder
 from genesis_lab.studies.tuning import search, tables
-from genesis_lab.studies.tuning.workers.process import Failure
+from genesis_lab.studies.tuning.workers.process import WorkerError
 from tests.studies.tuning.fake_bench import BEST, DEFAULT, SMALL, FakeBench, tune
 
 pytestmark = pytest.mark.usefixtures("fake_gpu")
@@ -65,7 +65,7 @@ def test_an_interrupt_closes_the_bench_and_keeps_the_candidates(tmp_path, monkey
     assert_resumes_to_the_best(tmp_path)
 
 
-@pytest.mark.parametrize("method", ["set_up", "facts"])
+@pytest.mark.parametrize("method", ["set_up", "problem_info"])
 def test_a_run_interrupted_before_its_first_candidate_opens_and_starts_afresh(
     tmp_path, monkeypatch, method
 ):
@@ -128,7 +128,7 @@ def test_a_disk_that_fills_up_within_a_record_loses_only_that_record(tmp_path, m
 
 def test_a_workers_full_disk_is_not_blamed_on_the_candidate(tmp_path, monkeypatch):
     cause = f"OSError: [Errno 28] {os.strerror(errno.ENOSPC)}: '.triton/cache/tmp'"
-    fail_on_call(monkeypatch, "list_builds", 2, Failure(cause))
+    fail_on_call(monkeypatch, "list_builds", 2, WorkerError(cause))
     with pytest.raises(InputError, match=r"\.triton/cache.*Make room"):
         tune(tmp_path, **SMALL)
     assert not any(
@@ -144,7 +144,7 @@ def test_a_second_writer_is_refused(tmp_path):
 
 def test_candidates_from_a_gpu_are_not_mixed_with_those_from_none(tmp_path, monkeypatch):
     tune(tmp_path, NO_TIME, **SMALL)
-    monkeypatch.setattr(search.gpus, "visible", lambda _: [])
+    monkeypatch.setattr(search.gpus, "list_visible", lambda _: [])
     with pytest.raises(InputError, match="another rig"):
         tune(tmp_path, **SMALL)
 

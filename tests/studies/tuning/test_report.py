@@ -87,7 +87,7 @@ def test_one_axes_refuses_two_shapes_that_each_need_a_panel(method):
 @pytest.mark.parametrize("method", PICTURES)
 def test_a_shared_gpu_is_named_in_the_readers_axes_too(tmp_path, monkeypatch, method):
     gpu = SimpleNamespace(name="Card", driver="1", bytes_by_process=lambda: {1: 2**30})
-    monkeypatch.setattr(search.gpus, "visible", lambda _: [gpu])
+    monkeypatch.setattr(search.gpus, "list_visible", lambda _: [gpu])
     ax = Figure().add_subplot()
     getattr(notebook.tuning(out=tune(tmp_path, **SMALL).folder), method)(ax=ax)
     assert "another process was using" in texts(ax)

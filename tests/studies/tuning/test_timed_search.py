@@ -54,7 +54,7 @@ def test_a_run_that_is_out_of_time_resumes_and_refuses_another_grid(tmp_path):
     assert "unfinished" in repr(notebook.tuning(out=stopped.folder).answer())
     with pytest.raises(InputError, match="another experiment"):
         tune(tmp_path, rows=4)
-    assert [tuning_pass.candidates for tuning_pass in tune(tmp_path, **SMALL).sittings] == [1, 8]
+    assert [tuning_pass.candidates for tuning_pass in tune(tmp_path, **SMALL).passes] == [1, 8]
 
 
 def test_measuring_installs_the_winner_and_a_replay_does_not(tmp_path):

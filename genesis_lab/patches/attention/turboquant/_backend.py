@@ -166,7 +166,7 @@ class AttentionImpl(stock.TurboQuantAttentionImpl):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         try:
-            self.layout = SlotLayout.of(self.kv_cache_dtype, self.head_size)
+            self.layout = SlotLayout.from_preset(self.kv_cache_dtype, self.head_size)
         except ValueError as error:
             raise RuntimeError(f"P40 and P67 cannot serve this model: {error}. Use P65.") from None
         _parts.installed.allocate_sparsity(torch.device(current_platform.device_type))

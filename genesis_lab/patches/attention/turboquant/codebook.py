@@ -56,7 +56,7 @@ PN26 = Patch(
     counts="layers that took a ready codebook",
     depends_on=("vllm.v1.attention.backends.turboquant_attn:get_centroids",),
     credit="Genesis; vllm#41418",
-    recommended=True,
+    preset="recommended",
     at_boot=True,
 )
 

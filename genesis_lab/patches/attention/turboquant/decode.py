@@ -78,7 +78,7 @@ P40 = Patch(
     ),
     check_depends_on=(_page_layout.NIXL_HASH,),
     credit="Genesis; vllm#40792",
-    recommended=True,
+    preset="recommended",
 )
 
 P67 = replace(

@@ -34,7 +34,7 @@ class TurboQuantAttention(Kernel):
         super().__init__(shape, context, device)
         assert context is not None
         head_size = shape["head_size"]
-        self.layout = SlotLayout.of(shape["format"], head_size)
+        self.layout = SlotLayout.from_preset(shape["format"], head_size)
         self.scale = head_size**-0.5
         self.num_reqs = num_reqs
         self.query_len = shape["rows"]
@@ -65,7 +65,7 @@ class TurboQuantAttention(Kernel):
     def shapes(cls, model: ModelShape) -> list[Shape]:
         num_heads, num_kv_heads, head_size = model.attention()
         try:
-            SlotLayout.of("turboquant_k8v4", head_size)
+            SlotLayout.from_preset("turboquant_k8v4", head_size)
         except ValueError as error:
             raise InputError(f"its {error}.") from None
         return [{"heads": num_heads, "kv_heads": num_kv_heads, "head_size": head_size}]

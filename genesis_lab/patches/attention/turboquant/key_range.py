@@ -128,6 +128,6 @@ PATCHES = (
         ),
         check_depends_on=(_page_layout.NIXL_HASH,),
         credit="genesis-lab",
-        recommended=True,
+        preset="recommended",
     ),
 )

@@ -63,7 +63,7 @@ P38 = Patch(
         "vllm.v1.worker.workspace:WorkspaceManager.get_simultaneous",
     ),
     credit="Genesis",
-    recommended=True,
+    preset="recommended",
     requires=("P40",),
     tunables=(WINDOW, DIRECT_ROWS),
 )

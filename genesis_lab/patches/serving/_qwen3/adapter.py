@@ -65,7 +65,7 @@ class Qwen3Parser(DelegatingParser):
     """A mixin for vLLM's composed parser class, which reads replies with `ReplyReader`."""
 
     # The class that converts parameter values. P15 replaces it.
-    values: ClassVar[type[StockConverter]] = StockConverter
+    converter_class: ClassVar[type[StockConverter]] = StockConverter
     _prompt_ids: Sequence[int] | None = None
     _reader: ReplyReader | None = None
     _finished = True
@@ -102,10 +102,10 @@ class Qwen3Parser(DelegatingParser):
     def _new_reader(self, request: Request) -> ReplyReader:
         parses_tools = bool(request.tools) and self.tool_parser is not None
         schemas = _tool_schemas(request.tools) if parses_tools else ()
-        converters = {name: self.values(schema or {}) for name, schema in schemas}
+        converters = {name: self.converter_class(schema or {}) for name, schema in schemas}
 
         def make_writer(name: str, write: Callable[[str], None]) -> JsonArgumentsWriter:
-            return JsonArgumentsWriter(converters.get(name) or self.values({}), write)
+            return JsonArgumentsWriter(converters.get(name) or self.converter_class({}), write)
 
         special_tokens = self.model_tokenizer.all_special_tokens
         self._initial_state = self._initial_reasoning_state()

@@ -122,7 +122,7 @@ def _wrong_baseline_advice(run: AblationRun, checks: pd.DataFrame) -> str:
     )
 
 
-def by_arm(run: AblationRun) -> dict[str, str]:
+def arm_paragraphs(run: AblationRun) -> dict[str, str]:
     """Returns a paragraph for each arm: its speed, cost, output and idle patches."""
     verdicts = decisions.verdicts(run)
     recall = decisions.recall(run)
@@ -131,9 +131,9 @@ def by_arm(run: AblationRun) -> dict[str, str]:
         parts = [
             f"{arm}:",
             _speed_sentence(verdicts[verdicts["arm"] == arm], run.experiment.baseline_arm),
-            *quality.cost(run, arm),
-            quality.output(run, arm),
-            *quality.needles(run, recall, arm),
+            *quality.cost_sentences(run, arm),
+            quality.output_sentence(run, arm),
+            *quality.needle_sentences(run, recall, arm),
             *idle_patches.arm_warnings(run, arm),
             *idle_patches.arm_excused(run, arm),
             *_retired_notes(run, arm),
@@ -175,7 +175,7 @@ def sentences(run: AblationRun) -> list[str]:
     if experiment.design == "screening":
         lines += _screen_sentences(run, checks)
     elif experiment.design != "blame":
-        lines += by_arm(run).values()
+        lines += arm_paragraphs(run).values()
         if checks.loc[experiment.baseline_arm, "output"] == decisions.FAILED:
             lines.append(_wrong_baseline_advice(run, checks))
     lines += quality.check_limitations(run) + _doubts(run)

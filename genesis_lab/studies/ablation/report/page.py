@@ -42,8 +42,8 @@ def setup(run: AblationRun) -> Block:
     if stand_ins := caveats(run):
         block += paragraph(f"This run rests on {join_with_and(stand_ins)}.")
     block += paragraph(f"Each boot answers: {join_with_and(workloads)}.")
-    if shared_options := options.merged({}, experiment.engine):
-        block += blocks.command_line(options.arguments(shared_options))
+    if shared_options := options.merge({}, experiment.engine):
+        block += blocks.command_line(options.to_flags(shared_options))
     return block + table(_arms_table(run))
 
 
@@ -135,7 +135,9 @@ def _perplexities(run: AblationRun) -> Block:
         perplexity=format_numbers(rows["perplexity"], ".3f")
     )
     for name, columns in intervals.items():
-        frame[name] = [quality.share(*row) for row in rows[columns].itertuples(index=False)]
+        frame[name] = [
+            quality.format_increase(*row) for row in rows[columns].itertuples(index=False)
+        ]
     return table(frame)
 
 

@@ -15,7 +15,7 @@ from genesis_lab.studies.ablation import (
 from genesis_lab.studies.ablation.experiment import AblationRun
 
 
-def output(run: AblationRun, arm: str) -> str:
+def output_sentence(run: AblationRun, arm: str) -> str:
     check = decisions.outputs(run).loc[arm]
     if check.output == decisions.UNCHECKED:
         return f"Output not checked: {check.why}."
@@ -38,7 +38,7 @@ def output(run: AblationRun, arm: str) -> str:
 def _distance_text(check: output_check.Check) -> str:
     assert check.distance
     return (
-        f"its distance from the uncompressed model is {check.distance.own:.3f} nats per token over "
+        f"its distance from the uncompressed model is {check.distance.arm:.3f} nats per token over "
         f"{check.tokens:,} tokens, stock's with the same cache {check.distance.stock:.3f}, and "
         f"the limit {check.distance.limit:.3f}"
     )
@@ -61,7 +61,7 @@ def check_limitations(run: AblationRun) -> list[str]:
     return []
 
 
-def needles(run: AblationRun, recall: pd.DataFrame, arm: str) -> list[str]:
+def needle_sentences(run: AblationRun, recall: pd.DataFrame, arm: str) -> list[str]:
     if arm not in recall.index:
         return []
     hidden, recalled, lost = recall.loc[arm]
@@ -72,7 +72,7 @@ def needles(run: AblationRun, recall: pd.DataFrame, arm: str) -> list[str]:
     return [f"It recalled {recalled} of {hidden} needles{missed}."]
 
 
-def share(value: float, low: float, high: float) -> str:
+def format_increase(value: float, low: float, high: float) -> str:
     """Formats an increase and its interval as percentages."""
     if pd.isna(value):
         return "-"
@@ -83,7 +83,7 @@ def share(value: float, low: float, high: float) -> str:
     return f"{value:+.1%} ({low:+.1%} to {high:+.1%})"
 
 
-def cost(run: AblationRun, arm: str) -> list[str]:
+def cost_sentences(run: AblationRun, arm: str) -> list[str]:
     if why := perplexity.why_unmeasured(run, arm):
         matters = perplexity.may_cost(run, arm)
         return [f"Its cost in perplexity is not measured: {why}."] if matters else []
@@ -97,7 +97,7 @@ def cost(run: AblationRun, arm: str) -> list[str]:
         if perplexity_jobs.reference_name(run.experiment) == run.experiment.baseline_arm:
             del others[run.experiment.baseline_arm]
         against = [
-            f"{share(*increase)} against {name}"
+            f"{format_increase(*increase)} against {name}"
             for name, increase in others.items()
             if pd.notna(increase[0])
         ]

@@ -73,7 +73,7 @@ def _best_setting_sentence(
     winner: MemorySettingResult, arm_results: list[MemorySettingResult]
 ) -> str:
     engine = winner.safe_server.engine
-    flags = options.arguments({name: engine[name] for name in _MEMORY_OPTIONS if name in engine})
+    flags = options.to_flags({name: engine[name] for name in _MEMORY_OPTIONS if name in engine})
     subject = "The best setting"
     if len(arm_results) > 1:
         subject = f"Of the {len(arm_results)} settings tried, the best"

@@ -1,6 +1,6 @@
 """The words for a setting, a probe's outcome and an edge's status, in every part of the report."""
 
-from genesis_lab.server import deaths, options
+from genesis_lab.server import crashes, options
 from genesis_lab.server.command import GIB
 from genesis_lab.studies.cliff.edges import Edge
 from genesis_lab.studies.cliff.memory_settings import MemorySettingResult
@@ -12,10 +12,10 @@ OUTCOMES = {
     ceilings.REJECTED: "rejected",
     ceilings.HUNG: "hung",
     ceilings.TIMED_OUT: "timed out",
-    deaths.REFUSED: "refused at boot",
-    deaths.OOM_AT_BOOT: "out of memory at boot",
-    deaths.OOM_AT_RUNTIME: "out of memory",
-    deaths.OTHER_CRASH: "crashed",
+    crashes.REFUSED: "refused at boot",
+    crashes.OOM_AT_BOOT: "out of memory at boot",
+    crashes.OOM_AT_RUNTIME: "out of memory",
+    crashes.OTHER_CRASH: "crashed",
 }
 SITES = {"gdn": "GDN", "ffn": "feed-forward", "draft": "drafter", "graph": "graphs"}
 CONFIRMED = "confirmed"
@@ -30,7 +30,7 @@ def outcome_label(probe: Probe) -> str:
 def setting_label(result: MemorySettingResult) -> str:
     if result.setting is None:
         engine = result.experiment.servers[result.arm].engine
-        cache_bytes = options.whole_number(engine, "kv_cache_memory_bytes")
+        cache_bytes = options.read_integer(engine, "kv_cache_memory_bytes")
         return f"a {cache_bytes / GIB:.3g} GiB cache" if cache_bytes else "vLLM's own sizing"
     if result.experiment.utilisation:
         return f"utilisation {result.setting:g}"

@@ -52,7 +52,7 @@ def setup(run: CliffRun) -> Block:
         f"Ceilings: {join_with_and(list(experiment.ceilings))}{streams}. A probe asks for "
         f"{experiment.output_tokens} output tokens{repeats}. Boots: {len(run.trials)}."
     )
-    shared_flags = options.arguments(options.merged({}, experiment.engine))
+    shared_flags = options.to_flags(options.merge({}, experiment.engine))
     return block + blocks.command_line(shared_flags) if shared_flags else block
 
 

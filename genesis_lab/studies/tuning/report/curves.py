@@ -191,7 +191,7 @@ def times(run: TuningRun, shapes: ShapeNumbers = (), ax: Axes | None = None) -> 
         return None
     if ax is not None:
         return _draw_in_axes(ax, run, points, TIME_LABEL)
-    return _draw_figure(run, points, TIME_LABEL, findings.rivalry(run))
+    return _draw_figure(run, points, TIME_LABEL, findings.speedup_over_rivals(run))
 
 
 @style.styled
@@ -205,7 +205,7 @@ def bandwidth(run: TuningRun, shapes: ShapeNumbers = (), ax: Axes | None = None)
         return _draw_in_axes(ax, run, points, BANDWIDTH_LABEL)
     winners = all_points[all_points["series"] == tables.WINNER]
     at_longest_context = winners.groupby("shape")["median"].last()
-    percent = findings.span(at_longest_context, ".0f")
+    percent = findings.format_range(at_longest_context, ".0f")
     finding = f"The winner uses {percent}% of the memory bandwidth"
     if longest_context := run.plan.contexts[-1]:
         finding += f" at {longest_context:,} tokens"

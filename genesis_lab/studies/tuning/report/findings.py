@@ -35,7 +35,7 @@ def hardware(run: TuningRun) -> str:
 
 
 def _gpu_was_shared(run: TuningRun) -> bool:
-    return any(tuning_pass.other_gpu_users for tuning_pass in run.sittings)
+    return any(tuning_pass.other_gpu_users for tuning_pass in run.passes)
 
 
 def caveats(run: TuningRun) -> list[str]:
@@ -60,7 +60,7 @@ def provenance(run: TuningRun, num_shapes_shown: int | None = None) -> str:
     return text
 
 
-def span(values: Iterable[float], format_spec: str) -> str:
+def format_range(values: Iterable[float], format_spec: str) -> str:
     """Returns "LOW to HIGH", or one number if both ends read the same."""
     ordered = sorted(values)
     low = format(ordered[0], format_spec)
@@ -77,7 +77,9 @@ def _speedup_phrases(results: Sequence[ShapeResult], with_default: bool = True) 
                 speedups.setdefault(name, []).append(speedup)
             elif with_default:
                 speedups.setdefault("the default", []).append(speedup)
-    return [f"{span(ratios, '.2f')}x as fast as {name}" for name, ratios in speedups.items()]
+    return [
+        f"{format_range(ratios, '.2f')}x as fast as {name}" for name, ratios in speedups.items()
+    ]
 
 
 def headline(run: TuningRun) -> str:
@@ -101,10 +103,10 @@ def headline(run: TuningRun) -> str:
     speedups = [result.speedups()[tables.DEFAULT] for result in results if result.default]
     if not speedups:
         return "The default failed, and another candidate passed"
-    return f"Tuned, {run.plan.kernel} is {span(speedups, '.2f')}x as fast as its default"
+    return f"Tuned, {run.plan.kernel} is {format_range(speedups, '.2f')}x as fast as its default"
 
 
-def rivalry(run: TuningRun) -> str:
+def speedup_over_rivals(run: TuningRun) -> str:
     """Returns the winners' speed-up over the rivals, or over the default if there are none."""
     results = tables.results(run)
     phrases = _speedup_phrases(results, with_default=False) or _speedup_phrases(results)
@@ -116,16 +118,16 @@ def _winner_sentence(run: TuningRun, result: ShapeResult) -> str:
     phrases = _speedup_phrases([result], with_default=not result.default_won)
     if result.default_won:
         winner += " (the default)"
-    sentence = f"{winner} takes {tables.score(result.winner):.1f} µs"
+    sentence = f"{winner} takes {tables.geomean_us(result.winner):.1f} µs"
     if phrases:
         sentence += f", {join_with_and(phrases)}"
     return f"Shape {shape_label(run, result.shape)}. {sentence}."
 
 
 def _cost_sentence(run: TuningRun) -> str:
-    seconds = sum(tuning_pass.seconds for tuning_pass in run.sittings)
-    builds = sum(tuning_pass.builds for tuning_pass in run.sittings)
-    cached_builds = sum(tuning_pass.cached_builds for tuning_pass in run.sittings)
+    seconds = sum(tuning_pass.seconds for tuning_pass in run.passes)
+    builds = sum(tuning_pass.builds for tuning_pass in run.passes)
+    cached_builds = sum(tuning_pass.cached_builds for tuning_pass in run.passes)
     outcomes = Counter(candidate.outcome for candidate in run.candidates.values())
     counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
     return (

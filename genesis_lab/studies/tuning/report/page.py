@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from genesis_lab.catalogue.tuning_table import PATH_VARIABLE
-from genesis_lab.privacy import scrubber
+from genesis_lab.privacy import make_scrubber
 from genesis_lab.report import blocks
 from genesis_lab.report.blocks import Block, format_numbers, paragraph
 from genesis_lab.report.provenance import join_with_and
@@ -101,7 +101,7 @@ def table(run: TuningRun, installed_at: Path | None) -> Block:
         return blocks.nothing_to_show("There is no table: only a final on a GPU picks a winner.")
     entries = f"{count} {'entry' if count == 1 else 'entries'} for {run.card['name']}"
     if installed_at:
-        text = f"Wrote {entries} to {scrubber(os.environ)(str(installed_at))}."
+        text = f"Wrote {entries} to {make_scrubber(os.environ)(str(installed_at))}."
     elif table_file.path(run).is_file():
         text = (
             f"The run gives {entries}. To use them, set `install`, or point {PATH_VARIABLE} at "

@@ -12,7 +12,7 @@ from genesis_lab.report.blocks import Block
 from genesis_lab.report.frames import Frames
 from genesis_lab.report.sections import Origin, Sections
 from genesis_lab.report.style import Picture
-from genesis_lab.studies.tuning import table_file, tables
+from genesis_lab.studies.tuning import tables
 from genesis_lab.studies.tuning.folder import TuningRun
 from genesis_lab.studies.tuning.report import curves, heat_maps, page
 from genesis_lab.studies.tuning.report.shape_selection import ShapeNumbers
@@ -75,7 +75,7 @@ class Tuning(Sections[TuningRun]):
         entries = tables.entries(self._run)
         installed_at = None
         if entries and self._install:
-            installed_at = tuning_table.add_to_users(entries, os.environ)
+            installed_at = tuning_table.add_to_user_table(entries, os.environ)
         return self._block(page.table(self._run, installed_at))
 
     def _no_winner(self) -> Block:
@@ -91,7 +91,4 @@ def open_sections(
     run: TuningRun, origin: Origin, frames: Frames, install: bool | None = None
 ) -> Tuning:
     """Returns a run's sections. Unless `install` is set, it is on only after measuring."""
-    if origin.was_measured:
-        # The search writes it after each final, but a finished run never reaches the search.
-        table_file.write(run)
     return Tuning(run, origin, frames, origin.was_measured if install is None else install)

@@ -15,7 +15,7 @@ def summarise(run: TuningRun) -> Summary:
         {
             "subject": f"shape {findings.shape_label(run, result.shape)}",
             "measure": "winner",
-            "value": tables.score(result.winner),
+            "value": tables.geomean_us(result.winner),
             "unit": "µs",
             "ratio": result.speedups().get(tables.DEFAULT),
         }

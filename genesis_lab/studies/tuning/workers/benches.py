@@ -8,9 +8,9 @@ from typing import Any
 from genesis_lab.catalogue.kernel import Settings
 from genesis_lab.errors import InputError
 from genesis_lab.overlay.plugin import PREFIXES
-from genesis_lab.studies.tuning.workers.compilers import Compilers
+from genesis_lab.studies.tuning.workers.compilers import CompilerPool
 from genesis_lab.studies.tuning.workers.messages import Build, Problem
-from genesis_lab.studies.tuning.workers.process import Failure, Worker
+from genesis_lab.studies.tuning.workers.process import Worker, WorkerError
 
 SETUP_TIMEOUT_SECONDS = 600
 # Over two tiles of any size that the interpreter is worth running, and a multiple of none.
@@ -43,10 +43,10 @@ class KernelWorker:
             return self._worker.call(
                 f"{__package__}.tasks:{task}", *args, timeout=SETUP_TIMEOUT_SECONDS
             )
-        except Failure as failure:
+        except WorkerError as failure:
             raise InputError(f"the bench could not be set up: {failure}") from None
 
-    def facts(self, problem: Problem) -> dict[str, Any]:
+    def problem_info(self, problem: Problem) -> dict[str, Any]:
         """Prepares the problem if needed. Returns its default settings, bytes read and rivals."""
         if self._prepared_problem != problem or not self._worker.running:
             self._prepared_problem = None
@@ -56,7 +56,7 @@ class KernelWorker:
 
     def call(self, problem: Problem, task: str, *args: object, slow: bool = False) -> Any:
         """Calls a function of the module `tasks` on this problem, and returns its result."""
-        self.facts(problem)
+        self.problem_info(problem)
         timeout = SETUP_TIMEOUT_SECONDS if slow else self._timeout
         return self._worker.call(f"{__package__}.tasks:{task}", *args, timeout=timeout)
 
@@ -77,8 +77,8 @@ class Bench:
 
     def __init__(self, timeout: float, target_architecture: int | None) -> None:
         self.device = "meta" if target_architecture else "cuda"
-        self.compilers = Compilers(worker_environment(NO_GPU), timeout)
-        self.station = KernelWorker(
+        self.compilers = CompilerPool(worker_environment(NO_GPU), timeout)
+        self.worker = KernelWorker(
             NO_GPU if target_architecture else {}, timeout, target_architecture
         )
         self._interpreter = KernelWorker(NO_GPU | {"TRITON_INTERPRET": "1"}, timeout)
@@ -86,16 +86,16 @@ class Bench:
 
     def list_builds(self, problem: Problem, settings: Settings) -> list[Build]:
         """Returns the Triton builds that a candidate needs."""
-        return list(self.station.call(problem, "list_builds", settings))
+        return list(self.worker.call(problem, "list_builds", settings))
 
     def error(self, problem: Problem, settings: Settings) -> float:
         """Returns a candidate's worst relative error against the kernel's reference."""
         if self.device == "cuda":
-            error = self._check_on(self.station, problem, settings)
+            error = self._check_on(self.worker, problem, settings)
             if error <= problem.kernel.tolerance:
                 return error
             # Again on fresh inputs, since another candidate may have spoilt these.
-            return self._check_on(self.station, problem, settings)
+            return self._check_on(self.worker, problem, settings)
         shape = problem.kernel.miniature(problem.shape)
         context = INTERPRETED_CONTEXT if problem.context else problem.context
         # The interpreter ignores warps and stages, so one result serves all their values.
@@ -115,5 +115,5 @@ class Bench:
         return error
 
     def close(self) -> None:
-        for part in (self.station, self._interpreter, self.compilers):
+        for part in (self.worker, self._interpreter, self.compilers):
             part.close()

@@ -40,7 +40,7 @@ class _CompileOnlyDriver:
         return 0
 
 
-def pretend(architecture: int) -> None:
+def set_target_architecture(architecture: int) -> None:
     """Makes Triton compile for this architecture, such as 86, without a GPU."""
     triton.runtime.driver.set_active(_CompileOnlyDriver(architecture))
 
@@ -50,7 +50,7 @@ def _lists_to_tuples(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def listed() -> Iterator[list[Build]]:
+def record_builds() -> Iterator[list[Build]]:
     """Yields a list in which Triton launches are recorded, instead of being compiled and run."""
     builds: list[Build] = []
     launch = JITFunction.run
@@ -86,7 +86,7 @@ def load(build: Build) -> None:
 
 
 def _compile(build: Build) -> CompiledKernel:
-    pretend(build.architecture)
+    set_target_architecture(build.architecture)
     function = pkgutil.resolve_name(build.function)
     # Decorators such as `triton.heuristics` wrap the kernel.
     while not isinstance(function, JITFunction):

@@ -10,7 +10,7 @@ import torch
 KernelOutput: TypeAlias = torch.Tensor | tuple[torch.Tensor, ...]
 
 
-def tensors(result: KernelOutput) -> tuple[torch.Tensor, ...]:
+def as_tensors(result: KernelOutput) -> tuple[torch.Tensor, ...]:
     """Returns a kernel's output as a tuple of tensors."""
     return result if isinstance(result, tuple) else (result,)
 
@@ -34,7 +34,7 @@ def worst_row_error(result: KernelOutput, expected: KernelOutput) -> float:
     It is taken per row, so that one wrong row cannot hide among correct ones.
     """
     worst = 0.0
-    for actual, reference in zip(tensors(result), tensors(expected), strict=True):
+    for actual, reference in zip(as_tensors(result), as_tensors(expected), strict=True):
         if actual.shape != reference.shape:
             return math.inf
         distance = (actual.double() - reference.double()).norm(dim=-1)

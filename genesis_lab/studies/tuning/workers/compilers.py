@@ -16,7 +16,7 @@ WORKER_BYTES = 3 * 2**29
 IMPORT_TIMEOUT_SECONDS = 600
 
 
-class Compilers:
+class CompilerPool:
     """Has one worker per core, as far as the available RAM allows."""
 
     def __init__(self, env: Mapping[str, str], timeout: float) -> None:
@@ -48,7 +48,7 @@ class Compilers:
         finally:
             self._idle.put(worker)
 
-    def tally(self) -> dict[str, int]:
+    def build_counts(self) -> dict[str, int]:
         """Counts the workers, the finished builds, and those that Triton had cached."""
         done = [
             future for future in self._futures.values() if future.done() and not future.cancelled()

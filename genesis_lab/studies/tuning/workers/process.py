@@ -10,20 +10,20 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
-from genesis_lab.privacy import scrubber
+from genesis_lab.privacy import make_scrubber
 
 MAX_CAUSE_CHARACTERS = 300
 
 
-class Failure(Exception):
+class WorkerError(Exception):
     """The call raised an error, and the worker lives on."""
 
 
-class Fault(Failure):
+class WorkerCrash(WorkerError):
     """The worker died, or lost its GPU context."""
 
 
-class Hang(Failure):
+class WorkerTimeout(WorkerError):
     """The worker did not answer in time."""
 
 
@@ -57,26 +57,26 @@ class Worker:
     def call(self, function: str, *args: object, timeout: float) -> Any:
         """Calls `function`, given as "module:name". Its arguments and result are pickled."""
         if self._closed:
-            raise Fault("the worker was closed")
+            raise WorkerCrash("the worker was closed")
         if self._process is None:
             self._start()
         try:
             self._pipe.send((function, args))
             if not self._pipe.poll(timeout):
                 self._stop()
-                raise Hang(f"no answer in {timeout:g} s")
+                raise WorkerTimeout(f"no answer in {timeout:g} s")
             state, result = self._pipe.recv()
         except (EOFError, OSError):
-            raise Fault(self._scrub_cause(self._stop())) from None
+            raise WorkerCrash(self._scrub_cause(self._stop())) from None
         if state == "ok":
             return result
         if state == "lost":
             self._stop()
-            raise Fault(self._scrub_cause(result))
-        raise Failure(self._scrub_cause(result))
+            raise WorkerCrash(self._scrub_cause(result))
+        raise WorkerError(self._scrub_cause(result))
 
     def _scrub_cause(self, cause: str) -> str:
-        return scrubber(self._env)(cause)[:MAX_CAUSE_CHARACTERS]
+        return make_scrubber(self._env)(cause)[:MAX_CAUSE_CHARACTERS]
 
     def _kill(self) -> None:
         process = self._process

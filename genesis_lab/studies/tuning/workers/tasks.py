@@ -22,17 +22,19 @@ class _PreparedProblem:
         torch.manual_seed(0)
         self.kernel = problem.kernel(problem.shape, problem.context, problem.device)
         if problem.device == "cuda":
-            self.inputs = timing.rotation(self.kernel.draw, self.kernel.bytes_read())
+            self.inputs = timing.rotating_inputs(self.kernel.draw, self.kernel.bytes_read())
         else:
             self.inputs = [self.kernel.draw()]
         # A problem on the meta device is only compiled, and never checked.
         self.expected: Any = None
         if problem.device != "meta":
             self.expected = self.kernel.reference(self.inputs[0])
-        self.rivals: dict[str, tuple[timing.Replay, list[Any]]] = {}
+        self.rivals: dict[str, tuple[timing.GraphReplay, list[Any]]] = {}
 
-    def replay(self, settings: Settings) -> timing.Replay:
-        return timing.Replay(functools.partial(self.kernel.run, settings=settings), self.inputs)
+    def replay(self, settings: Settings) -> timing.GraphReplay:
+        return timing.GraphReplay(
+            functools.partial(self.kernel.run, settings=settings), self.inputs
+        )
 
 
 _prepared: list[_PreparedProblem] = []
@@ -53,7 +55,7 @@ def describe_gpu() -> dict[str, Any]:
 def prepare(problem: Problem, target_architecture: int | None) -> dict[str, Any]:
     """Draws the problem's inputs. Returns its default settings, bytes read and rivals."""
     if target_architecture:
-        builds.pretend(target_architecture)
+        builds.set_target_architecture(target_architecture)
     _prepared.clear()
     _prepared.append(_PreparedProblem(problem))
     kernel = _prepared[0].kernel
@@ -67,7 +69,7 @@ def prepare(problem: Problem, target_architecture: int | None) -> dict[str, Any]
 def list_builds(settings: Settings) -> list[Build]:
     """Returns the Triton builds that these settings need, without compiling them."""
     (prepared,) = _prepared
-    with builds.listed() as recorded:
+    with builds.record_builds() as recorded:
         prepared.kernel.run(prepared.inputs[0], settings)
     if prepared.kernel.device == "cuda":
         torch.cuda.synchronize()
@@ -90,9 +92,9 @@ def screen(settings: Settings, cutoff_us: float) -> tuple[float, float]:
     (prepared,) = _prepared
     torch.cuda.empty_cache()
     replay = prepared.replay(settings)
-    (times,) = timing.interleaved([replay], rounds=1)
+    (times,) = timing.time_interleaved([replay], rounds=1)
     if times[0] <= cutoff_us:
-        (times,) = timing.interleaved([replay], SCREENING_ROUNDS)
+        (times,) = timing.time_interleaved([replay], SCREENING_ROUNDS)
     return statistics.median(times), checking.worst_row_error(replay.output, prepared.expected)
 
 
@@ -100,17 +102,19 @@ def add_rival(name: str) -> int:
     """Adds a rival to the final comparison, and returns the bytes that it reads."""
     (prepared,) = _prepared
     rival = prepared.kernel.rivals()[name]()
-    inputs = timing.rotation(rival.draw, rival.bytes_read)
+    inputs = timing.rotating_inputs(rival.draw, rival.bytes_read)
     # The graph only knows the inputs' addresses, so they are kept with it.
-    prepared.rivals[name] = timing.Replay(rival.run, inputs), inputs
+    prepared.rivals[name] = timing.GraphReplay(rival.run, inputs), inputs
     return rival.bytes_read
 
 
-def race(finalists: Sequence[Settings]) -> tuple[list[list[float]], dict[str, list[float]]]:
+def time_finalists(
+    finalists: Sequence[Settings],
+) -> tuple[list[list[float]], dict[str, list[float]]]:
     """Returns the microseconds per call in each round, for the finalists and for the rivals."""
     (prepared,) = _prepared
     replays = [prepared.replay(settings) for settings in finalists]
     replays += [replay for replay, _ in prepared.rivals.values()]
-    times = timing.interleaved(replays, FINAL_ROUNDS)
+    times = timing.time_interleaved(replays, FINAL_ROUNDS)
     rival_times = dict(zip(prepared.rivals, times[len(finalists) :], strict=True))
     return times[: len(finalists)], rival_times

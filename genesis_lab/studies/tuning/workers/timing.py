@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from genesis_lab.studies.tuning.workers.checking import KernelOutput, tensors
+from genesis_lab.studies.tuning.workers.checking import KernelOutput, as_tensors
 
 MIN_CALLS = 8
 MAX_COPIES = 4096
@@ -17,7 +17,7 @@ MAX_COPIES = 4096
 Inputs = TypeVar("Inputs")
 
 
-def rotation(draw: Callable[[], Inputs], bytes_read: int) -> list[Inputs]:
+def rotating_inputs(draw: Callable[[], Inputs], bytes_read: int) -> list[Inputs]:
     """Returns so many inputs that twice the L2 cache is read before one of them is reused."""
     copies = 2 * torch.cuda.get_device_properties().L2_cache_size // bytes_read + 2
     if copies > MAX_COPIES:
@@ -30,7 +30,7 @@ def _capture_stream() -> torch.cuda.Stream:
     return torch.cuda.Stream()
 
 
-class Replay:
+class GraphReplay:
     """A CUDA graph of several calls. `output` is the first call's, and NaN until a replay."""
 
     def __init__(self, call: Callable[[Inputs], KernelOutput], inputs: Sequence[Inputs]) -> None:
@@ -47,11 +47,11 @@ class Replay:
                 call(next_inputs)
             self.graph.capture_end()
         torch.cuda.synchronize()
-        for tensor in tensors(self.output):
+        for tensor in as_tensors(self.output):
             tensor.fill_(torch.nan if tensor.is_floating_point() else 1)
 
 
-def interleaved(replays: Sequence[Replay], rounds: int) -> list[list[float]]:
+def time_interleaved(replays: Sequence[GraphReplay], rounds: int) -> list[list[float]]:
     """Returns the microseconds per call, by graph and round. Each round's order is shuffled."""
     rng = random.Random(0)
     count = len(replays)
@@ -74,5 +74,5 @@ def interleaved(replays: Sequence[Replay], rounds: int) -> list[list[float]]:
 def copy_bandwidth() -> float:
     """Returns the bytes per second that a large copy reads and writes."""
     source = torch.randn(2**26, device="cuda")
-    (times,) = interleaved([Replay(torch.neg, [source])], rounds=5)
+    (times,) = time_interleaved([GraphReplay(torch.neg, [source])], rounds=5)
     return float(2 * source.nbytes / min(times) * 1e6)

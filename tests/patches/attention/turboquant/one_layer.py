@@ -53,7 +53,7 @@ def run_step(
     counts_before = engagement.totals()
     query_lens, seq_lens = zip(*requests, strict=True)
     query_start_loc = torch.tensor([0, *itertools.accumulate(query_lens)], dtype=torch.int32)
-    layout = SlotLayout.of(preset, HEAD_SIZE)
+    layout = SlotLayout.from_preset(preset, HEAD_SIZE)
     layer = SimpleNamespace()
     scale = HEAD_SIZE**-0.5
     impl = backend.get_impl_cls()(NUM_HEADS, HEAD_SIZE, scale, 1, kv_cache_dtype=preset)

@@ -89,7 +89,7 @@ def test_p67_cuts_the_context_into_the_splits_asked_for(
 def test_the_receipt_says_where_each_setting_came_from(backend_with, config):
     backend = backend_with("P67", table=TABLE, VLLM_TQ_DECODE_NUM_WARPS="8")
     step_errors(backend, config, [(3, 9)])
-    assert tuned.used() == [
+    assert tuned.lookups() == [
         {
             "kernel": "tq-attention",
             "card": "card",

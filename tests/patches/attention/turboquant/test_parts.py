@@ -79,7 +79,7 @@ def test_new_parts_are_warmed_up(backend_with, config, monkeypatch):
     prefill = ConstantPrefill()
     _parts.installed.register_verify(recording_part(query_lens))
     _parts.installed.register_prefill(prefill)
-    slot_size = SlotLayout.of(PRESET, 64).slot_size
+    slot_size = SlotLayout.from_preset(PRESET, 64).slot_size
     layer = SimpleNamespace(
         impl=backend.get_impl_cls()(1, 64, 1.0, 1, kv_cache_dtype=PRESET),
         kv_cache=torch.zeros(2, 1, 16, slot_size, dtype=torch.uint8, device=DEVICE),

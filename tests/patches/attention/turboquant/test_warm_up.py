@@ -70,7 +70,7 @@ class ServedLayer:
             NUM_BLOCKS,
             BLOCK_SIZE + 16,
             NUM_KV_HEADS,
-            SlotLayout.of(preset, HEAD_SIZE).slot_size,
+            SlotLayout.from_preset(preset, HEAD_SIZE).slot_size,
         )
         padded = torch.full(shape, UNTOUCHED, dtype=torch.uint8, device=DEVICE)
         self.kv_cache = padded[:, :BLOCK_SIZE].transpose(1, 2)
@@ -217,7 +217,7 @@ def test_the_warm_up_leaves_no_trace(
     monkeypatch.setattr(config.scheduler_config, "max_num_seqs", 1)
     variables = {"GENESIS_P38_DIRECT_ROWS": "1", "VLLM_TQ_DECODE_NUM_STAGES": "3"}
     backend = backend_with("P40", "P38", "PN26", "PN26b", **variables)
-    shape = 2, 16, 1, SlotLayout.of(PRESET, 64).slot_size
+    shape = 2, 16, 1, SlotLayout.from_preset(PRESET, 64).slot_size
     kv_cache = torch.full(shape, UNTOUCHED, dtype=torch.uint8, device=DEVICE).transpose(1, 2)
     impl = backend.get_impl_cls()(1, 64, 1.0, 1, kv_cache_dtype=PRESET)
     layer = SimpleNamespace(impl=impl, kv_cache=kv_cache, dtype=torch.float16)
@@ -225,14 +225,14 @@ def test_the_warm_up_leaves_no_trace(
     before = engagement.totals()
     warm_up.run(config)
     assert (kv_cache == UNTOUCHED).all() and not hasattr(layer, "_tq_centroids")
-    assert engagement.totals() == before and not tuned.used()
+    assert engagement.totals() == before and not tuned.lookups()
 
 
 @cpu_only
 def test_silu_and_mul_has_one_variant_per_width(switch_on, config, monkeypatch):
     from genesis_lab.patches.layers import _swiglu_op
 
-    monkeypatch.setattr(_swiglu_op, "enabled", set())
+    monkeypatch.setattr(_swiglu_op, "enabled_patch_ids", set())
     monkeypatch.setattr(_swiglu_op, "widths", {1024, 17408})
     switch_on("PN12")
     launched = variants.record(monkeypatch)

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from genesis_lab.errors import InputError
-from genesis_lab.files import decode_text, read_limited
+from genesis_lab.files import decode_text, read_bytes
 from genesis_lab.server.client import Message
 
 MAX_BYTES = 64 * 2**20
@@ -41,7 +41,7 @@ def _read_cached(file: str, _mtime_ns: int | None) -> list[list[Message]]:
     """Parses the file. `_mtime_ns` is part of the cache key, so an edited file is read again."""
     try:
         # Not `splitlines`, which would also cut at separators that JSON leaves unescaped.
-        lines = decode_text(read_limited(Path(file).expanduser(), MAX_BYTES)).split("\n")
+        lines = decode_text(read_bytes(Path(file).expanduser(), MAX_BYTES)).split("\n")
         prompts = []
         for number, line in enumerate(lines, 1):
             if not line.strip():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from genesis_lab.server import deaths, log_figures
-from genesis_lab.server.deaths import Death
+from genesis_lab.server import crashes, log_stats
+from genesis_lab.server.crashes import Crash
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 194.00 MiB."
 MODEL = ("models/qwen3_5/nvidia/model.py", "forward", "x = self.self_attn(")
@@ -42,20 +42,26 @@ def traceback(*frames, error=OOM, level="ERROR"):
     ],
 )
 def test_an_oom_is_attributed_to_its_part_of_the_model(frames, site):
-    assert deaths.diagnose(traceback(*frames), booted=True) == Death(deaths.OOM_AT_RUNTIME, site)
-    assert deaths.diagnose(traceback(*frames), booted=False) == Death(deaths.OOM_AT_BOOT, site)
+    assert crashes.classify_crash(traceback(*frames), booted=True) == Crash(
+        crashes.OOM_AT_RUNTIME, site
+    )
+    assert crashes.classify_crash(traceback(*frames), booted=False) == Crash(
+        crashes.OOM_AT_BOOT, site
+    )
 
 
 def test_a_workers_site_is_found_behind_the_engines_echo():
     echo = traceback(LINEAR, error="RuntimeError: Worker failed with error 'CUDA out of memory.'")
-    assert deaths.diagnose(traceback(MODEL) + echo, booted=True).site == "attention"
+    assert crashes.classify_crash(traceback(MODEL) + echo, booted=True).site == "attention"
 
 
 @pytest.mark.parametrize(
     ("computed_tokens", "expected"), [("[99072]", (99072, 103200)), ("[9, 8]", (None, None))]
 )
 def test_the_fatal_step_is_located_only_for_a_lone_prompt(computed_tokens, expected):
-    death = deaths.diagnose(log_lines(DUMP.format(computed_tokens)) + traceback(MODEL), booted=True)
+    death = crashes.classify_crash(
+        log_lines(DUMP.format(computed_tokens)) + traceback(MODEL), booted=True
+    )
     assert (death.reached, death.failed_by) == expected
 
 
@@ -63,8 +69,8 @@ def test_an_allocation_that_the_server_recovered_from_is_not_its_death():
     recovered = (
         traceback(MODEL, level="WARNING") + "[W102 Allocator.cpp:1] allocation failed: OOM\n"
     )
-    death = deaths.diagnose(recovered + traceback(LINEAR, error="KeyError: 3"), booted=True)
-    assert death == Death(deaths.OTHER_CRASH)
+    death = crashes.classify_crash(recovered + traceback(LINEAR, error="KeyError: 3"), booted=True)
+    assert death == Crash(crashes.OTHER_CRASH)
 
 
 def test_the_final_cache_size_replaces_the_provisional_one_and_an_earlier_boots():
@@ -72,5 +78,5 @@ def test_the_final_cache_size_replaces_the_provisional_one_and_an_earlier_boots(
         "non-default args: {'seed': 1}\nKV cache size: 5 tokens\nnon-default args: {'seed': 2}\n"
     )
     sizes = log_lines("Available KV cache memory: 61.3 GiB", "Extended KV cache to 42\x1b[0m")
-    stats = log_figures.memory_stats(f"{earlier}{sizes} blocks (2.19 GiB).")
+    stats = log_stats.memory_stats(f"{earlier}{sizes} blocks (2.19 GiB).")
     assert (stats.cache_gib, stats.blocks, stats.cache_tokens) == (2.19, 42, None)

@@ -3,7 +3,7 @@
 import pynvml
 import pytest
 
-from genesis_lab.server import conditions
+from genesis_lab.server import gpu_monitor
 from genesis_lab.server.gpus import Gpu
 
 
@@ -11,8 +11,8 @@ from genesis_lab.server.gpus import Gpu
     ("reasons", "process_count", "flags"),
     [
         (pynvml.nvmlClocksThrottleReasonSwPowerCap, 1, set()),
-        (pynvml.nvmlClocksThrottleReasonSwThermalSlowdown, 1, {conditions.THROTTLED}),
-        (0, 2, {conditions.SHARED}),
+        (pynvml.nvmlClocksThrottleReasonSwThermalSlowdown, 1, {gpu_monitor.THROTTLED}),
+        (0, 2, {gpu_monitor.SHARED}),
     ],
 )
 def test_flags_energy_and_the_power_limit(monkeypatch, reasons, process_count, flags):
@@ -27,6 +27,6 @@ def test_flags_energy_and_the_power_limit(monkeypatch, reasons, process_count, f
     }.items():
         monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", lambda _, value=value: value)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetEnforcedPowerLimit", unsupported)
-    with conditions.GpuMonitor([Gpu(i, "card", 1, "driver") for i in range(2)], 1) as monitor:
+    with gpu_monitor.GpuMonitor([Gpu(i, "card", 1, "driver") for i in range(2)], 1) as monitor:
         assert (monitor.energy_joules(), monitor.power_limit_watts()) == (10, None)
     assert monitor.flags == flags

@@ -43,7 +43,7 @@ _INNER_CALLS = {
 
 
 @dataclass(frozen=True)
-class Death:
+class Crash:
     """How a server crashed. `site` is the part of the model that raised, if the log shows it."""
 
     outcome: str
@@ -103,17 +103,17 @@ def is_out_of_memory(cause: str) -> bool:
     return bool(_REFUSAL.search(cause) or _OUT_OF_MEMORY.search(cause) or KILLED in cause)
 
 
-def diagnose(text: str, booted: bool) -> Death:
+def classify_crash(text: str, booted: bool) -> Crash:
     """Classifies the crash in a dead server's log. Errors that it recovered from do not count."""
     message, lines = fatal_error(text) or ("", [])
     reached, failed_by = _fatal_step_range(text) if booted else (None, None)
     if not booted and _REFUSAL.search(message):
-        return Death(REFUSED)
+        return Crash(REFUSED)
     if not _OUT_OF_MEMORY.search(message):
         # A broken install has nothing to do with the layer that first imports from it.
         is_import_error = message.startswith(("ImportError", "ModuleNotFoundError"))
         site = None if is_import_error else _traceback_site(lines)
-        return Death(OTHER_CRASH, site, reached, failed_by)
+        return Crash(OTHER_CRASH, site, reached, failed_by)
 
     # The engine repeats a worker's error, under frames of its own.
     traceback_ends = [i + 1 for i, line in enumerate(lines) if _OUT_OF_MEMORY.search(line)]
@@ -122,4 +122,4 @@ def diagnose(text: str, booted: bool) -> Death:
     if not site and "Traceback (most" not in text:
         # An excerpt may put the frames below the error.
         site = _traceback_site([*text.splitlines(), ""])
-    return Death(OOM_AT_RUNTIME if booted else OOM_AT_BOOT, site, reached, failed_by)
+    return Crash(OOM_AT_RUNTIME if booted else OOM_AT_BOOT, site, reached, failed_by)
