@@ -7,10 +7,18 @@ from matplotlib.figure import Figure
 
 from genesis_lab.catalogue import tuning_table
 from genesis_lab.report import style
-from genesis_lab.studies.ablation.report import factor_forest, forest
+from genesis_lab.studies.ablation.report import factor_forest, forest, sweep_plot
 from genesis_lab.studies.tuning import tables
 from genesis_lab.studies.tuning.report import curves, heat_maps
-from scripts import doc_numbers, evidence, memory_figures, recorded, sparse_figure, starting_points
+from scripts import (
+    doc_numbers,
+    evidence,
+    frame_reference,
+    memory_figures,
+    recorded,
+    sparse_figure,
+    starting_points,
+)
 
 EVIDENCE = tuning_table.PACKAGED.with_name("evidence.json")
 TABLE_RUNS = ("tune-table-27b", "tune-table-35b")
@@ -26,6 +34,7 @@ def figures() -> dict[str, Figure | None]:
     attention_run = recorded.tuning("tune-attention")
     return {
         "quickstart": forest.draw(recorded.ablation("quickstart")),
+        "sweep-drafts": sweep_plot.draw(recorded.ablation("sweep-drafts")),
         "turboquant-vs-bf16": forest.draw(recorded.ablation("turboquant-vs-bf16")),
         "tune-attention-grid": heat_maps.draw(attention_run),
         "tune-attention-times": curves.times(attention_run),
@@ -38,7 +47,11 @@ def figures() -> dict[str, Figure | None]:
 
 def texts() -> dict[Path, str]:
     """Returns the text that each docs page and each generated experiment should have."""
-    return doc_numbers.pages() | starting_points.files()
+    return (
+        doc_numbers.pages()
+        | starting_points.files()
+        | {frame_reference.TARGET: frame_reference.page()}
+    )
 
 
 def main() -> None:

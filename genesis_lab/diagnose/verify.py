@@ -3,7 +3,6 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from functools import partial
 
 import httpx
@@ -15,7 +14,7 @@ from genesis_lab.report.real_use_results import PASSED, WRONG_ANSWER, judge_prob
 from genesis_lab.runs import loader
 from genesis_lab.runs.servers.arms import Arm
 from genesis_lab.runs.servers.experiment import ServerExperiment
-from genesis_lab.runs.servers.real_use import ANSWERED, FAILED, SKIPPED
+from genesis_lab.runs.servers.real_use import FAILED, SKIPPED, answered_probe
 from genesis_lab.server.client import Client, RequestRejected, ServerError
 from genesis_lab.workloads.real_use import PROBES, ProbeNotApplicable
 
@@ -61,10 +60,10 @@ def _identify_server(client: Client, has_key: bool) -> tuple[list[str], int]:
 
 def _run_probe(name: str, client: Client, max_model_len: int) -> list[Check]:
     try:
-        outcome = {"outcome": ANSWERED, **asdict(PROBES[name](client, max_model_len))}
+        answer = PROBES[name](client, max_model_len)
     except ProbeNotApplicable as reason:
         return [Check(name, SKIPPED, str(reason))]
-    return [Check(name, *judge_probe(outcome))]
+    return [Check(name, *judge_probe(answered_probe(name, answer)))]
 
 
 def _check_server(

@@ -25,9 +25,7 @@ class Judgement(NamedTuple):
     detail: str
 
 
-def judge_probe(
-    probe: ProbeResult | dict[str, Any], has_synthetic_output: bool = False
-) -> Judgement:
+def judge_probe(probe: ProbeResult, has_synthetic_output: bool = False) -> Judgement:
     """Judges a probe. Synthetic output means nothing, so it only has to be served."""
     if probe["outcome"] in (FAILED, SKIPPED):
         return Judgement(probe["outcome"], probe["cause"])

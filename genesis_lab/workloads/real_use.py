@@ -47,7 +47,7 @@ class ProbeNotApplicable(Exception):
 
 
 @dataclass(frozen=True)
-class ProbeResult:
+class ProbeAnswer:
     """How the server answered a probe. Its fields are saved in a run."""
 
     prompt_tokens: int
@@ -71,16 +71,16 @@ def _send_chat(client: Client, messages: list[Message], max_tokens: int, **optio
         raise
 
 
-def _to_result(reply: Reply, is_right: bool | None) -> ProbeResult:
+def _to_result(reply: Reply, is_right: bool | None) -> ProbeAnswer:
     is_empty = not (reply.text.strip() or reply.tool_calls)
-    return ProbeResult(reply.prompt_tokens, is_empty, is_right)
+    return ProbeAnswer(reply.prompt_tokens, is_empty, is_right)
 
 
 def _max_answer_tokens(max_model_len: int) -> int:
     return min(ANSWER_TOKENS, max_model_len // 8)
 
 
-def _probe_needles(client: Client, max_model_len: int) -> ProbeResult:
+def _probe_needles(client: Client, max_model_len: int) -> ProbeAnswer:
     length = max_model_len - needles.MIN_OUTPUT_TOKENS
     if length < needles.MIN_PROMPT_TOKENS:
         raise ProbeNotApplicable("max_model_len is too short for it")
@@ -90,14 +90,14 @@ def _probe_needles(client: Client, max_model_len: int) -> ProbeResult:
         prompt = workload.prompt(client, round_=0, request=request)
         generation = client.generate(prompt, needles.MIN_OUTPUT_TOKENS)
         texts.append(client.detokenize(generation.token_ids).lower())
-    return ProbeResult(
+    return ProbeAnswer(
         prompt_tokens=length,
         is_empty=not all(text.strip() for text in texts),
         is_right=all(needles.passphrase(0, request) in text for request, text in enumerate(texts)),
     )
 
 
-def _probe_tool_result(client: Client, max_model_len: int) -> ProbeResult:
+def _probe_tool_result(client: Client, max_model_len: int) -> ProbeAnswer:
     room = (max_model_len - _max_answer_tokens(max_model_len) - MARGIN_TOKENS) * 19 // 20
     length = max(min(TOOL_RESULT_TOKENS, room), 1)
     text = client.detokenize(filler(client, length, seed="tool"))
@@ -126,7 +126,7 @@ def _tool_definition(name: str, argument: str) -> dict[str, Any]:
     return {"type": "function", "function": function | {"parameters": schema}}
 
 
-def _probe_agent(client: Client, max_model_len: int) -> ProbeResult:
+def _probe_agent(client: Client, max_model_len: int) -> ProbeAnswer:
     messages = [
         {"role": "system", "content": "You are an agent. Call a tool whenever one can help."},
         _user_message("What is the weather in Porto right now?"),
@@ -148,7 +148,7 @@ def _probe_agent(client: Client, max_model_len: int) -> ProbeResult:
     return _to_result(reply, is_right=False)
 
 
-def _probe_chat(client: Client, max_model_len: int) -> ProbeResult:
+def _probe_chat(client: Client, max_model_len: int) -> ProbeAnswer:
     messages: list[Message] = []
     for turn in (
         "My cat is called Biscuit. Say hello to her.",
@@ -165,7 +165,7 @@ def _probe_chat(client: Client, max_model_len: int) -> ProbeResult:
     return _to_result(reply, "biscuit" in reply.text.lower())
 
 
-def _probe_coding(client: Client, max_model_len: int) -> ProbeResult:
+def _probe_coding(client: Client, max_model_len: int) -> ProbeAnswer:
     task = "Write a Python function is_prime(n). Answer with one code block."
     reply = _send_chat(client, [_user_message(task)], min(4 * ANSWER_TOKENS, max_model_len // 2))
     for code in re.findall(r"```(?:python)?\n(.*?)```", reply.text, re.DOTALL):
@@ -176,7 +176,7 @@ def _probe_coding(client: Client, max_model_len: int) -> ProbeResult:
     return _to_result(reply, is_right=False)
 
 
-def _probe_json(client: Client, max_model_len: int) -> ProbeResult:
+def _probe_json(client: Client, max_model_len: int) -> ProbeAnswer:
     cities = ["Porto", "Riga"]
     fields = {"city": {"enum": cities}, "is_coastal": {"type": "boolean"}}
     schema = {"type": "object", "properties": fields, "required": list(fields)}
@@ -191,7 +191,7 @@ def _probe_json(client: Client, max_model_len: int) -> ProbeResult:
     return _to_result(reply, is_right=False)
 
 
-def _probe_reasoning(client: Client, max_model_len: int) -> ProbeResult:
+def _probe_reasoning(client: Client, max_model_len: int) -> ProbeAnswer:
     task = (
         "Of the whole numbers from 1 to 1000, how many are divisible by none of 2, 3, 5 and 7? "
         "Reason step by step, and check your answer in a second way."
@@ -200,7 +200,7 @@ def _probe_reasoning(client: Client, max_model_len: int) -> ProbeResult:
     return _to_result(reply, "228" in reply.text)
 
 
-def _probe_image(client: Client, max_model_len: int) -> ProbeResult:
+def _probe_image(client: Client, max_model_len: int) -> ProbeAnswer:
     from PIL import Image
 
     png = io.BytesIO()
@@ -215,7 +215,7 @@ def _probe_image(client: Client, max_model_len: int) -> ProbeResult:
 
 
 # Each takes the server's `max_model_len`. The likeliest to be fatal come last.
-PROBES: dict[str, Callable[[Client, int], ProbeResult]] = {
+PROBES: dict[str, Callable[[Client, int], ProbeAnswer]] = {
     "chat": _probe_chat,
     "coding": _probe_coding,
     "json": _probe_json,

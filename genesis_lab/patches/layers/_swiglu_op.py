@@ -10,7 +10,7 @@ from vllm.config import VllmConfig
 
 from genesis_kernels.swiglu import in_place
 from genesis_lab.overlay import engagement
-from genesis_lab.patches.layers.feed_forward import MIN_EAGER_ROWS
+from genesis_lab.patches.layers._swiglu_limits import MIN_EAGER_ROWS
 
 # The ids of the patches that are on: PN12, PN25 or both.
 enabled_patch_ids: set[str] = set()

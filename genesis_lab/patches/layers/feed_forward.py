@@ -11,15 +11,12 @@ from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.catalogue.traffic import Traffic, always_reached
 from genesis_lab.overlay import loading, warm_up
+from genesis_lab.patches.layers._swiglu_limits import MIN_EAGER_ROWS, MIN_WIDTH
 
 if TYPE_CHECKING:
     import torch
     from vllm.config import ModelConfig, VllmConfig
 
-# A narrower layer, such as a shared expert, gives the kernel too few programs and saves little.
-MIN_WIDTH = 1024
-# Below this, an eager step has little memory to save, and stock's launch is quicker.
-MIN_EAGER_ROWS = 512
 FUSION_MODULE = "vllm.model_executor.layers.fusion.fused_act_quant"
 
 

@@ -15,7 +15,7 @@ from genesis_lab.server.client import ServerError
 from genesis_lab.server.launch import Server
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.workloads import soak, user_score
-from genesis_lab.workloads.real_use import PROBES, ProbeNotApplicable
+from genesis_lab.workloads.real_use import PROBES, ProbeAnswer, ProbeNotApplicable
 
 ANSWERED, SKIPPED, FAILED = "answered", "skipped", "failed"
 
@@ -70,6 +70,10 @@ class RealUseTask:
         return result
 
 
+def answered_probe(name: str, answer: ProbeAnswer) -> ProbeResult:
+    return cast(ProbeResult, {"name": name, "outcome": ANSWERED, **asdict(answer)})
+
+
 def _cause(server: Server, error: ServerError) -> str:
     return make_scrubber(os.environ)(server.failure_cause(error))
 
@@ -83,7 +87,7 @@ def _run_probe(name: str, server: Server, max_model_len: int) -> ProbeResult:
         return ProbeResult(name=name, outcome=SKIPPED, cause=str(why))
     except ServerError as error:
         return ProbeResult(name=name, outcome=FAILED, cause=_cause(server, error))
-    return cast(ProbeResult, {"name": name, "outcome": ANSWERED, **asdict(answer)})
+    return answered_probe(name, answer)
 
 
 def _run_score_command(command: str, server: Server, timeout: float) -> ScoreResult:

@@ -69,8 +69,10 @@ def _forecast_features(server: ServerSpec, on_gpu: bool) -> EngineFeatures | Non
 
 
 def _named_patches(server: ServerSpec) -> list[Patch]:
+    """Leaves out a preset's patches, many of which are expected to have nothing to do."""
     plan = server.plan
-    return [patch for patch in plan.patches if plan.reasons[patch.id] not in PRESETS]
+    has_preset = any(reason in PRESETS for reason in plan.reasons.values())
+    return [patch for patch in plan.patches if patch.id in plan.named or not has_preset]
 
 
 def _inapplicable_patches(experiment: AblationExperiment) -> dict[str, list[Patch]]:

@@ -106,3 +106,9 @@ def test_one_round_can_find_nothing():
         preview.min_detectable_effect(AblationExperiment.from_keys({"patches": "P40", "rounds": 1}))
         is None
     )
+
+
+def test_the_preview_does_not_warn_of_what_a_preset_or_its_requirements_bring():
+    keys = {"model": "synthetic:tiny-dense", "patches": "recommended,recommended+P65"}
+    (warning,) = preview.cannot_engage(AblationExperiment.from_keys(keys))
+    assert warning.startswith("P65 cannot engage in recommended+P65")

@@ -1,8 +1,7 @@
 """P38's prefill: each request attends over its new tokens, and then over its cached prefix."""
 
 import itertools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from vllm.config import VllmConfig
@@ -13,7 +12,7 @@ from vllm.v1.worker import workspace
 
 from genesis_kernels.turboquant import prefix
 from genesis_lab.overlay import engagement
-from genesis_lab.patches.attention.turboquant import _tuned_attention, prefill
+from genesis_lab.patches.attention.turboquant import _tuned_attention
 from genesis_lab.patches.attention.turboquant._backend import AttentionImpl
 from genesis_lab.patches.attention.turboquant._dense_attention import DenseAttention
 from genesis_lab.patches.attention.turboquant._warm_up import ScratchLayer
@@ -27,9 +26,12 @@ class WindowedPrefill:
 
     patch_id = "P38"
 
-    def __init__(self, tunables: Mapping[str, Any]) -> None:
-        self.max_direct_query_len: int = tunables[prefill.DIRECT_ROWS.variable]
-        self._tunables = tunables
+    def __init__(
+        self, max_direct_query_len: int, window_tokens: Callable[[int, int, int], int]
+    ) -> None:
+        """`window_tokens` takes the KV heads, the head size and `max_model_len`."""
+        self.max_direct_query_len = max_direct_query_len
+        self._choose_window_tokens = window_tokens
         # By (num_kv_heads, head_size), as the metadata builders reserved them.
         self._window_tokens: dict[tuple[int, int], int] = {}
 
@@ -50,8 +52,8 @@ class WindowedPrefill:
         model_config = vllm_config.model_config
         num_kv_heads = kv_cache_spec.num_kv_heads
         head_size = kv_cache_spec.head_size
-        self._window_tokens[num_kv_heads, head_size] = prefill.window_tokens(
-            num_kv_heads, head_size, model_config.max_model_len, self._tunables
+        self._window_tokens[num_kv_heads, head_size] = self._choose_window_tokens(
+            num_kv_heads, head_size, model_config.max_model_len
         )
         num_heads = get_num_attention_heads_from_layers(vllm_config, layer_names)
         num_heads = num_heads or model_config.get_num_attention_heads(vllm_config.parallel_config)

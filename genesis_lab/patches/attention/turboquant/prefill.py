@@ -1,5 +1,6 @@
 """P38, P26, P101 and PN31: continued prefill whose scratch does not grow with the context."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -39,7 +40,8 @@ def window_tokens(
 def install(tunables: Mapping[str, Any]) -> None:
     from genesis_lab.patches.attention.turboquant._continued_prefill import WindowedPrefill
 
-    _parts.installed.register_prefill(WindowedPrefill(tunables))
+    window = functools.partial(window_tokens, tunables=tunables)
+    _parts.installed.register_prefill(WindowedPrefill(tunables[DIRECT_ROWS.variable], window))
 
 
 P38 = Patch(

@@ -29,6 +29,7 @@ from genesis_lab.studies.ablation.report.design_findings import ratio_text
 
 COLOURS = {"faster": BLUE, "slower": VERMILION, "equivalent": GREEN, decisions.WRONG: VERMILION}
 ROW_INCHES = 0.34
+LABEL_WIDTH = 24
 
 
 def _rows(run: AblationRun) -> pd.DataFrame:
@@ -135,12 +136,12 @@ def footer(run: AblationRun, rows: pd.DataFrame) -> str:
 
 def _row_label(arm: str) -> str:
     """Breaks a long name between its levels or words, and never inside one."""
-    return textwrap.fill(arm, 24, break_long_words="=" not in arm)
+    return textwrap.fill(arm, LABEL_WIDTH, break_long_words="=" not in arm)
 
 
 def height_inches(rows: pd.DataFrame) -> float:
     lines = max(_row_label(arm).count("\n") + 1 for arm in rows["arm"])
-    return float(1.7 + ROW_INCHES * max(1, lines / 2) * (rows["y"].max() + 2))
+    return float(1.7 + ROW_INCHES * max(1, 0.65 * lines) * (rows["y"].max() + 2))
 
 
 def label_rows(ax: Axes, rows: pd.DataFrame) -> None:
@@ -155,8 +156,9 @@ def label_rows(ax: Axes, rows: pd.DataFrame) -> None:
 def draw(run: AblationRun, ax: Axes | None = None) -> Figure:
     """Draws the forest plot beside the output check, or the forest plot alone into `ax`."""
     rows = _rows(run)
-    baseline = textwrap.shorten(run.experiment.baseline_arm, 60)
-    speed_label = textwrap.fill(f"Decode speed against {baseline} (log scale)", 56)
+    baseline = run.experiment.baseline_arm
+    name = baseline if len(baseline) <= LABEL_WIDTH else "the baseline"
+    speed_label = f"Decode speed against {name} (log scale)"
     if ax is not None:
         draw_speed(ax, rows, speed_label)
         label_rows(ax, rows)
