@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.catalogue.presets import PRESETS, RECOMMENDED
@@ -11,8 +11,8 @@ from genesis_lab.catalogue.traffic import Traffic, always_reached
 from genesis_lab.catalogue.validation import (
     FieldChecker,
     GuardedFunction,
-    check_field_names,
     describe_exception,
+    naming_unknown_fields,
 )
 from genesis_lab.errors import InputError
 
@@ -53,6 +53,7 @@ class EngineFeatures:
         return self.kv_cache_dtype.startswith("turboquant_")
 
 
+@naming_unknown_fields
 @dataclass(frozen=True)
 class Tunable:
     """An environment variable that configures a patch."""
@@ -68,10 +69,6 @@ class Tunable:
     secret: bool = False
     # What to tell the user about a value that is valid but will not be used.
     remark: Callable[[Any], str] = lambda _value: ""
-
-    def __new__(cls, *_values: object, **fields: object) -> Self:
-        check_field_names(cls, fields)
-        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         checker = FieldChecker(self, f"the tunable {self.variable}")
@@ -192,6 +189,7 @@ def _missing_install(settings: Mapping[str, Any]) -> None:
     """Marks `install` as left out. It needs a default because fields before it have one."""
 
 
+@naming_unknown_fields
 @dataclass(frozen=True)
 class Patch(CatalogueEntry):
     """A change to vLLM that can be switched on. Only `id`, `purpose` and `install` are required.
@@ -236,10 +234,6 @@ class Patch(CatalogueEntry):
     why_unreached: Callable[[Traffic], str | None] = always_reached
 
     retired: ClassVar[Literal[False]] = False
-
-    def __new__(cls, *_values: object, **fields: object) -> Self:
-        check_field_names(cls, fields)
-        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,6 @@
 """Checks the fields of a declaration, so that a mistake is named where it was made."""
 
-import dataclasses
+import functools
 import inspect
 import traceback
 from collections.abc import Callable, Iterable
@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from genesis_lab.errors import InputError, nearest
 
 Argument = TypeVar("Argument")
+Declaration = TypeVar("Declaration")
 Result = TypeVar("Result")
 
 
@@ -35,13 +36,21 @@ def _list_alternatives(name: str, known: list[str], noun: str) -> str:
     return f"The nearest match is {match!r}. {listing}" if match else listing
 
 
-def check_field_names(declaration_class: type, names: Iterable[str]) -> None:
-    """Raises an InputError for a name that is not a field of this dataclass."""
-    fields = [field.name for field in dataclasses.fields(declaration_class)]
-    for name in names:
-        if name not in fields:
-            alternatives = _list_alternatives(name, fields, "fields")
-            raise InputError(f"{declaration_class.__name__} has no field {name!r}. {alternatives}")
+def naming_unknown_fields(cls: type[Declaration]) -> type[Declaration]:
+    """Makes a dataclass raise an InputError for a misspelt field. Its signature stays as it is."""
+    dataclass_init = cls.__init__
+    fields = list(inspect.signature(cls).parameters)
+
+    @functools.wraps(dataclass_init)
+    def checked_init(self: Declaration, *args: object, **kwargs: object) -> None:
+        for name in kwargs:
+            if name not in fields:
+                alternatives = _list_alternatives(name, fields, "fields")
+                raise InputError(f"{cls.__name__} has no field {name!r}. {alternatives}")
+        dataclass_init(self, *args, **kwargs)
+
+    cls.__init__ = checked_init  # type: ignore[method-assign, assignment]
+    return cls
 
 
 class FieldChecker:

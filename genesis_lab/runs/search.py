@@ -15,7 +15,7 @@ RunT = TypeVar("RunT", bound=Run[Any])
 
 
 class Budget:
-    """The time that one sitting of a run may take."""
+    """The time that a run may take before it stops, to be resumed later."""
 
     def __init__(self, minutes: float | None) -> None:
         if minutes is not None and not (isinstance(minutes, int | float) and minutes > 0):

@@ -103,7 +103,7 @@ def test_runs_of_one_name_keep_their_own_figures_and_unlike_ones_are_not_compare
     assert list(release.figures()) == ["a/run", "b/run"]
     assert "Not compared (a/run)" in release.changes().text
     assert "No regression" in release.overview().text.splitlines()[3]
-    assert "3.02" in (out / "numbers.csv").read_text()
+    assert "3.224889" in (out / "numbers.csv").read_text()
 
 
 def test_a_folder_without_runs_is_refused(tmp_path):

@@ -1,4 +1,5 @@
 import tempfile
+from collections import Counter
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ def switch_on(monkeypatch, tmp_path):
     """Installs patches with a table of (kernel, shape, settings), for one test."""
     monkeypatch.setattr(hooks, "setattr", monkeypatch.setattr, raising=False)
     monkeypatch.setattr(tuned, "overrides", {})
+    monkeypatch.setattr(engagement, "_totals", Counter())
     monkeypatch.setattr(engagement, "_watched", {})
     monkeypatch.setattr(warm_up, "_warm_ups", [])
     monkeypatch.setattr(_page_layout, "_changes", [])

@@ -122,7 +122,7 @@ def test_the_notebook_shows_the_finding_and_saves_its_figures(run):
     }
     metrics = decisions.metrics(run).loc[("prose", "stock")]
     # One request has no variation, and a CPU no energy counter.
-    assert set(metrics.index[metrics.isna()]) == {"variation", "joules_a_token", "watts"}
+    assert set(metrics.index[metrics.isna()]) == {"variation", "joules_per_token", "power_limit_w"}
 
 
 @pytest.mark.slow

@@ -62,8 +62,8 @@ def test_workloads_checks_and_the_users_score(server, tmp_path):
     assert metrics["cache_hit_rate"].tolist() == [0, 0, 0.5, 0]
     assert (metrics[["prefill_tok_s", "total_tok_s", "variation"]] > 0).all(axis=None)
     own = metrics.loc["own.jsonl"]
-    assert len(own["by_position"]) == 2
-    assert 1 + sum(own["by_position"]) == pytest.approx(own["acceptance_length"])
+    assert len(own["acceptance_by_position"]) == 2
+    assert 1 + sum(own["acceptance_by_position"]) == pytest.approx(own["acceptance_length"])
     assert real_use.results(run)["result"].tolist() == ["passed", "scored 512"]
 
     shown = notebook.ablation(out=run.folder)

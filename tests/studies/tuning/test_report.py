@@ -1,11 +1,8 @@
 """The sections and pictures that `tuning.ipynb` shows, and its cells of the reader's analysis."""
 
 import shutil
-import warnings
 from types import SimpleNamespace
 
-import matplotlib.pyplot as plt
-import nbformat
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -14,6 +11,7 @@ from genesis_lab import notebook, shipped
 from genesis_lab.errors import InputError
 from genesis_lab.runs.executor import Interrupted
 from genesis_lab.studies.tuning import search
+from tests.own_analysis import run_cells
 from tests.studies.tuning.fake_bench import BEST, DEFAULT, SMALL, FakeBench, tune
 
 PICTURES = ["heat_maps", "times", "bandwidth"]
@@ -135,38 +133,23 @@ def test_table_json_is_mentioned_only_where_the_folder_has_one(tmp_path):
 
 
 def run_own_analysis(out):
-    """Runs the notebook's cells of the reader's analysis, and returns their variables."""
-    cells = nbformat.read(shipped.NOTEBOOKS / "tuning.ipynb", as_version=4).cells
-    variables = {"run": notebook.tuning(out=out)}
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        for cell in cells:
-            if cell.cell_type == "code" and "own-analysis" in cell.metadata.get("tags", ()):
-                exec(cell.source, variables)
-    plt.close("all")
-    return variables
+    return run_cells("tuning", notebook.tuning(out=out))
 
 
-@pytest.fixture
-def no_window(monkeypatch):
-    monkeypatch.setattr(plt, "show", lambda: plt.gcf().canvas.draw())
-
-
-@pytest.mark.usefixtures("no_window")
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_the_readers_analysis_runs_on_every_recording(name):
     penalty = run_own_analysis(name)["penalty"]
     assert len(penalty) and (penalty >= 1).all()
 
 
-@pytest.mark.usefixtures("no_window", "fake_gpu")
+@pytest.mark.usefixtures("fake_gpu")
 def test_the_readers_analysis_finds_the_cost_that_was_planted(tmp_path):
     run = tune(tmp_path, rows=4, grid=BEST | {"warps": [2, 4, 8]})
     penalty = run_own_analysis(run.folder)["penalty"]
     assert penalty["warps"].to_dict() == pytest.approx({2: 1.0, 4: 1.1, 8: 1.2})
 
 
-@pytest.mark.usefixtures("no_window", "fake_gpu")
+@pytest.mark.usefixtures("fake_gpu")
 @pytest.mark.parametrize("kind", ["one candidate", "untimed", "all wrong", "no candidate"])
 def test_the_readers_analysis_runs_with_little_or_nothing(tmp_path, monkeypatch, kind):
     def interrupt(bench, task):
