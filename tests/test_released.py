@@ -67,6 +67,7 @@ def assert_takes_the_same_arguments(function, released_node):
 
 
 @pytest.mark.parametrize("name", ["ablation", "cliff", "tuning", "release", "explore_patch"])
+@pytest.mark.slow
 def test_its_notebooks_run(released, name):
     book = papermill.execute_notebook(
         released / "notebooks" / f"{name}.ipynb",

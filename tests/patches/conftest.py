@@ -1,5 +1,4 @@
 import tempfile
-from collections import Counter
 
 import pytest
 import torch
@@ -17,7 +16,7 @@ def switch_on(monkeypatch, tmp_path):
     """Installs patches with a table of (kernel, shape, settings), for one test."""
     monkeypatch.setattr(hooks, "setattr", monkeypatch.setattr, raising=False)
     monkeypatch.setattr(tuned, "overrides", {})
-    monkeypatch.setattr(engagement, "_totals", Counter())
+    engagement._totals.clear()
     monkeypatch.setattr(engagement, "_watched", {})
     monkeypatch.setattr(warm_up, "_warm_ups", [])
     monkeypatch.setattr(_page_layout, "_changes", [])

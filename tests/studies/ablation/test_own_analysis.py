@@ -7,6 +7,7 @@ from tests.own_analysis import run_cells
 
 
 @pytest.mark.parametrize("name", recorded.names("ablation"))
+@pytest.mark.slow
 def test_it_plots_every_request_of_a_recording(name):
     variables = run_cells("ablation", notebook.ablation(out=name))
     plotted = sum(len(line.get_ydata()) for line in variables["ax"].lines)

@@ -39,6 +39,7 @@ def run(tmp_path_factory):
     return run_command(EXPERIMENT + REAL_USE, tmp_path_factory)
 
 
+@pytest.mark.slow
 def test_the_longest_max_model_len_is_found_to_one_block_in_two_boots(tmp_path_factory):
     run = run_command(EXPERIMENT, tmp_path_factory)
     (result,) = memory_settings.setting_results(run.experiment, run.trials)

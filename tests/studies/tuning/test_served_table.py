@@ -27,6 +27,7 @@ grid: {tile_tokens: 64, max_rows: 32, warps: 4, stages: [3, 5], programs_per_mul
 
 
 @pytest.mark.boot
+@pytest.mark.slow
 def test_a_servers_receipt_shows_the_settings_that_the_notebook_wrote(tmp_path, monkeypatch):
     """With a GPU the notebook tunes. Without one it installs the run recorded on an H100."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
