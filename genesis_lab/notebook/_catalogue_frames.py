@@ -1,15 +1,13 @@
-"""The catalogue of patches as tidy DataFrames. `Frames` does not fit, as it belongs to runs."""
+"""The catalogue of patches as tidy DataFrames."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
 from genesis_lab.catalogue import evidence
 from genesis_lab.catalogue.registry import AnyPatch, all_patches
-from genesis_lab.errors import unknown
-from genesis_lab.report import blocks
-from genesis_lab.report.frames import FLAG, TEXT, Column, FrameSpec
+from genesis_lab.report.frames import FLAG, TEXT, Column, DocumentedFrames, FrameSpec, typed_frame
 
 Rows = Iterator[dict[str, Any]]
 
@@ -88,48 +86,12 @@ _FRAMES = (
         _finding_rows,
     ),
 )
-_SPECS = {spec.name: spec for spec in _FRAMES}
 
 
-class CatalogueFrames(Mapping[str, pd.DataFrame]):
-    """Tidy DataFrames by name. Each look-up gives a new copy, which is yours to change."""
+class CatalogueFrames(DocumentedFrames):
+    def __init__(self) -> None:
+        super().__init__(_FRAMES)
 
-    def __getitem__(self, name: str) -> pd.DataFrame:
-        if name not in _SPECS:
-            raise KeyError(str(unknown("frame", str(name), _SPECS)))
-        spec = _SPECS[name]
-        dtypes = {column.name: column.dtype for column in spec.columns}
-        rows = pd.DataFrame(spec.build(list(all_patches().values())), columns=list(dtypes))
-        # Before pandas 3, `astype` would write a missing value as text.
-        return rows.astype(dtypes).where(rows.notna())
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(_SPECS)
-
-    def __len__(self) -> int:
-        return len(_SPECS)
-
-    def describe(self, name: str | None = None) -> pd.DataFrame:
-        """Returns the unit and meaning of each column of one frame, or of every frame."""
-        if name is not None and name not in _SPECS:
-            raise unknown("frame", str(name), _SPECS)
-        rows = [
-            (spec.name, column.name, column.unit, column.meaning)
-            for spec in _FRAMES
-            if name in (None, spec.name)
-            for column in spec.columns
-        ]
-        return pd.DataFrame(rows, columns=["frame", "column", "unit", "meaning"])
-
-    def _overview(self) -> blocks.Block:
-        rows = [
-            (spec.name, spec.row, ", ".join(column.name for column in spec.columns))
-            for spec in _FRAMES
-        ]
-        return blocks.table(pd.DataFrame(rows, columns=["frame", "one row is", "columns"]))
-
-    def __repr__(self) -> str:
-        return repr(self._overview())
-
-    def _repr_html_(self) -> str:
-        return self._overview()._repr_html_()
+    def _build(self, name: str) -> pd.DataFrame:
+        (spec,) = self._specs[name]
+        return typed_frame(pd.DataFrame(spec.build(list(all_patches().values()))), spec.columns)

@@ -33,10 +33,12 @@ def _variables(cell: str) -> tuple[list[str], set[str]]:
 def _check_parameters_cell(cells: Sequence[str], parameters: Sequence[str]) -> None:
     """Looks at the latest cell that sets half of the parameters."""
     for cell in reversed(cells):
-        assigned, read = _variables(cell)
+        assigned, _ = _variables(cell)
         is_parameters_cell = 2 * len(set(assigned) & set(parameters)) >= len(parameters)
         if is_parameters_cell and not cell.startswith(_INJECTED_BY_PAPERMILL):
-            read_since = read.union(*(_variables(later)[1] for later in cells[cells.index(cell) :]))
+            read_since = {
+                name for later in cells[cells.index(cell) :] for name in _variables(later)[1]
+            }
             for name in assigned:
                 is_known = name in parameters or name in read_since
                 if not is_known and nearest(name, parameters, cutoff=_MISSPELT_FROM):

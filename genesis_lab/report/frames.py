@@ -1,5 +1,6 @@
 """A run's measurements as tidy DataFrames, each with documented columns."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,59 +59,65 @@ def _typed(column: pd.Series, dtype: str) -> pd.Series:
     return column.astype(dtype)
 
 
-def _build(source: FrameSource, spec: FrameSpec) -> pd.DataFrame:
-    columns = [*COMMON_COLUMNS, *spec.columns]
-    with reporting_damage(source.run.folder):
-        rows = pd.DataFrame(spec.build(source.run)).reset_index(drop=True)
-        rows = rows.assign(run=source.name, rig=source.rig)
-        rows = rows.reindex(columns=[column.name for column in columns])
-        return pd.DataFrame({c.name: _typed(rows[c.name], c.dtype) for c in columns})
+def typed_frame(rows: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
+    """Returns exactly these columns with their types. One that the rows lack is missing."""
+    rows = rows.reset_index(drop=True).reindex(columns=[column.name for column in columns])
+    return pd.DataFrame(
+        {column.name: _typed(rows[column.name], column.dtype) for column in columns}
+    )
 
 
-class Frames(Mapping[str, pd.DataFrame]):
+class DocumentedFrames(Mapping[str, pd.DataFrame]):
     """Tidy DataFrames by name. Each look-up gives a new copy, which is yours to change."""
 
-    def __init__(self, sources: Sequence[FrameSource], origin: str = "") -> None:
+    # Every frame starts with these.
+    _common_columns: Sequence[Column] = ()
+
+    def __init__(self, specs: Iterable[FrameSpec], origin: str = "") -> None:
         self._origin = origin
-        self._parts: dict[str, list[tuple[FrameSource, FrameSpec]]] = {}
-        for source in sources:
-            for spec in source.specs:
-                self._parts.setdefault(spec.name, []).append((source, spec))
+        # Two studies may each have a frame of one name.
+        self._specs: dict[str, list[FrameSpec]] = {}
+        for spec in specs:
+            self._specs.setdefault(spec.name, []).append(spec)
+
+    @abstractmethod
+    def _build(self, name: str) -> pd.DataFrame: ...
 
     def __getitem__(self, name: str) -> pd.DataFrame:
-        if name not in self._parts:
-            raise KeyError(str(unknown("frame", str(name), self._parts)))
-        parts = [_build(source, spec) for source, spec in self._parts[name]]
-        return pd.concat(parts, ignore_index=True)
+        if name not in self._specs:
+            raise KeyError(str(unknown("frame", str(name), self._specs)))
+        return self._build(name)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._parts
+        return name in self._specs
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._parts)
+        return iter(self._specs)
 
     def __len__(self) -> int:
-        return len(self._parts)
+        return len(self._specs)
 
     def describe(self, name: str | None = None) -> pd.DataFrame:
         """Returns the unit and meaning of each column of one frame, or of every frame."""
-        if name is not None and name not in self._parts:
-            raise unknown("frame", str(name), self._parts)
+        if name is not None and name not in self._specs:
+            raise unknown("frame", str(name), self._specs)
         rows = [
             (spec.name, column.name, column.unit, column.meaning)
-            for frame in (self._parts if name is None else [name])
-            for _, spec in self._parts[frame]
-            for column in (*COMMON_COLUMNS, *spec.columns)
+            for frame in (self._specs if name is None else [name])
+            for spec in self._specs[frame]
+            for column in (*self._common_columns, *spec.columns)
         ]
         described = pd.DataFrame(rows, columns=["frame", "column", "unit", "meaning"])
         return described.drop_duplicates(["frame", "column"], ignore_index=True)
 
     def _overview(self) -> blocks.Block:
         rows = []
-        for name, parts in self._parts.items():
-            columns = self.describe(name)["column"][len(COMMON_COLUMNS) :]
-            rows.append((name, parts[0][1].row, ", ".join(columns)))
-        table = pd.DataFrame(rows, columns=["frame", "one row is", "columns, after run and rig"])
+        for name, specs in self._specs.items():
+            columns = self.describe(name)["column"][len(self._common_columns) :]
+            rows.append((name, specs[0].row, ", ".join(columns)))
+        common = " and ".join(column.name for column in self._common_columns)
+        heading = f"columns, after {common}" if common else "columns"
+        table = pd.DataFrame(rows, columns=["frame", "one row is", heading])
         return blocks.with_origin(blocks.table(table), self._origin)
 
     def __repr__(self) -> str:
@@ -118,6 +125,26 @@ class Frames(Mapping[str, pd.DataFrame]):
 
     def _repr_html_(self) -> str:
         return self._overview()._repr_html_()
+
+
+class Frames(DocumentedFrames):
+    """The frames of some runs. Those of the same name are concatenated."""
+
+    _common_columns = COMMON_COLUMNS
+
+    def __init__(self, sources: Sequence[FrameSource], origin: str = "") -> None:
+        self._parts = [(source, spec) for source in sources for spec in source.specs]
+        super().__init__((spec for _, spec in self._parts), origin)
+
+    def _build(self, name: str) -> pd.DataFrame:
+        frames = []
+        for source, spec in self._parts:
+            if spec.name == name:
+                with reporting_damage(source.run.folder):
+                    rows = pd.DataFrame(spec.build(source.run))
+                    rows = rows.assign(run=source.name, rig=source.rig)
+                    frames.append(typed_frame(rows, [*COMMON_COLUMNS, *spec.columns]))
+        return pd.concat(frames, ignore_index=True)
 
 
 def csv_text(frame: pd.DataFrame, float_format: str | None = None) -> str:
