@@ -70,7 +70,8 @@ def compare(weight: torch.Tensor, states: torch.Tensor, top_k: int) -> dict[str,
         chosen = full.gather(1, logits.topk(top_k).indices).float().sort(descending=True).values
         totals["token_differs"] += (logits.argmax(1) != full.argmax(1)).sum()
         totals["differs_beyond_rounding"] += ((best - chosen) > rounding).any(1).sum()
-        totals["left_out"] += ((full > best[:, -1:]) & logits.isinf()).any(1).sum()
+        is_left_out = logits < full - rough.DEMOTION / 2
+        totals["left_out"] += ((full > best[:, -1:]) & is_left_out).any(1).sum()
         gap = top_k_probabilities(logits, top_k) - top_k_probabilities(full, top_k)
         totals["total_variation"] += gap.abs().sum() / 2
 

@@ -85,13 +85,14 @@ def test_the_error_has_the_spread_that_the_margin_assumes():
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("top_k", [1, 20])
-def test_the_best_logits_are_the_full_heads_and_no_rough_one_is_left(shape, top_k):
+def test_the_best_logits_are_the_full_heads_and_the_rough_ones_lie_far_below(shape, top_k):
     weight, hidden = draw(*shape)
     expected = full_logits(weight, hidden)
     logits, (doubtful_rows, tokens_added) = shortlisted_logits(ops, weight, hidden, top_k)
-    is_scored = logits.isfinite()
-    assert not is_scored[:, len(weight) :].any()
-    assert_close(logits[is_scored], expected[is_scored[:, : len(weight)]])
+    logits, padding = logits.split([len(weight), 8], dim=1)
+    assert logits.isfinite().all() and padding.isneginf().all()
+    is_scored = logits > expected - rough.DEMOTION / 2
+    assert_close(logits[is_scored], expected[is_scored])
     assert_close(logits.topk(top_k).values, expected.topk(top_k).values)
     added = is_scored.sum(1) - rough.num_slices(len(weight))
     assert (doubtful_rows, tokens_added) == ((added > 0).sum(), added.sum())

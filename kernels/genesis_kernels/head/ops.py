@@ -140,7 +140,7 @@ def widen(
 ) -> None:
     """Writes the exact logit of every unlisted token that ranks above its row's `cutoff`.
 
-    The other unlisted tokens get -inf.
+    The other unlisted tokens are lowered by `rough.DEMOTION`.
     """
     _check_rescoring(logits, ranking, weight, hidden)
     assert len(hidden) <= len(doubts.last_call) and listed_ids.is_contiguous()

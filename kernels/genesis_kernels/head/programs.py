@@ -10,6 +10,7 @@ from genesis_kernels.head import rough
 
 MID_CODE = tl.constexpr(rough.MID_CODE)
 ROTATION_SIZE = tl.constexpr(rough.ROTATION_SIZE)
+DEMOTION = tl.constexpr(rough.DEMOTION)
 COOLING = tl.constexpr(rough.COOLING)
 SEEN_HEAT = tl.constexpr(rough.SEEN_HEAT)
 HEAT_RESOLUTION = tl.constexpr(rough.HEAT_RESOLUTION)
@@ -201,11 +202,13 @@ def rescore_doubtful(
     b_is_unlisted = (i_token < num_tokens) & (i_token != i_listed)
     p_ranks = p_ranking + i_row * ranking_stride + i_token
     b_ranks = tl.load(p_ranks, b_is_unlisted, NEGATIVE_INFINITY).to(tl.float32)
+    p_row_logits = p_logits + i_row * logits_stride
+    b_bounds = tl.load(p_row_logits + i_token, b_is_unlisted).to(tl.float32)
     b_is_doubtful = b_ranks > tl.load(p_cutoff + i_row * cutoff_stride)
     num_doubtful = tl.sum(b_is_doubtful.to(tl.int32))
 
-    p_row_logits = p_logits + i_row * logits_stride
-    tl.store(p_row_logits + i_token, NEGATIVE_INFINITY, b_is_unlisted & ~b_is_doubtful)
+    b_is_out = b_is_unlisted & ~b_is_doubtful
+    tl.store(p_row_logits + i_token, b_bounds - DEMOTION, b_is_out)
     i_doubtful = tl.where(b_is_doubtful, i_token, num_tokens)
     i_last = -1
     for _ in range(num_doubtful):

@@ -5,6 +5,7 @@ from torch.nn.functional import pad
 
 from genesis_kernels.head.rough import (
     COOLING,
+    DEMOTION,
     HEAT_RESOLUTION,
     MID_CODE,
     SEEN_HEAT,
@@ -84,7 +85,7 @@ def widen(
     above = ranking[:, :num_tokens].float() > cutoff[:, None]
     listed = torch.zeros_like(above).scatter_(1, listed_ids, True)
     doubtful = above & ~listed
-    logits[:, :num_tokens].masked_fill_(~listed, -torch.inf)
+    logits[:, :num_tokens] -= DEMOTION * ~listed
     _rescore(logits, weight, hidden, doubtful)
     doubts.counts += torch.stack([doubtful.any(1).sum(), doubtful.sum()])
 

@@ -22,6 +22,9 @@ MID_CODE = 7.5
 NUM_SLICES = 256
 # How many weights are converted at once, which bounds the scratch memory of quantising.
 CHUNK_WEIGHTS = 2**23
+# How far a token that cannot be chosen is put below its bound. Not to -inf: vLLM's top-k guesses
+# its cutoff from the finite logits, and searches the whole vocabulary when the guess is too high.
+DEMOTION = 64.0
 
 # The heat that a token loses per step, in nats, and the heat of a token that a request contains.
 # `benchmarks/draft_acceptance.py` measures what drafts lose with these.

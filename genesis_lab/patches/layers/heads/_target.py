@@ -91,7 +91,7 @@ class TargetHead:
     def _shortlisted_product(
         self, step: SamplingStep, hidden: torch.Tensor, top_k: int
     ) -> torch.Tensor:
-        """Returns exact logits for every token that may be among the best, and -inf for the rest.
+        """Returns exact logits for every token that may be among the best, and lower for the rest.
 
         A token is left out only if its upper bound ranks no higher than `top_k` exact logits.
         """
