@@ -2,8 +2,11 @@
 
 import torch
 
+from genesis_kernels.gdn.convolution import convolve_drafts_
 from genesis_kernels.head import ops, rough
+from genesis_kernels.narrow import product
 from genesis_kernels.swiglu import in_place
+from genesis_kernels.top_k import tournament
 from genesis_kernels.turboquant import attention, prefix
 from genesis_kernels.turboquant.expand import expand
 from genesis_kernels.turboquant.store import store
@@ -78,7 +81,7 @@ def untuned_builds(architecture, shape):
 
 
 def head_builds(architecture, num_tokens, hidden_size):
-    """Returns the builds of the cheap heads, and of a decode step's activation."""
+    """Returns the builds of the cheap heads."""
     builds.set_target_architecture(architecture)
     weight = torch.empty(num_tokens, hidden_size, dtype=torch.bfloat16, device="meta")
     head = rough.quantise(weight)
@@ -93,5 +96,26 @@ def head_builds(architecture, num_tokens, hidden_size):
         doubts = rough.Doubts(num_rows, weight.device)
         ops.widen(logits, logits, weight, hidden, ids, cutoffs[:, -1], doubts)
         ops.follow(hot, logits, hot.ids[0], 0)
-        in_place.silu_and_mul_(weight.new_empty(4, 2 * 17408))
+    return listed
+
+
+def small_kernel_builds(architecture, num_rows):
+    """Returns the builds of the small kernels of the 27B's decode step."""
+    builds.set_target_architecture(architecture)
+    hidden = torch.empty(num_rows, 5120, dtype=torch.bfloat16, device="meta")
+    integers = hidden.new_empty(num_rows, dtype=torch.int32)
+    with builds.record_builds() as listed:
+        in_place.silu_and_mul_(hidden.new_empty(num_rows, 2 * 17408))
+        product.linear(hidden, hidden.new_empty(96, 5120))
+        convolve_drafts_(
+            hidden.new_empty(num_rows, 10240),
+            hidden.new_empty(2, num_rows + 2, 10240).transpose(1, 2),
+            hidden.new_empty(10240, 4),
+            state_indices=integers[:1],
+            num_accepted=integers[:1],
+            query_start_loc=integers[:2],
+            max_query_len=num_rows,
+        )
+        logits = hidden.new_empty(num_rows, 248320, dtype=torch.float32)
+        tournament.cut_(logits, integers, integers.float(), max_k=20)
     return listed

@@ -81,6 +81,11 @@ def test_the_cheap_heads_fit(oversized_builds, architecture):
     assert oversized_builds("head_builds", architecture, [(248320, 5120)]) == []
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_small_kernels_of_a_decode_step_fit(oversized_builds, architecture):
+    assert oversized_builds("small_kernel_builds", architecture, [(4,), (16,)]) == []
+
+
 # SM 8.6 has no FP8 product.
 @pytest.mark.parametrize("architecture", ARCHITECTURES[1:])
 def test_the_launch_that_p81_uses_without_a_table_fits(oversized_builds, architecture):

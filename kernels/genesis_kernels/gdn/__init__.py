@@ -1,1 +1,1 @@
-"""Prefill of the gated delta rule, the recurrence of Qwen3.5's and 3.6's linear attention."""
+"""The gated delta net (GDN) of Qwen3.5 and 3.6: its prefill, and its convolution over drafts."""

@@ -1,4 +1,4 @@
-"""The gated delta rule in plain torch, one token at a time."""
+"""The gated delta rule and its convolution, in plain torch."""
 
 import itertools
 
@@ -33,3 +33,24 @@ def prefill(
             state += betas[t] * (values[t] - state @ keys[t]) * keys[t].mT
             out[t] = (state @ queries[t])[..., 0]
     return out * scale, states
+
+
+def convolve_drafts_(
+    x: torch.Tensor,
+    states: torch.Tensor,
+    weight: torch.Tensor,
+    state_indices: torch.Tensor,
+    num_accepted: torch.Tensor,
+    query_start_loc: torch.Tensor,
+) -> None:
+    """Does what `convolution.convolve_drafts_` does, in float64."""
+    width = weight.shape[1]
+    spans = itertools.pairwise(query_start_loc.tolist())
+    for index, accepted, (start, end) in zip(state_indices, num_accepted, spans, strict=True):
+        if index == 0 or start == end:
+            continue
+        history = states[index, :, accepted - 1 :][:, : width - 1]
+        window = torch.cat([history, x[start:end].T], dim=1)
+        states[index, :, : window.shape[1] - 1] = window[:, 1:]
+        sums = (window.double().unfold(1, width, 1) * weight[:, None]).sum(2)
+        x[start:end] = torch.nn.functional.silu(sums).T
