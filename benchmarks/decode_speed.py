@@ -34,7 +34,7 @@ from genesis_lab.server.spec import ServerSpec
 PROMPT_TOKENS = 4096
 ACCEPTANCE_LENGTH = 3.2
 SERVERS_AT_ONCE = 3
-KERNELS_RECORDED = 24
+KERNELS_RECORDED = 32
 
 
 @dataclass(frozen=True)

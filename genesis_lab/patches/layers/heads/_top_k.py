@@ -1,0 +1,125 @@
+"""Sends the sampler's top-k and top-p, and a drafter's top-k, to the tournament."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from vllm.config import VllmConfig
+from vllm.model_executor.layers import logits_processor
+from vllm.platforms import current_platform
+from vllm.v1.worker.gpu.sample.sampler import Sampler
+from vllm.v1.worker.gpu.sample.states import SamplingStates
+from vllm.v1.worker.gpu_worker import Worker
+
+from genesis_kernels.top_k import tournament
+from genesis_lab.overlay import engagement, warm_up
+from genesis_lab.overlay.hooks import around
+
+# DFlash2 picks 16. For many more, or among the few that the ranks gather, a radix search is faster.
+MAX_CANDIDATES = 16
+MIN_TOKENS = 4096
+
+
+def _try_cut(
+    states: SamplingStates,
+    requests: np.ndarray,
+    logits: torch.Tensor,
+    top_k: torch.Tensor | None,
+    top_p: torch.Tensor | None,
+) -> bool:
+    """Cuts the logits and returns True, unless some request is cut by more than a small top-k."""
+    if top_k is None or not len(logits):
+        return False
+    # Without top-k, vLLM stores the size of the vocabulary.
+    request_top_ks = states.top_k.np[requests]
+    is_cut = (request_top_ks < states.vocab_size) | (states.top_p.np[requests] < 1)
+    max_k = int(request_top_ks[is_cut].max())
+    if max_k > tournament.MAX_K:
+        return False
+    tournament.cut_(logits, top_k, top_p, max_k)
+    engagement.count("GL11")
+    return True
+
+
+def hook_sampler() -> None:
+    # Only a step that verifies drafts comes here.
+    @around(SamplingStates, "apply_top_k_top_p")
+    def apply_top_k_top_p(
+        stock: Callable[..., torch.Tensor],
+        states: SamplingStates,
+        logits: torch.Tensor,
+        expanded_idx_mapping: torch.Tensor,
+        idx_mapping_np: np.ndarray,
+    ) -> torch.Tensor:
+        top_k, top_p, _ = states.get_top_k_top_p(
+            expanded_idx_mapping, idx_mapping_np, logits.shape[-1]
+        )
+        if _try_cut(states, idx_mapping_np, logits, top_k, top_p):
+            return logits
+        return stock(states, logits, expanded_idx_mapping, idx_mapping_np)
+
+    @around(Sampler, "_sample_random")
+    def sample_random(
+        stock: Callable[..., tuple[torch.Tensor, torch.Tensor]],
+        sampler: Sampler,
+        processed_logits: torch.Tensor,
+        expanded_idx_mapping: torch.Tensor,
+        idx_mapping_np: np.ndarray,
+        pos: torch.Tensor,
+        top_k: torch.Tensor | None,
+        top_p: torch.Tensor | None,
+        has_topp_only_rows: bool,
+        use_fused_sampler: bool,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        states = sampler.sampling_states
+        # FlashInfer's sampler needs no cut.
+        if not use_fused_sampler and _try_cut(
+            states, idx_mapping_np, processed_logits, top_k, top_p
+        ):
+            top_k = top_p = None
+        return stock(
+            sampler,
+            processed_logits,
+            expanded_idx_mapping,
+            idx_mapping_np,
+            pos,
+            top_k,
+            top_p,
+            has_topp_only_rows,
+            use_fused_sampler,
+        )
+
+
+def hook_candidates() -> None:
+    @around(logits_processor, "_topk")
+    def topk(
+        stock: Callable[..., tuple[torch.Tensor, torch.Tensor]], scores: torch.Tensor, k: int
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        suits = k <= MAX_CANDIDATES and scores.dim() == 2 and scores.shape[1] >= MIN_TOKENS
+        if not (suits and len(scores)) or torch.compiler.is_compiling():
+            return stock(scores, k)
+        engagement.count("GL11")
+        return tournament.best_tokens(scores, k)
+
+
+def _compile_cut(vllm_config: VllmConfig) -> None:
+    device = vllm_config.device_config.device
+    logits = torch.zeros(1, vllm_config.model_config.get_vocab_size(), device=device).float()
+    top_k = torch.ones(1, dtype=torch.int32, device=device)
+    for top_p in (None, top_k.float()):
+        tournament.cut_(logits, top_k, top_p, max_k=1)
+
+
+def install() -> None:
+    if not current_platform.is_cuda():
+        return
+    hook_candidates()
+    warm_up.register(_compile_cut)
+
+    # Not before, or stock's kernel would first allocate its scratch once the cache has the memory.
+    @around(Worker, "compile_or_warm_up_model")
+    def compile_or_warm_up_model(stock: Callable[..., Any], worker: Worker) -> Any:
+        times = stock(worker)
+        hook_sampler()
+        return times
