@@ -5,6 +5,7 @@ device: cuda
 dummy_weights: true
 synthetic_acceptance: 3.2
 card_gib: 23.3
+consumer_kernels: true
 
 engine:
   kv_cache_dtype: turboquant_3bit_nc

@@ -21,5 +21,6 @@ arms:
 target: 262000
 output_tokens: 128
 repeats: 1
+confirm: false
 ceilings: [prompt]
 refine: 0
