@@ -8,7 +8,7 @@ from tests.patches.layers.heads.test_served import SAMPLED, engaged, served
 pytestmark = [pytest.mark.boot, pytest.mark.slow, pytest.mark.gpu]
 
 MTP = {"speculative_config": {"method": "mtp", "num_speculative_tokens": 3}}
-PROMPTS = [list(range(first, first + 40)) for first in (2, 50, 100)]
+PROMPTS = [list(range(first, first + 30)) for first in (2, 15, 30)]
 
 
 def answers(server, **sampling):
