@@ -11,7 +11,19 @@ from genesis_lab.errors import InputError
 # What `recommended` has beside P40 and P67, with aliases. The first list needs P40.
 P38_AND_ALIASES = ["P26", "P38", "P38B", "P101", "PN31"]
 OTHER_RECOMMENDED = ["GL1", "GL2", "P39a", "P103", "PN12", "PN26", "PN29", "PN32", "PN57", "PN59"]
-OTHER_RECOMMENDED += ["P15", "P27", "P61c", "PN56", "GL4", "GL5", "GL6", "GL9", "GL10", "GL11"]
+OTHER_RECOMMENDED += [
+    "P15",
+    "P27",
+    "P61c",
+    "PN56",
+    "GL4",
+    "GL5",
+    "GL6",
+    "GL9",
+    "GL10",
+    "GL11",
+    "GL12",
+]
 
 
 def enabled(**environ):

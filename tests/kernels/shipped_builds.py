@@ -5,6 +5,7 @@ import torch
 from genesis_kernels.gdn.convolution import convolve_drafts_
 from genesis_kernels.head import ops, rough
 from genesis_kernels.narrow import product
+from genesis_kernels.norm.residual import add_rms_norm
 from genesis_kernels.swiglu import in_place
 from genesis_kernels.top_k import tournament
 from genesis_kernels.turboquant import attention, prefix
@@ -107,6 +108,7 @@ def small_kernel_builds(architecture, num_rows):
     with builds.record_builds() as listed:
         in_place.silu_and_mul_(hidden.new_empty(num_rows, 2 * 17408))
         product.linear(hidden, hidden.new_empty(96, 5120))
+        add_rms_norm(hidden, hidden, hidden[0], 1e-6)
         convolve_drafts_(
             hidden.new_empty(num_rows, 10240),
             hidden.new_empty(2, num_rows + 2, 10240).transpose(1, 2),

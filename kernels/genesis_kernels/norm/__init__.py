@@ -1,0 +1,1 @@
+"""A residual connection and the RMS norm after it, for the few rows of a decode step."""
