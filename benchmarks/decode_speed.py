@@ -1,4 +1,4 @@
-"""Served decode at 4K of context with the cheap heads and drafters, beside stock.
+"""Served decode at 4K of context with the cheap heads and the small kernels, beside stock.
 
     python benchmarks/decode_speed.py data/decode-speed.json [--only ARM ...] [--logs FOLDER]
 

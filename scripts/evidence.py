@@ -61,6 +61,8 @@ CITED_ARMS = (
     CitedArm("cache-quality", "recommended, k8v4", ("P40",)),
     CitedArm("turboquant-ampere", "GL2+PN14+P99", ("GL2", "PN14")),
     CitedArm("prefill-output-dense", "recommended", ("P38", "GL1", "PN12")),
+    CitedArm("prefill-output-hybrid", "recommended", ("PN59",)),
+    CitedArm("drafts-output-hybrid", "BF16 cache", ("GL9", "GL10")),
 )
 TUNING_RUNS = ("tune-attention", "tune-fp8", "tune-marlin", "tune-moe")
 
@@ -188,8 +190,8 @@ def _decode_speed_findings() -> Iterator[Finding]:
         speeds[f"{case}, recommended"] / speeds[f"{case}, stock"] for case in ("27B", "DFlash2")
     )
     text = (
-        f"Under `recommended`, the 27B shape decodes {mtp:.2f}x as fast as stock with MTP, and "
-        f"{dflash2:.2f}x with DFlash2."
+        f"Under `recommended` without GL12, the 27B shape decodes {mtp:.2f}x as fast as stock with "
+        f"MTP, and {dflash2:.2f}x with DFlash2."
     )
     setting = f"Dummy weights, synthetic acceptance and one boot per arm, {record['where']}"
     for patch_id in ("GL4", "GL5", "GL6"):
@@ -203,6 +205,17 @@ def _head_kernel_findings() -> Iterator[Finding]:
     for patch_id, work in (("GL4", "draft head"), ("GL5", "greedy")):
         text = f"It takes {us[work]:,.0f} µs, and the full head {us['full head']:,.0f}."
         yield Finding(patch_id, "head-kernels", setting, text)
+
+
+def _small_kernel_findings() -> Iterator[Finding]:
+    results, record = recorded.benchmark("small-kernels")
+    setting = f"One call with 4 rows, {record['where']}"
+    for patch_id, works in results[results["rows"] == 4].groupby("patch"):
+        text = " ".join(
+            f"{row.work}: {row.ours_us:.1f} µs, against stock's {row.stock_us:.1f}."
+            for row in works.itertuples()
+        )
+        yield Finding(str(patch_id), "small-kernels", setting, text)
 
 
 def _draft_loss_findings() -> Iterator[Finding]:
@@ -240,6 +253,7 @@ def _all_findings() -> Iterator[Finding]:
     yield from _continued_prefill_findings()
     yield from _decode_speed_findings()
     yield from _head_kernel_findings()
+    yield from _small_kernel_findings()
     yield from _draft_loss_findings()
     yield from _shortlist_findings()
 

@@ -65,9 +65,9 @@ def cache_costs() -> pd.DataFrame:
     return costs[costs["cache"] != "auto"].set_index(["patches", "cache"])
 
 
-def decode_speeds() -> pd.Series:
-    """Returns the cheap heads' benchmark in tokens per second, by arm and load."""
-    results, _ = benchmark("decode-speed")
+def decode_speeds(name: str = "decode-speed") -> pd.Series:
+    """Returns a record of `decode_speed.py` in tokens per second, by arm and load."""
+    results, _ = benchmark(name)
     return pd.Series(
         {
             (arm.arm, load): statistics.geometric_mean(speeds)

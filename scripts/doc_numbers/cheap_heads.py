@@ -1,4 +1,4 @@
-"""Passages from the benchmarks of GL4, GL5 and GL6."""
+"""Passages from the benchmarks of the cheap heads, and of the small kernels beside them."""
 
 from collections.abc import Iterator
 
@@ -16,6 +16,7 @@ _COMPARISONS = (
     ("`fast` against tuned stock", "27B tuned, stock", "27B tuned, fast", "greedy"),
     ("35B, MTP, INT8 cache", "35B, stock", "35B, recommended", "greedy"),
     ("27B, DFlash2, BF16 cache", "DFlash2, stock", "DFlash2, recommended", "greedy"),
+    ("The same with GL12", "with GL12, stock", "with GL12, recommended", "greedy"),
     ("Gemma 31B, no drafter", "Gemma, stock", "Gemma, recommended", "greedy"),
     ("27B, top-k and top-p", "27B, stock", "27B, recommended", "top-k"),
     ("27B, top-k and a penalty", "27B, stock", "27B, recommended", "penalty"),
@@ -26,18 +27,24 @@ _COMPARISONS = (
 # Patterns of the kernels' names as they were recorded.
 _KERNEL_GROUPS = {
     "Marlin": "marlin",
-    "Heads and other 16-bit products": "nvjet|splitK|score_codes|rescore_|quantise_h|update_hot",
+    "Heads and other 16-bit products": (
+        "nvjet|splitK|score_codes|rescore_|quantise_h|update_hot|narrow_linear"
+    ),
     "Attention": "flash::|unified_attention|reduce_segments",
-    "GDN and its convolution": "gdn_decode|causal_conv1d",
+    "GDN and its convolution": "gdn_decode|causal_conv1d|convolve_drafts",
     "Norms": "rms_norm",
     "The activation": "act_and_mul|silu_and_mul",
 }
 _PROFILED_ARMS = ("27B, stock", "27B, recommended", "DFlash2, stock", "DFlash2, recommended")
+_WITH_GL12 = "decode-speed-dflash2"
 _RTX_3090_BYTES_PER_SECOND = 936e9
 
 
 def _speeds(arms: pd.DataFrame) -> Iterator[Passage]:
-    speed = recorded.decode_speeds()
+    with_gl12 = recorded.decode_speeds(_WITH_GL12).rename(
+        lambda arm: arm.replace("DFlash2", "with GL12"), level=0
+    )
+    speed = pd.concat([recorded.decode_speeds(), with_gl12])
     rows = []
     ratios = {}
     for label, baseline, patched, load in _COMPARISONS:
@@ -79,6 +86,8 @@ def _bytes(arms: pd.DataFrame) -> Iterator[Passage]:
 
 
 def _profile(arms: pd.DataFrame) -> Table:
+    dflash2 = recorded.benchmark(_WITH_GL12)[0].set_index("arm")
+    arms = pd.concat([arms.drop(dflash2.index), dflash2])
     columns = {}
     for arm in _PROFILED_ARMS:
         kernel_us = pd.Series({name: time for name, (_, time) in arms.kernels[arm].items()})
@@ -147,6 +156,16 @@ def _kernels() -> Iterator[Passage]:
     yield Sentence(f"Reading the copy at the card's bandwidth would take {record['floor_us']} µs")
 
 
+def _small_kernels() -> Table:
+    results, _ = recorded.benchmark("small-kernels")
+    results["label"] = results["work"] + " (" + results["patch"] + ")"
+    results["cell"] = [f"{row.ours_us:.1f} ({row.stock_us:.1f})" for row in results.itertuples()]
+    cells = results.pivot_table(
+        "cell", "label", "rows", "first", fill_value="not timed", sort=False
+    )
+    return Table("| Kernel | 4 rows", cells.itertuples())
+
+
 def passages() -> Iterator[Passage]:
     results, record = recorded.benchmark("decode-speed")
     arms = results.set_index("arm")
@@ -157,3 +176,4 @@ def passages() -> Iterator[Passage]:
     yield from _acceptance()
     yield from _exactness()
     yield from _kernels()
+    yield _small_kernels()

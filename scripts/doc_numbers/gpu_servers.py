@@ -29,6 +29,7 @@ def _full_context() -> Iterator[Passage]:
         f"prompt with {ours.experiment.output_tokens} tokens. The second time, its TTFT was "
         f"{prompt.first_token_seconds:.0f} s."
     )
+    yield Sentence(f"with {recorded.cliff('cliff-27b-tight').experiment.card_gib} GiB, GL4")
     yield Sentence(f"whole {boot.tokens:,}-token context fits in", README)
     stock_longest = max(
         result.longest_prompt

@@ -19,6 +19,11 @@ _AMPERE_LABELS = {
     ("turboquant-ampere", "GL2+PN14+P99"): "GL2, PN14 and P99",
     ("turboquant-ampere", "recommended"): "P40, P67, GL2 and PN26",
 }
+_HYBRID_LABELS = {
+    ("prefill-output-hybrid", "recommended"): "3-bit cache",
+    ("drafts-output-hybrid", "BF16 cache"): "MTP, BF16 cache",
+    ("drafts-output-hybrid", "FP8 cache"): "MTP, FP8 cache on Triton attention",
+}
 
 
 def _rows(labels: dict[tuple[str, str], str]) -> Iterator[tuple[str, ...]]:
@@ -53,5 +58,6 @@ def _continued_prefill() -> Sentence:
 def passages() -> Iterator[Passage]:
     yield Table("| Server | Run", _rows(_SPECULATION_LABELS))
     yield Table("| Server on SM 8.6's code", _rows(_AMPERE_LABELS))
+    yield Table("| Hybrid server", _rows(_HYBRID_LABELS))
     yield _async_scheduling()
     yield _continued_prefill()

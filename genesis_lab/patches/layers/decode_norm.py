@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MODEL_MODULE = "vllm.models.qwen3_5.nvidia.model"
 NORM_LAYER = f"{MODEL_MODULE}:Qwen3_5RMSNorm"
 NORM_NAME = "gemma_add_rms_norm"
-# A larger step waits for memory, whichever kernel it runs.
+# The largest step that `benchmarks/small_kernels.py` times.
 MAX_ROWS = 64
 
 

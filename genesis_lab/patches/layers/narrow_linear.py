@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import torch
     from vllm.config import ModelConfig, VllmConfig
 
-# Past these, tensor cores catch up. `benchmarks/small_kernels.py` times both sides of them.
+# `benchmarks/small_kernels.py` times up to these. With more work, tensor cores catch up.
 MAX_OUTPUTS = 256
 MAX_ROWS = 32
 MAX_MULTIPLIES = 2**23

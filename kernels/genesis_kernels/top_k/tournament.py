@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-# Each token takes a turn of its own, so a larger top-k is no faster than vLLM's search.
+# Each token takes a turn of its own, so the gain over vLLM's search shrinks as top-k grows.
 MAX_K = 128
 RUN = tl.constexpr(256)
 RUNS_PER_PROGRAM = tl.constexpr(8)

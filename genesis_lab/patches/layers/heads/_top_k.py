@@ -105,7 +105,8 @@ def hook_candidates() -> None:
 
 def _compile_cut(vllm_config: VllmConfig) -> None:
     device = vllm_config.device_config.device
-    logits = torch.zeros(1, vllm_config.model_config.get_vocab_size(), device=device).float()
+    num_tokens = vllm_config.model_config.get_vocab_size()
+    logits = torch.zeros(1, num_tokens, dtype=torch.float32, device=device)
     top_k = torch.ones(1, dtype=torch.int32, device=device)
     for top_p in (None, top_k.float()):
         tournament.cut_(logits, top_k, top_p, max_k=1)

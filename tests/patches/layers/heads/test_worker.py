@@ -154,9 +154,9 @@ def test_a_model_that_suppresses_tokens_has_them_masked_before_the_cut(runner, a
 
 
 def test_the_estimate_of_spare_memory_is_low_but_leaves_the_27b_its_copy(monkeypatch):
-    # From the boot of data/cheap-heads/full-context, which needed 77 of its 88 blocks.
-    provisional, final = 7.25 * GIB, 4.59 * GIB
-    needed = final * 77 / 88
+    # From the boot of data/cliff-27b-recommended, which needed 77 of its 90 blocks.
+    provisional, final = 7.21 * GIB, 4.71 * GIB
+    needed = final * 77 / 90
     monkeypatch.setattr(_memory, "needed_cache_bytes", lambda _: needed)
     worker = SimpleNamespace(
         cache_config=SimpleNamespace(kv_cache_memory_bytes=None, enable_extensible_kv_cache=True),
