@@ -1,6 +1,7 @@
 """Changing one method of vLLM, or one launch of a kernel, in memory."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -21,6 +22,13 @@ def around(owner: object, name: str) -> Callable[[Wrapper], Wrapper]:
         return wrapper
 
     return decorate
+
+
+def around_if_imported(module_name: str, name: str, wrapper: Callable[..., Any]) -> None:
+    """Does `around` once for a function of a module, unless nothing has imported that module."""
+    module = sys.modules.get(module_name)
+    if module and not hasattr(getattr(module, name), "__wrapped__"):
+        around(module, name)(wrapper)
 
 
 class _WrappedKernel:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.overlay import engagement, loading
-from genesis_lab.overlay.hooks import around
+from genesis_lab.overlay.hooks import around_if_imported
 
 if TYPE_CHECKING:
     import torch
@@ -41,10 +40,8 @@ def patch_norm() -> None:
     """Wraps the model's Triton norm once, if the model has been imported."""
     from vllm import envs
 
-    module = sys.modules.get(MODEL_MODULE)
-    is_unpatched = module and not hasattr(getattr(module, NORM_NAME), "__wrapped__")
-    if is_unpatched and not envs.VLLM_BATCH_INVARIANT:
-        around(module, NORM_NAME)(_norm)
+    if not envs.VLLM_BATCH_INVARIANT:
+        around_if_imported(MODEL_MODULE, NORM_NAME, _norm)
 
 
 def install(_: Mapping[str, Any]) -> None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.catalogue.traffic import needs_drafts
 from genesis_lab.overlay import engagement, loading
-from genesis_lab.overlay.hooks import around
+from genesis_lab.overlay.hooks import around_if_imported
 from genesis_lab.patches.layers.gdn_prefill import GDN_MODULE
 
 if TYPE_CHECKING:
@@ -49,9 +48,7 @@ def _update(
 
 def patch_update() -> None:
     """Wraps the convolution of Qwen's GDN layers once, if the model has imported them."""
-    module = sys.modules.get(GDN_MODULE)
-    if module and not hasattr(getattr(module, UPDATE_NAME), "__wrapped__"):
-        around(module, UPDATE_NAME)(_update)
+    around_if_imported(GDN_MODULE, UPDATE_NAME, _update)
 
 
 def install(_: Mapping[str, Any]) -> None:

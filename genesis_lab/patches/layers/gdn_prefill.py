@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.overlay import engagement, loading, tuned
-from genesis_lab.overlay.hooks import around
+from genesis_lab.overlay.hooks import around_if_imported
 
 if TYPE_CHECKING:
     import torch
@@ -92,9 +91,7 @@ def _forward(
 
 def patch_chunk_forward() -> None:
     """Wraps vLLM's chunked forward pass once, if the model has imported it."""
-    module = sys.modules.get(CHUNK_MODULE)
-    if module and not hasattr(getattr(module, FORWARD_NAME), "__wrapped__"):
-        around(module, FORWARD_NAME)(_forward)
+    around_if_imported(CHUNK_MODULE, FORWARD_NAME, _forward)
 
 
 def install(_: Mapping[str, Any]) -> None:
