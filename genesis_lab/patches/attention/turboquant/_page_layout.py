@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from genesis_lab.overlay.hooks import around
+from genesis_lab.overlay.hooks import around, around_if_imported
 from genesis_lab.patches.attention.turboquant import _kv_connectors
 
 if TYPE_CHECKING:
@@ -120,10 +120,9 @@ def _name_layout_in_nixl_handshakes() -> None:
             connector.name in _kv_connectors.NIXL_CONNECTORS for connector in _connectors(config)
         ):
             module_name, _, function = NIXL_HASH.partition(":")
-            module = importlib.import_module(module_name)
+            importlib.import_module(module_name)
             # One process can create a connector for its scheduler and one for its worker.
-            if not hasattr(getattr(module, function), "__wrapped__"):
-                around(module, function)(_nixl_hash)
+            around_if_imported(module_name, function, _nixl_hash)
         return stock(config, *args, **kwargs)
 
 
