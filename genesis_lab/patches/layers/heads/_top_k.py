@@ -21,25 +21,15 @@ MAX_CANDIDATES = 16
 MIN_TOKENS = 4096
 
 
-def _try_cut(
-    states: SamplingStates,
-    requests: np.ndarray,
-    logits: torch.Tensor,
-    top_k: torch.Tensor | None,
-    top_p: torch.Tensor | None,
-) -> bool:
-    """Cuts the logits and returns True, unless some request is cut by more than a small top-k."""
-    if top_k is None or not len(logits):
-        return False
+def _small_top_k(states: SamplingStates, requests: np.ndarray) -> int | None:
+    """Returns the step's largest top-k, if it is small and every request that is cut has one."""
+    top_ks = states.top_k.np[requests]
     # Without top-k, vLLM stores the size of the vocabulary.
-    request_top_ks = states.top_k.np[requests]
-    is_cut = (request_top_ks < states.vocab_size) | (states.top_p.np[requests] < 1)
-    max_k = int(request_top_ks[is_cut].max())
-    if max_k > tournament.MAX_K:
-        return False
-    tournament.cut_(logits, top_k, top_p, max_k)
-    engagement.count("GL11")
-    return True
+    has_top_k = top_ks < states.vocab_size
+    if not has_top_k.any():
+        return None
+    max_k = int(top_ks[has_top_k | (states.top_p.np[requests] < 1)].max())
+    return max_k if max_k <= tournament.MAX_K else None
 
 
 def hook_sampler() -> None:
@@ -52,12 +42,15 @@ def hook_sampler() -> None:
         expanded_idx_mapping: torch.Tensor,
         idx_mapping_np: np.ndarray,
     ) -> torch.Tensor:
+        max_k = _small_top_k(states, idx_mapping_np)
+        if not (max_k and len(logits)):
+            return stock(states, logits, expanded_idx_mapping, idx_mapping_np)
         top_k, top_p, _ = states.get_top_k_top_p(
             expanded_idx_mapping, idx_mapping_np, logits.shape[-1]
         )
-        if _try_cut(states, idx_mapping_np, logits, top_k, top_p):
-            return logits
-        return stock(states, logits, expanded_idx_mapping, idx_mapping_np)
+        tournament.cut_(logits, top_k, top_p, max_k)
+        engagement.count("GL11")
+        return logits
 
     @around(Sampler, "_sample_random")
     def sample_random(
@@ -72,11 +65,11 @@ def hook_sampler() -> None:
         has_topp_only_rows: bool,
         use_fused_sampler: bool,
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        states = sampler.sampling_states
         # FlashInfer's sampler needs no cut.
-        if not use_fused_sampler and _try_cut(
-            states, idx_mapping_np, processed_logits, top_k, top_p
-        ):
+        needs_cut = top_k is not None and not use_fused_sampler and len(processed_logits)
+        if needs_cut and (max_k := _small_top_k(sampler.sampling_states, idx_mapping_np)):
+            tournament.cut_(processed_logits, top_k, top_p, max_k)
+            engagement.count("GL11")
             top_k = top_p = None
         return stock(
             sampler,
