@@ -102,11 +102,16 @@ def unrecorded() -> Iterator[None]:
         settings.cache_clear()
 
 
-def has_entries(kernel: str) -> bool:
-    """Returns whether any table has settings of this kernel for this card, at any shape."""
+def tuned_rows(kernel: str) -> set[int]:
+    """Returns the `rows` of each entry that any table has of this kernel, for this card."""
     key = _card_name().lower(), kernel
     entries = (entry for table in tables.entries.values() for entry in table)
-    return any((entry.card.lower(), entry.kernel) == key for entry in entries)
+    return {entry.shape["rows"] for entry in entries if (entry.card.lower(), entry.kernel) == key}
+
+
+def has_entries(kernel: str) -> bool:
+    """Returns whether any table has settings of this kernel for this card, at any shape."""
+    return bool(tuned_rows(kernel))
 
 
 def lookups() -> list[dict[str, Any]]:

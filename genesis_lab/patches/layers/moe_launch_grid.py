@@ -1,6 +1,5 @@
 """The two matmuls of vLLM's Triton mixture of experts, which P24 launches."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,45 +10,14 @@ from genesis_lab.catalogue.kernel import Kernel, Knob, Settings, Shape
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.patches.layers import _block_fp8, _tiles
 from genesis_lab.patches.layers._block_fp8 import BLOCK_SIZE, ScaledMatrix
+from genesis_lab.patches.layers._token_alignment import TokenAlignment, align
 
 TILE_ROWS = (16, 32, 64, 128)
-
-
-class TokenAlignment(NamedTuple):
-    """The (token, expert) pairs in whole tiles of one expert each, as vLLM's kernel takes them."""
-
-    # None where the pairs are not grouped.
-    sorted_token_ids: torch.Tensor | None
-    expert_ids: torch.Tensor
-    num_tokens_post_padded: torch.Tensor
 
 
 class Routing(NamedTuple):
     topk_ids: torch.Tensor
     alignment_by_tile_rows: dict[int, TokenAlignment]
-
-
-def _align(topk_ids: torch.Tensor, tile_rows: int, num_experts: int, device: str) -> TokenAlignment:
-    """Sorts the (token, expert) pairs by expert, and pads each expert's to whole tiles."""
-    flat_ids = topk_ids.flatten()
-    num_pairs = len(flat_ids)
-    sorted_pairs: list[int] = []
-    tile_experts: list[int] = []
-    for expert in flat_ids.unique().tolist():
-        pairs = (flat_ids == expert).nonzero().flatten().tolist()
-        num_tiles = math.ceil(len(pairs) / tile_rows)
-        padding = [num_pairs] * (num_tiles * tile_rows - len(pairs))
-        sorted_pairs += pairs + padding
-        tile_experts += [expert] * num_tiles
-
-    def on_device(values: list[int]) -> torch.Tensor:
-        return torch.tensor(values, dtype=torch.int32).to(device)
-
-    num_padded = on_device([len(sorted_pairs)])
-    # vLLM does not group a batch that uses under a quarter of the experts.
-    if 4 * num_pairs <= num_experts:
-        return TokenAlignment(None, on_device(flat_ids.tolist()), num_padded)
-    return TokenAlignment(on_device(sorted_pairs), on_device(tile_experts), num_padded)
 
 
 class MixtureOfExperts(Kernel):
@@ -135,7 +103,7 @@ class MixtureOfExperts(Kernel):
         topk_ids = (pair_ids + self.next_expert) % self.num_experts
         self.next_expert += num_pairs
         alignments = {
-            tile_rows: _align(topk_ids, tile_rows, self.num_experts, self.device)
+            tile_rows: align(topk_ids, tile_rows, self.num_experts, self.device)
             for tile_rows in TILE_ROWS
         }
         return Routing(topk_ids, alignments)

@@ -10,8 +10,6 @@ from typing import Any
 import torch
 from vllm import envs
 from vllm.config import VllmConfig
-from vllm.distributed import get_tp_group
-from vllm.distributed.utils import all_reduce_int
 from vllm.platforms import current_platform
 from vllm.utils.platform_utils import is_uva_available
 from vllm.v1.core.sched.output import GrammarOutput
@@ -23,7 +21,8 @@ from genesis_kernels.head import ops, rough
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay import applicability, loading, warm_up
 from genesis_lab.overlay.hooks import around
-from genesis_lab.patches.layers.heads import _draft, _memory
+from genesis_lab.patches.layers import _memory
+from genesis_lab.patches.layers.heads import _draft
 from genesis_lab.patches.layers.heads._copies import Copies, Head, UnsuitableError, find_head
 from genesis_lab.patches.layers.heads._requests import SamplingStep, why_sampler_reads_all_logits
 from genesis_lab.patches.layers.heads._settings import (
@@ -35,11 +34,6 @@ from genesis_lab.patches.layers.heads._target import TargetHead
 
 logger = logging.getLogger("vllm.genesis_lab")
 NO_ROOM = "the cache may need the memory of the 4-bit copy; list the patch by its id to insist"
-
-
-def _on_every_rank(condition: bool) -> bool:
-    """Returns whether the condition holds on all ranks, which must all run the same head."""
-    return bool(all_reduce_int(get_tp_group().cpu_group, int(condition)))
 
 
 def _log_change(added_bytes: int, started: float) -> None:
@@ -99,7 +93,7 @@ class CheapHeads:
         if not (current_platform.is_cuda() and current_platform.has_device_capability(80)):
             raise UnsuitableError("its kernels need an NVIDIA GPU from Ampere on")
         has_room = _memory.free_bytes(runner.device) >= _memory.MIN_FREE_BYTES
-        if not _on_every_rank(has_room or is_named or self.copies.nbytes > 0):
+        if not _memory.on_every_rank(has_room or is_named or self.copies.nbytes > 0):
             raise UnsuitableError(NO_ROOM)
 
     def _attach_draft(self, runner: GPUModelRunner, settings: Mapping[str, Any]) -> None:
@@ -242,7 +236,7 @@ def _hook_cache_sizing() -> None:
         torch.cuda.reset_peak_memory_stats(worker.device)
         cache_bytes = stock(worker)
         has_room = _memory.spare_bytes(worker, cache_bytes) >= 0
-        if _on_every_rank(has_room or not heads.may_step_aside()):
+        if _memory.on_every_rank(has_room or not heads.may_step_aside()):
             return cache_bytes
         freed_bytes = heads.step_aside()
         is_fixed = worker.cache_config.kv_cache_memory_bytes

@@ -23,6 +23,10 @@ class _PreparedProblem:
         self.kernel = problem.kernel(problem.shape, problem.context, problem.device)
         if problem.device == "cuda":
             self.inputs = timing.rotating_inputs(self.kernel.draw, self.kernel.bytes_read())
+        elif problem.device == "meta":
+            # Drawing may launch a kernel too, which nothing here can run.
+            with builds.record_builds():
+                self.inputs = [self.kernel.draw()]
         else:
             self.inputs = [self.kernel.draw()]
         # A problem on the meta device is only compiled, and never checked.

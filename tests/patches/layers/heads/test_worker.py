@@ -8,7 +8,8 @@ import torch
 
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay import applicability, hooks
-from genesis_lab.patches.layers.heads import _memory, _worker
+from genesis_lab.patches.layers import _memory
+from genesis_lab.patches.layers.heads import _worker
 from genesis_lab.patches.layers.heads._copies import find_head
 from genesis_lab.patches.layers.heads._worker import CheapHeads
 from tests.patches.layers.engagement_checks import assert_engages

@@ -1,6 +1,8 @@
-"""Whether a launch has room for the 4-bit copies."""
+"""Whether a launch has room for a patch that takes memory."""
 
 import torch
+from vllm.distributed import get_tp_group
+from vllm.distributed.utils import all_reduce_int
 from vllm.v1.core import kv_cache_planning as planning
 from vllm.v1.worker import extensible_kv_cache
 from vllm.v1.worker.gpu_worker import Worker
@@ -15,6 +17,11 @@ FEWEST_GRAPHS_BYTES = 0.27 * GIB
 MOST_GRAPHS_BYTES = 0.75 * GIB
 # With less than this free after loading, a copy could make the profile run itself fail.
 MIN_FREE_BYTES = 3 * GIB // 2
+
+
+def on_every_rank(condition: bool) -> bool:
+    """Returns whether the condition holds on all tensor-parallel ranks, so that they act alike."""
+    return bool(all_reduce_int(get_tp_group().cpu_group, int(condition)))
 
 
 def free_bytes(device: torch.device) -> int:
