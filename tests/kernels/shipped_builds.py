@@ -4,6 +4,8 @@ import torch
 
 from genesis_kernels.gdn.convolution import convolve_drafts_
 from genesis_kernels.head import ops, rough
+from genesis_kernels.int8.marlin import MarlinWeight
+from genesis_kernels.int8.ops import Int8Layer, Tiles
 from genesis_kernels.narrow import product
 from genesis_kernels.norm.residual import add_rms_norm
 from genesis_kernels.swiglu import in_place
@@ -120,4 +122,17 @@ def small_kernel_builds(architecture, num_rows):
         )
         logits = hidden.new_empty(num_rows, 248320, dtype=torch.float32)
         tournament.cut_(logits, integers, integers.float(), max_k=20)
+    return listed
+
+
+def int8_builds(architecture, outputs, inputs, group_size, has_zero_points):
+    """Returns the builds of one layer of INT8 prefill."""
+    builds.set_target_architecture(architecture)
+    x = torch.empty(4128, inputs, dtype=torch.bfloat16, device="meta")
+    scales = x.new_empty(inputs // group_size, outputs)
+    codes = x.new_empty(inputs // 16, 2 * outputs, dtype=torch.int32)
+    zero_points = codes.new_empty(len(scales), outputs // 8) if has_zero_points else None
+    with builds.record_builds() as listed:
+        layer = Int8Layer(MarlinWeight(codes, scales, zero_points))
+        layer.linear(x, Tiles(), is_gated=outputs > inputs)
     return listed

@@ -86,6 +86,16 @@ def test_the_small_kernels_of_a_decode_step_fit(oversized_builds, architecture):
     assert oversized_builds("small_kernel_builds", architecture, [(4,), (16,)]) == []
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_int8_prefill_fits(oversized_builds, architecture):
+    # The 27B's feed-forward layer, as GPTQ and as AWQ with small groups, and Gemma's widest input.
+    layers = [(34816, 5120, 128, False), (5120, 17408, 32, True), (5376, 21504, 128, False)]
+    assert oversized_builds("int8_builds", architecture, layers) == []
+    experts = {"outputs": 1024, "inputs": 2048, "experts": 256, "used": 8, "rows": 64}
+    calls = [("int8-product", experts, {})]
+    assert oversized_builds("tunable_kernel_builds", architecture, calls) == []
+
+
 # SM 8.6 has no FP8 product.
 @pytest.mark.parametrize("architecture", ARCHITECTURES[1:])
 def test_the_launch_that_p81_uses_without_a_table_fits(oversized_builds, architecture):

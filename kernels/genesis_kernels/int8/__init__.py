@@ -1,0 +1,1 @@
+"""Products of INT4 weights in Marlin's layout, on INT8 tensor cores."""
