@@ -4,9 +4,10 @@ import pytest
 
 from genesis_lab.errors import InputError
 from genesis_lab.runs import executor
+from genesis_lab.stats.distance import LOSSY_PATCH_NATS
+from genesis_lab.studies.ablation import decisions, references
 from genesis_lab.studies.ablation import perplexity as analysis
 from genesis_lab.studies.ablation import perplexity_jobs as study
-from genesis_lab.studies.ablation import references
 from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.report import findings, forest, page, quality_plot
 from genesis_lab.studies.ablation.search import SEARCH
@@ -82,6 +83,36 @@ def test_texts_go_in_small_steps_and_in_decodes_own_beside_a_lossy_patch():
     assert list(exact) == ["stock", "P67", references.UNCOMPRESSED]
     assert exact["P67"].engine["max_num_scheduled_tokens"] == 32 and not exact["P67"].speculation
     assert lossy["P67c"].engine["max_num_scheduled_tokens"] == 4 and lossy["P67c"].speculation
+
+
+def scoring_steps(run):
+    timed = [trial for trial in run.trials if trial not in PERPLEXITY.all_in(run.trials)]
+    jobs = study.jobs(run.experiment, timed)
+    return {job.server.engine.get("max_num_scheduled_tokens") for job in jobs}
+
+
+def test_int8_prefill_is_scored_in_long_steps():
+    run = made_up_run({"patches": "fast", "workloads": ["perplexity"]})
+    assert scoring_steps(run) == {None}
+    assert analysis.may_cost(run, "fast")
+
+
+@pytest.mark.parametrize("was_installed", [True, False])
+def test_fast_is_an_exact_arm_where_its_lossy_patch_does_not_apply(was_installed):
+    keys = {"patches": "fast", "workloads": ["perplexity"]}
+    run = made_up_run(keys)
+    for trial in run.trials:
+        for receipt in trial.result.get("receipts", ()):
+            if was_installed:
+                receipt["checks"] = {"GL7": {"applies": False, "reason": "no INT4"}}
+            else:
+                receipt["engaged"] = {}
+    assert scoring_steps(run) == {32}
+    assert not analysis.may_cost(run, "fast")
+    limits = (
+        decisions.output_checks(r)["fast"].overall.distance.limit for r in (run, made_up_run(keys))
+    )
+    assert next(limits) == pytest.approx(next(limits) - LOSSY_PATCH_NATS)
 
 
 def test_the_cost_stands_beside_the_speed():

@@ -9,6 +9,7 @@ from genesis_lab.stats import request_noise
 from genesis_lab.stats.effects import effects
 from genesis_lab.studies.ablation import output_check, samples, tables
 from genesis_lab.studies.ablation.experiment import AblationRun
+from genesis_lab.studies.ablation.lossy import lossy_patches
 from genesis_lab.studies.ablation.references import why_unchecked
 
 PASSED, FAILED, UNCHECKED = "passed", "failed", "not checked"
@@ -62,7 +63,7 @@ def outputs(run: AblationRun) -> pd.DataFrame:
 def may_lose_needles(run: AblationRun, arm: str) -> bool:
     """Whether a lost needle is the cost of the arm's compressed cache, and no fault of its own."""
     has_compressed_cache = precision.has_compressed_cache(run.experiment.servers[arm])
-    return has_compressed_cache and not run.experiment.lossy_patches(arm)
+    return has_compressed_cache and not lossy_patches(run.experiment, run.trials, arm)
 
 
 def recall(run: AblationRun) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.stats.distance import Distance, distance
 from genesis_lab.studies.ablation import references
 from genesis_lab.studies.ablation.experiment import DEFAULT_MIN_AGREEMENT, AblationExperiment
+from genesis_lab.studies.ablation.lossy import lossy_patches
 from genesis_lab.studies.ablation.trials import TIMING
 from genesis_lab.workloads.results import AnswerDistance, AnswerScore
 
@@ -79,7 +80,7 @@ def check_arms(experiment: AblationExperiment, trials: Sequence[Trial]) -> dict[
     for arm, ids in boot_ids.items():
         arm_scores = [score for id_ in ids for score in scores[id_]]
         arm_distances = [answer for id_ in ids for answer in distances.get(id_, ())]
-        is_lossy = bool(experiment.lossy_patches(arm))
+        is_lossy = bool(lossy_patches(experiment, trials, arm))
         by_workload = {
             workload: _check(
                 [score for score in arm_scores if score["workload"] == workload],

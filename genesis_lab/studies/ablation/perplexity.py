@@ -8,6 +8,7 @@ from genesis_lab.server import precision
 from genesis_lab.stats.perplexity import perplexity, perplexity_increase
 from genesis_lab.studies.ablation import perplexity_jobs
 from genesis_lab.studies.ablation.experiment import AblationRun
+from genesis_lab.studies.ablation.lossy import lossy_patches
 from genesis_lab.studies.ablation.trials import PERPLEXITY
 from genesis_lab.workloads.results import PerplexityResult, ScoredText
 
@@ -26,7 +27,7 @@ def why_unmeasured(run: AblationRun, arm: str) -> str | None:
     result = _results(run).get(arm)
     if result is None:
         return "its text is not scored yet"
-    for patch in run.experiment.lossy_patches(arm):
+    for patch in lossy_patches(run.experiment, run.trials, arm):
         if not result["engaged"].get(patch):
             return f"{patch} did not act on the scored text"
     return None
@@ -37,7 +38,7 @@ def may_cost(run: AblationRun, arm: str) -> bool:
     servers = run.experiment.servers
     baseline_choices = precision.non_default_options(servers[run.experiment.baseline_arm])
     has_other_precision = precision.non_default_options(servers[arm]) != baseline_choices
-    return has_other_precision or bool(run.experiment.lossy_patches(arm))
+    return has_other_precision or bool(lossy_patches(run.experiment, run.trials, arm))
 
 
 def _increase(text: ScoredText, other: ScoredText | None) -> tuple[float, float, float]:

@@ -2,13 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from genesis_lab.catalogue.declaration import Patch
+from genesis_lab.catalogue.registry import all_patches
+from genesis_lab.catalogue.traffic import Traffic
+from genesis_lab.errors import InputError
 from genesis_lab.runs.servers.boots import Job
 from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import options
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies.ablation import references
 from genesis_lab.studies.ablation.experiment import AblationExperiment
+from genesis_lab.studies.ablation.lossy import lossy_patches
 from genesis_lab.studies.ablation.trials import PERPLEXITY
 from genesis_lab.workloads.perplexity import Perplexity
 from genesis_lab.workloads.prompts import PASSAGE_TOKENS, Workload
@@ -45,9 +51,23 @@ def reference_name(experiment: AblationExperiment) -> str:
     return references.UNCOMPRESSED
 
 
-def _in_small_steps(experiment: AblationExperiment, server: ServerSpec) -> ServerSpec:
-    changes = {"max_num_scheduled_tokens": STEP_TOKENS, "speculative_config": None}
-    if any(map(experiment.lossy_patches, experiment.servers)):
+def _needs_long_steps(patch_id: str) -> bool:
+    patch = all_patches().get(patch_id)
+    if not isinstance(patch, Patch):
+        return False
+    short, long = (Traffic(PASSAGE_TOKENS, step) for step in (STEP_TOKENS, PASSAGE_TOKENS))
+    try:
+        return bool(patch.why_unreached(short)) and not patch.why_unreached(long)
+    except InputError:
+        return False
+
+
+def _scoring_server(server: ServerSpec, lossy_ids: set[str]) -> ServerSpec:
+    """Returns the server with steps in which the run's lossy patches act."""
+    changes: dict[str, Any] = {"max_num_scheduled_tokens": STEP_TOKENS, "speculative_config": None}
+    if any(map(_needs_long_steps, lossy_ids)):
+        del changes["max_num_scheduled_tokens"]
+    elif lossy_ids:
         # A lossy patch may act only in steps of the size that decoding has.
         drafts = int(server.speculation.get("num_speculative_tokens", 0))
         changes = {"max_num_scheduled_tokens": 1 + drafts}
@@ -68,9 +88,12 @@ def jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
         servers[name] = references.with_max_model_len(
             references.uncompressed_server(experiment), longest + 1
         )
+    lossy_ids = {
+        id_ for arm in experiment.servers for id_ in lossy_patches(experiment, trials, arm)
+    }
     done = {trial.arm for trial in PERPLEXITY.all_in(trials)}
     return [
-        Job(PERPLEXITY.name, name, None, _in_small_steps(experiment, server), Perplexity(lengths))
+        Job(PERPLEXITY.name, name, None, _scoring_server(server, lossy_ids), Perplexity(lengths))
         for name, server in servers.items()
         if name not in done
     ]

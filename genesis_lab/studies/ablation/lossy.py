@@ -1,0 +1,27 @@
+"""Which lossy patches can have changed an arm's output."""
+
+from collections.abc import Sequence
+
+from genesis_lab.runs.servers.trial import Trial
+from genesis_lab.studies.ablation.experiment import AblationExperiment
+from genesis_lab.studies.ablation.trials import TIMING
+
+
+def lossy_patches(experiment: AblationExperiment, trials: Sequence[Trial], arm: str) -> list[str]:
+    """Leaves out those of a preset that the arm's servers lacked, or found not to apply.
+
+    So `fast` is held to the checks of an exact arm wherever it is one.
+    """
+    boots = (trial for trial in TIMING.ok_in(trials) if trial.arm == arm)
+    receipts = [receipt for boot in boots for receipt in boot.result["receipts"]]
+    named = {*experiment.servers[arm].plan.named, *experiment.missing_patches(arm)}
+
+    def may_act(patch_id: str) -> bool:
+        if patch_id in named or not receipts:
+            return True
+        checks = (receipt.get("checks", {}).get(patch_id) for receipt in receipts)
+        answers = {check["applies"] for check in checks if check}
+        was_installed = any(patch_id in receipt["engaged"] for receipt in receipts)
+        return was_installed and answers != {False}
+
+    return list(filter(may_act, experiment.lossy_patches(arm)))
