@@ -1,6 +1,7 @@
 """Predicts where a card's memory goes, what boots, and the longest prompt that survives."""
 
 import bisect
+import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from genesis_lab.server import gpus
 from genesis_lab.server.command import GIB
 from genesis_lab.server.options import read_integer
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.sizing import cache, cheap_heads, scratch, weights
+from genesis_lab.sizing import cache, cheap_heads, int8_prefill, scratch, weights
 from genesis_lab.sizing.allowances import Allowances, Interval, for_assumed_bits, for_emulated_gpu
 from genesis_lab.sizing.deployment import Deployment
 
@@ -30,6 +31,7 @@ UNKNOWN_DRAFTER_BYTES = Interval(0.1, 0.6, 2.5).times(GIB)
 # The parts of a breakdown, beside those of the weights.
 CONTEXT = "CUDA context"
 HEAD_COPY = "4-bit head"
+INT8_PREFILL = "INT8 prefill"
 WORKSPACE = "attention workspace"
 GRAPHS = "CUDA graphs"
 BUFFERS = "buffers"
@@ -49,8 +51,8 @@ class Fit:
     allowances: Allowances = field(default_factory=Allowances)
     assumed_bits: float | None = None
     block_tokens: int = cache.BLOCK_TOKENS
-    # Counts the 4-bit head even where it would step aside.
-    keeps_head_copy: bool = False
+    # The parts to count of those that may step aside. None counts each that has room.
+    kept_parts: tuple[str, ...] | None = None
 
     @cached_property
     def layout(self) -> cache.KVCacheLayout:
@@ -99,23 +101,30 @@ class Fit:
         return float(utilisation * self.card_bytes)
 
     @cached_property
-    def _keeping_head_copy(self) -> "Fit":
-        return replace(self, keeps_head_copy=True)
+    def _patch_parts(self) -> dict[str, tuple[float, bool]]:
+        """The bytes that patches add, in order of claim, and whether each may step aside."""
+        deployment = self.deployment
+        parts = {
+            HEAD_COPY: (cheap_heads.copy_bytes(deployment), cheap_heads.may_step_aside(deployment)),
+            INT8_PREFILL: (
+                int8_prefill.needed_bytes(deployment, self.assumed_bits),
+                "GL7" not in deployment.spec.plan.named,
+            ),
+        }
+        return {name: part for name, part in parts.items() if part[0]}
 
     @cached_property
-    def _head_copy_bytes(self) -> float:
-        return cheap_heads.copy_bytes(self.deployment)
+    def _keeping(self) -> Callable[[tuple[str, ...]], "Fit"]:
+        return functools.cache(lambda names: replace(self, kept_parts=names))
 
-    @cached_property
-    def _head_copy_may_step_aside(self) -> bool:
-        return not self.keeps_head_copy and cheap_heads.may_step_aside(self.deployment)
-
-    def _has_head_copy(self, case: int, max_model_len: int) -> bool:
-        if not self._head_copy_bytes:
-            return False
-        return not self._head_copy_may_step_aside or self._keeping_head_copy.boots(
-            case, max_model_len
-        )
+    def _parts_with_room(self, case: int, max_model_len: int) -> tuple[str, ...]:
+        if self.kept_parts is not None:
+            return self.kept_parts
+        kept: tuple[str, ...] = ()
+        for name, (_, may_step_aside) in self._patch_parts.items():
+            if not may_step_aside or self._keeping((*kept, name)).boots(case, max_model_len):
+                kept += (name,)
+        return kept
 
     def resident(self, case: int, max_model_len: int) -> dict[str, float]:
         """Returns each part that stays allocated, except the KV cache."""
@@ -125,8 +134,8 @@ class Fit:
         parts[weights.LAYERS] += uncounted + allowances.weights_offset[case]
         if self.deployment.has_unknown_drafter:
             parts[weights.DRAFTER] = UNKNOWN_DRAFTER_BYTES[case]
-        if self._has_head_copy(case, max_model_len):
-            parts[HEAD_COPY] = self._head_copy_bytes
+        for name in self._parts_with_room(case, max_model_len):
+            parts[name], _ = self._patch_parts[name]
         return {
             CONTEXT: allowances.context[case],
             **parts,

@@ -63,7 +63,8 @@ def predict(fit: Fit) -> dict[str, Any]:
         return interval_over_cases(quantity)._asdict()
 
     def part_gib(name: str, case: int) -> float:
-        return round(fit.breakdown(case, length)[name] / GIB, 3)
+        # A part that steps aside is missing in that case.
+        return round(fit.breakdown(case, length).get(name, 0) / GIB, 3)
 
     parts = (name for name, size in fit.breakdown(LIKELY, length).items() if size or name == CACHE)
     return {
