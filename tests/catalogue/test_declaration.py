@@ -171,11 +171,10 @@ def test_fast_is_recommended_and_the_lossy_patches(add_patch):
     assert PRESETS == ("recommended", "fast")
     recommended = resolve({"GENESIS_PATCHES": "recommended"})
     assert all(patch.exact for patch in recommended.patches)
-    assert resolve({"GENESIS_PATCHES": "fast"}).digest == recommended.digest
     add_patch(preset="fast", exact=False)
     assert resolve({"GENESIS_PATCHES": "recommended"}).digest == recommended.digest
     fast = resolve({"GENESIS_PATCHES": "Fast,recommended"})
-    assert list(fast.settings) == [*recommended.settings, "MY1"]
+    assert set(fast.settings) == {*recommended.settings, "GL7", "MY1"}
     assert fast.reasons["MY1"] == "fast" and not fast.named
 
 

@@ -26,6 +26,7 @@ def row_id(setting):
 @pytest.mark.parametrize(
     ("name", "value", "level", "words"),
     [
+        ("VLLM_MARLIN_INPUT_DTYPE", "int8", "error", "GENESIS_PATCHES=fast: its GL7"),
         ("VLLM_MARLIN_INPUT_DTYPE", "int8", "error", "--quantization humming"),
         ("VLLM_MARLIN_INPUT_DTYPE", "int8", "error", """QUANT_CONFIG='{"dtype":"int8"}'"""),
         ("VLLM_MARLIN_INPUT_DTYPE", "int8", "error", "50% faster"),
