@@ -35,7 +35,7 @@ from genesis_lab.server.local import LocalServer
 from genesis_lab.server.spec import ServerSpec
 
 # By prompt length, the requests that are timed.
-REQUESTS = {64: 9, 256: 9, 512: 9, 768: 9, 1024: 9, 2048: 9, 4096: 5, 32768: 1, 100_000: 1}
+REQUESTS = {256: 15, 512: 15, 1024: 15, 2048: 15, 4096: 11, 32768: 1, 100_000: 1}
 TRACED_LENGTHS = (4096, 32768, 100_000)
 KERNELS_RECORDED = 16
 
@@ -49,16 +49,17 @@ def make_spec(model: str, preset: str | None, *engines: dict[str, Any]) -> Serve
 def make_specs() -> dict[str, dict[str, ServerSpec]]:
     """Returns the servers by model and arm."""
     long = {"max_model_len": 101_000, "kv_cache_memory_bytes": 8 * GIB}
+    medium = {"max_model_len": 33_000, "kv_cache_memory_bytes": 2 * GIB}
     gemma = {"kv_cache_memory_bytes": 5 * GIB}
     return {
+        "35B": {
+            preset: make_spec(synthetic.SHAPE_35B_INT4, preset, MTP, medium)
+            for preset in ("recommended", "fast")
+        },
         "27B": {
             "stock": make_spec(synthetic.SHAPE_27B, None, MTP, long),
             "recommended": make_spec(synthetic.SHAPE_27B, "recommended", MTP),
             "fast": make_spec(synthetic.SHAPE_27B, "fast", MTP, long),
-        },
-        "35B": {
-            preset: make_spec(synthetic.SHAPE_35B_INT4, preset, MTP)
-            for preset in ("recommended", "fast")
         },
         "Gemma": {
             preset: make_spec(synthetic.SHAPE_GEMMA_31B, preset, gemma)
@@ -78,7 +79,9 @@ def call_worker(server: LocalServer, method: str) -> Any:
 
 
 def takes(server: LocalServer, length: int) -> bool:
-    return bool(length < server.engine["max_model_len"])
+    """Short prompts are held against `recommended` alone."""
+    is_wanted = server.spec.patches or length >= TRACED_LENGTHS[0]
+    return bool(is_wanted and length < server.engine["max_model_len"])
 
 
 def trace(server: LocalServer, length: int) -> dict[str, Any]:

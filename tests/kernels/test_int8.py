@@ -71,7 +71,24 @@ def test_slabs_tiles_and_a_bias_change_nothing(monkeypatch, is_gated):
     whole = layer.linear(x, TILES, bias, is_gated)
     assert worst_row_error(whole, expected) < TOLERANCE
     monkeypatch.setattr(ops, "MAX_SLAB_BYTES", 256 * 256)
+    layer = ops.Int8Layer(weight)
     assert torch.equal(layer.linear(x, ops.Tiles(64, 256, 64), bias, is_gated), whole)
+
+
+def test_a_long_row_is_rounded_in_chunks_as_a_short_one_is_whole(monkeypatch):
+    weight, _ = pack(draw(64, 33 * ops.BLOCK + 64, std=0.05))
+    x = draw(3, weight.num_inputs)
+    whole = ops.Int8Layer(weight).quantise(x)
+    monkeypatch.setattr(ops, "MAX_BLOCKS_IN_REGISTERS", 16)
+    assert all(map(torch.equal, ops.Int8Layer(weight).quantise(x), whole))
+
+
+def test_a_second_call_may_have_other_rows_and_another_alignment():
+    layer = ops.Int8Layer(pack(draw(64, 256, std=0.05))[0])
+    wide = draw(17, 259)
+    expected = layer.linear(wide[:16, 3:].contiguous(), TILES)
+    assert torch.equal(layer.linear(wide[:, 3:], TILES)[:16], expected)
+    assert torch.equal(layer.linear(wide[:1, 3:], TILES), expected[:1])
 
 
 def test_no_row_changes_another():

@@ -5,6 +5,9 @@ import triton.language as tl
 
 from genesis_kernels.int8.marlin import single_position
 
+# Programs that run together cover a band of this many tiles of rows, and share weights in L2.
+BAND_TILES = tl.constexpr(64)
+
 
 @triton.jit
 def _multiply(
@@ -40,14 +43,12 @@ def linear_kernel(
     TILE_ROWS: tl.constexpr,
     TILE_OUTPUTS: tl.constexpr,
     TILE_INPUTS: tl.constexpr,
-    BAND_TILES: tl.constexpr,
 ) -> None:
     """Writes `num_columns` of the result, from `first_output` on.
 
     With IS_GATED, the slab holds as many gates and then their ups, and a column is silu(gate) * up.
     """
     TILE_COLUMNS: tl.constexpr = TILE_OUTPUTS // 2 if IS_GATED else TILE_OUTPUTS
-    # Programs that run together cover a band of rows, so that they share both operands in L2.
     band_programs = BAND_TILES * tl.cdiv(num_columns, TILE_COLUMNS)
     band_start = tl.program_id(0) // band_programs * BAND_TILES
     band_tiles = tl.minimum(tl.cdiv(num_rows, TILE_ROWS) - band_start, BAND_TILES)
@@ -56,7 +57,7 @@ def linear_kernel(
     first_column = place // band_tiles * TILE_COLUMNS
 
     # Past an edge, loads repeat the last row or column, which spares the loop its masks.
-    i_read_row = tl.minimum(i_row, num_rows - 1).to(tl.int64)
+    i_read_row = tl.minimum(i_row, num_rows - 1)
     i_lane = tl.arange(0, TILE_OUTPUTS)
     if IS_GATED:
         # A gate and its up are neighbours in the tile, and so land in one thread.
@@ -66,7 +67,7 @@ def linear_kernel(
     else:
         i_slab_row = tl.minimum(first_column + i_lane, num_columns - 1)
         i_output = first_output + i_slab_row
-    p_rows = p_x + i_read_row * padded_inputs
+    p_rows = p_x + i_read_row.to(tl.int64) * padded_inputs
     b_out = _multiply(p_rows, p_slab + i_slab_row * padded_inputs, padded_inputs, TILE_INPUTS)
 
     b_out *= tl.load(p_x_scales + i_read_row)[:, None]
@@ -78,7 +79,7 @@ def linear_kernel(
         b_out = b_gate * tl.sigmoid(b_gate) * b_up
     i_column = first_column + tl.arange(0, TILE_COLUMNS)
     b_mask = (i_row < num_rows)[:, None] & (i_column < num_columns)[None, :]
-    p_out += first_output + i_read_row[:, None] * out_stride + i_column[None, :]
+    p_out += first_output + i_row.to(tl.int64)[:, None] * out_stride + i_column[None, :]
     tl.store(p_out, b_out, b_mask)
 
 

@@ -63,6 +63,31 @@ def _magnitudes(parts: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
+def _rotate_chunk(
+    p_row: tl.tensor,
+    p_factors: tl.tensor,
+    b_hadamard: tl.tensor,
+    i_block: tl.tensor,
+    num_inputs: tl.tensor,
+) -> tl.tuple:
+    parts = ()  # type: tl.tuple
+    for part in tl.static_range(4):
+        i_input = i_block[:, None] * BLOCK + part * PART + tl.arange(0, PART)[None, :]
+        b_x = tl.load(p_row + i_input, i_input < num_inputs, 0)
+        b_factors = tl.load(p_factors + i_input, i_input < num_inputs, 0)
+        parts += (tl.dot(b_x * b_factors, b_hadamard),)
+    return _mix(parts)
+
+
+@triton.jit
+def _store_chunk(
+    p_words: tl.tensor, i_block: tl.tensor, num_words: tl.tensor, parts: tl.tuple, peak: tl.tensor
+) -> None:
+    i_word = i_block[:, None] * PART + tl.arange(0, PART)[None, :]
+    tl.store(p_words + i_word, _pack(parts, MAX_CODE / peak), i_word < num_words)
+
+
+@triton.jit
 def quantise_kernel(
     p_x: tl.tensor,
     p_factors: tl.tensor,
@@ -72,26 +97,30 @@ def quantise_kernel(
     x_stride: tl.tensor,
     num_inputs: tl.tensor,
     words_per_row: tl.tensor,
-    NUM_BLOCKS: tl.constexpr,
+    CHUNK_BLOCKS: tl.constexpr,
+    IS_ONE_CHUNK: tl.constexpr,
 ) -> None:
-    """A program holds one row in registers, so that it reads it once."""
+    """A program takes a row. One of several chunks is rotated twice, first to find its peak."""
     row = tl.program_id(0).to(tl.int64)
-    i_block = tl.arange(0, NUM_BLOCKS)[:, None]
-    i_column = tl.arange(0, PART)
-    b_hadamard = _load_hadamard(p_hadamard, i_column)
-    parts = ()  # type: tl.tuple
-    for part in tl.static_range(4):
-        i_input = i_block * BLOCK + part * PART + i_column[None, :]
-        b_x = tl.load(p_x + row * x_stride + i_input, i_input < num_inputs, 0)
-        b_factors = tl.load(p_factors + i_input, i_input < num_inputs, 0)
-        parts += (tl.dot(b_x * b_factors, b_hadamard),)
-    rotated = _mix(parts)
-
-    peak = tl.maximum(tl.max(_magnitudes(rotated)), 1e-30)
-    tl.store(p_scales + row, peak / (MAX_CODE * BLOCK * WEIGHT_SHRINK))
-    i_word = i_block * PART + i_column[None, :]
+    p_row = p_x + row * x_stride
     p_words = p_codes.to(tl.pointer_type(tl.int32)) + row * words_per_row
-    tl.store(p_words + i_word, _pack(rotated, MAX_CODE / peak), i_word < words_per_row)
+    b_hadamard = _load_hadamard(p_hadamard, tl.arange(0, PART))
+    i_block = tl.arange(0, CHUNK_BLOCKS)
+    # Above 0, for a row of zeros.
+    b_peaks = tl.full((CHUNK_BLOCKS, PART), 1e-30, tl.float32)
+    if IS_ONE_CHUNK:
+        parts = _rotate_chunk(p_row, p_factors, b_hadamard, i_block, num_inputs)
+        peak = tl.max(tl.maximum(b_peaks, _magnitudes(parts)))
+        _store_chunk(p_words, i_block, words_per_row, parts, peak)
+    else:
+        for first in range(0, words_per_row // PART, CHUNK_BLOCKS):
+            parts = _rotate_chunk(p_row, p_factors, b_hadamard, first + i_block, num_inputs)
+            b_peaks = tl.maximum(b_peaks, _magnitudes(parts))
+        peak = tl.max(b_peaks)
+        for first in range(0, words_per_row // PART, CHUNK_BLOCKS):
+            parts = _rotate_chunk(p_row, p_factors, b_hadamard, first + i_block, num_inputs)
+            _store_chunk(p_words, first + i_block, words_per_row, parts, peak)
+    tl.store(p_scales + row, peak / (MAX_CODE * BLOCK * WEIGHT_SHRINK))
 
 
 @triton.jit(do_not_specialize=["first_expert"])

@@ -5,6 +5,7 @@ and each step chooses as it runs. A layer is known by the address of its codes.
 """
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from vllm import _custom_ops
 from vllm.scalar_type import ScalarType, scalar_types
 
 from genesis_kernels.int8 import ops
-from genesis_kernels.int8.marlin import TILE_OUTPUTS, MarlinWeight
+from genesis_kernels.int8.marlin import MarlinWeight
 from genesis_lab.catalogue.kernel import Shape
 from genesis_lab.overlay import engagement
 from genesis_lab.overlay.hooks import around
@@ -48,6 +49,10 @@ class _DenseCall(NamedTuple):
     zero_points: torch.Tensor | None
     workspace: torch.Tensor
     type_id: int
+    rows: int
+
+
+_ROWS_ARGUMENT = _DenseCall._fields.index("rows")
 
 
 def _describe(
@@ -66,14 +71,30 @@ class Products:
     def __init__(self) -> None:
         self.layers: dict[int, Layer] = {}
         self._observer: Callable[[Product], None] | None = None
+        # No layer takes a shorter step.
+        self._min_rows = sys.maxsize
+
+    def add(self, layer: Layer) -> None:
+        self.layers[layer.int8.weight.codes.data_ptr()] = layer
+        self._min_rows = min(self._min_rows, layer.min_rows)
+
+    def give_back(self) -> None:
+        """Returns every layer to Marlin, also for whoever holds one."""
+        for layer in self.layers.values():
+            layer.min_rows = sys.maxsize
 
     def hook_marlin(self) -> None:
-        around(torch.ops._C, "marlin_gemm")(self._dense)
+        @around(torch.ops._C, "marlin_gemm")
+        def marlin_gemm(stock: Callable[..., torch.Tensor], *args: Any) -> torch.Tensor:
+            if args[_ROWS_ARGUMENT] < self._min_rows and not self._observer:
+                return stock(*args)
+            return self._dense(stock, *args)
+
         around(_custom_ops, "moe_wna16_marlin_gemm")(self._experts)
 
     @contextlib.contextmanager
     def observed_by(self, observer: Callable[[Product], None]) -> Iterator[None]:
-        """Inside it, every product is shown to the observer, and runs on Marlin."""
+        """Inside it, every product is shown to the observer. Use it before any layer is added."""
         self._observer = observer
         try:
             yield
@@ -94,8 +115,8 @@ class Products:
                 call.codes, call.scales, call.zero_points, call.type_id
             )
             self._observer(Product(call.x, weight, call.bias, sizes, obstacle=obstacle))
-        elif call.out is None and (layer := self._taker(call.codes, len(call.x))):
-            return layer.int8.linear(call.x, layer.tiles(len(call.x)), call.bias)
+        elif call.out is None and (layer := self._taker(call.codes, call.rows)):
+            return layer.int8.linear(call.x, layer.tiles(call.rows), call.bias)
         return stock(*args)
 
     def _experts(
@@ -161,29 +182,3 @@ class Products:
             b_q_type=b_q_type,
             **options,
         )
-
-    def _layer_of(self, module: torch.nn.Module) -> Layer | None:
-        addresses = (weight.data_ptr() for weight in module.parameters(recurse=False))
-        return next(filter(None, map(self.layers.get, addresses)), None)
-
-    def fuse_activation(self, feed_forward: torch.nn.Module) -> None:
-        """Has the first product apply the activation, and so write half as much."""
-        # A LoRA adapter wraps the layer in one without weights of its own.
-        layer = self._layer_of(feed_forward.gate_up_proj)
-        if layer is None or getattr(feed_forward, "expert_gate", None) is not None:
-            return
-        width = feed_forward.down_proj.input_size_per_partition
-        # The ups must start at the middle of Marlin's matrix, and at the edge of a tile.
-        if layer.int8.num_outputs != 2 * width or width % TILE_OUTPUTS.value:
-            return
-        layer.fuses_activation = True
-
-        @around(feed_forward, "forward")
-        def forward(stock: Callable[..., torch.Tensor], x: torch.Tensor) -> torch.Tensor:
-            if torch.compiler.is_compiling() or self._observer:
-                return stock(x)
-            is_plain = isinstance(x, torch.Tensor) and x.shape[1:] == (layer.int8.num_inputs,)
-            if not (is_plain and self._taker(layer.int8.weight.codes, len(x))):
-                return stock(x)
-            activated = layer.int8.linear(x, layer.tiles(len(x)), layer.bias, is_gated=True)
-            return feed_forward.down_proj(activated)[0]

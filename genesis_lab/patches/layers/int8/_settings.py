@@ -1,4 +1,4 @@
-"""GL7's variables, and the steps that it takes when no tuning table says."""
+"""GL7's variables, the classes that it knows, and the steps that it takes without a table."""
 
 import re
 from collections.abc import Mapping
@@ -8,21 +8,39 @@ SKIP_VARIABLE = "GENESIS_GL7_SKIP"
 PRODUCT_KERNEL = "int8-product"
 SWITCH_KERNEL = "int8-switch"
 
+LINEAR_LAYERS = (
+    "vllm.model_executor.layers.linear:ColumnParallelLinear",
+    "vllm.model_executor.layers.linear:RowParallelLinear",
+)
+_QUANTISATION = "vllm.model_executor.layers.quantization"
+# These hand their input straight to Marlin. Another may rotate it, or its output.
+PLAIN_METHODS = (
+    f"{_QUANTISATION}.auto_awq:AutoAWQMarlinLinearMethod",
+    f"{_QUANTISATION}.auto_gptq:AutoGPTQLinearMethod",
+    f"{_QUANTISATION}.compressed_tensors.compressed_tensors:CompressedTensorsLinearMethod",
+    f"{_QUANTISATION}.inc.inc_linear:INCLinearMethod",
+)
+# The feed-forward layers that do nothing to their first product but the activation.
+FEED_FORWARD_LAYERS = (
+    "vllm.model_executor.models.llama:LlamaMLP",
+    "vllm.model_executor.models.qwen3:Qwen3MLP",
+    "vllm.model_executor.models.qwen3_moe:Qwen3MoeMLP",
+)
+
 # No table or variable gives it a shorter step than this.
 FEWEST_ROWS = 32
-# Widening costs as much as a few hundred rows do on Marlin.
+# Where widening the weights has paid for itself on an H100.
 MIN_ROWS = 512
-MIN_ROWS_PER_EXPERT = 256
-# A smaller product saves less than its three launches cost the host.
-MIN_MULTIPLIES = 2**34
+MIN_ROWS_PER_EXPERT = 384
+# A smaller product does not fill the GPU with each of three kernels.
+MIN_MULTIPLIES = 2**32
 
 
-def pays_by_default(shape: Mapping[str, int]) -> bool:
-    """Returns whether INT8 is taken to beat Marlin, for a tuning table's shape."""
-    rows = shape["rows"]
-    if "experts" in shape:
-        return rows * shape["used"] >= MIN_ROWS_PER_EXPERT * shape["experts"]
-    return rows >= MIN_ROWS and rows * shape["outputs"] * shape["inputs"] >= MIN_MULTIPLIES
+def default_min_rows(sizes: Mapping[str, int]) -> int:
+    """Returns the step from which INT8 is taken to beat Marlin, for a tuning table's shape."""
+    if "experts" in sizes:
+        return MIN_ROWS_PER_EXPERT * sizes["experts"] // sizes["used"]
+    return max(MIN_ROWS, MIN_MULTIPLIES // (sizes["outputs"] * sizes["inputs"]))
 
 
 def layer_names(text: str) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay import applicability, engagement, loading, tuned
 from genesis_lab.overlay.hooks import around
 from genesis_lab.patches.layers import _memory
-from genesis_lab.patches.layers.int8 import _calibration, _settings
+from genesis_lab.patches.layers.int8 import _calibration, _settings, _shortcuts
 from genesis_lab.patches.layers.int8._layers import Layer
 from genesis_lab.patches.layers.int8._products import Product, Products
 
@@ -49,11 +49,10 @@ def why_unsuitable(vllm_config: VllmConfig) -> str | None:
 class Int8Prefill:
     """The state of GL7 in one worker."""
 
-    def __init__(self, settings: Mapping[str, Any], feed_forward_classes: tuple[str, ...]) -> None:
+    def __init__(self, settings: Mapping[str, Any]) -> None:
         self.products = Products()
         self._min_rows = settings[_settings.MIN_ROWS_VARIABLE]
         self._skipped_names = settings[_settings.SKIP_VARIABLE]
-        self._feed_forward_classes = feed_forward_classes
         self._has_room = True
 
     def size_cache(self, stock: Callable[..., int], worker: gpu_worker.Worker) -> int:
@@ -86,15 +85,17 @@ class Int8Prefill:
             return
         started = time.monotonic()
         channels = _calibration.ChannelSizes()
-        with engagement.uncounted(), tuned.unrecorded():
-            # Even without room, since another pipeline stage may have some.
-            with self.products.observed_by(channels):
-                _calibration.run_text(worker)
-            if not self._has_room:
-                return
-            models = tuple(filter(None, (worker.get_model(), worker.get_draft_model())))
-            with torch.inference_mode():
-                left_out = self.prepare(LoadedModel(models, worker.vllm_config), channels)
+        # Even without room, since another pipeline stage may have some.
+        with engagement.uncounted(), tuned.unrecorded(), self.products.observed_by(channels):
+            _calibration.run_text(worker)
+        if not self._has_room:
+            return
+        models = (worker.get_model(), worker.get_draft_model())
+        loaded = LoadedModel(
+            tuple(model for model in models if model is not None), worker.vllm_config
+        )
+        with torch.inference_mode():
+            left_out = self.prepare(loaded, channels)
         if not channels.products:
             applicability.record_step_aside("GL7", "no layer ran on Marlin as it calibrated")
             return
@@ -132,9 +133,8 @@ class Int8Prefill:
                 left_out[reason] += 1
                 continue
             int8 = ops.Int8Layer(product.weight, channels.sizes(address))
-            self.products.layers[address] = Layer(int8, product.sizes, product.bias, self._min_rows)
-        for feed_forward in loaded.layers(*self._feed_forward_classes):
-            self.products.fuse_activation(feed_forward)
+            self.products.add(Layer(int8, product.sizes, product.bias, self._min_rows))
+        _shortcuts.add(self.products, loaded)
         for layer in self.products.layers.values():
             layer.warm_up()
         return left_out
@@ -143,12 +143,12 @@ class Int8Prefill:
 state: Int8Prefill | None = None
 
 
-def enable(settings: Mapping[str, Any], feed_forward_classes: tuple[str, ...]) -> None:
+def enable(settings: Mapping[str, Any]) -> None:
     """Hooks this worker, once. It comes after the cheap heads, which so have the first claim."""
     global state
     if state is not None or not current_platform.is_cuda():
         return
-    state = prefill = Int8Prefill(settings, feed_forward_classes)
+    state = prefill = Int8Prefill(settings)
     prefill.products.hook_marlin()
     around(gpu_worker.Worker, "determine_available_memory")(prefill.size_cache)
 
@@ -161,5 +161,5 @@ def enable(settings: Mapping[str, Any], feed_forward_classes: tuple[str, ...]) -
     @around(GPUModelRunner, "on_target_weights_replaced")
     def on_target_weights_replaced(stock: Callable[..., None], runner: GPUModelRunner) -> None:
         stock(runner)
-        prefill.products.layers.clear()
+        prefill.products.give_back()
         applicability.record_step_aside("GL7", "the weights have changed since it calibrated")

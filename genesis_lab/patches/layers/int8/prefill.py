@@ -11,12 +11,6 @@ from genesis_lab.patches.layers.int8 import _settings
 
 _LAYERS = "vllm.model_executor.layers"
 _MARLIN = f"{_LAYERS}.quantization.utils.marlin_utils"
-# The feed-forward layers that do nothing to their first product but the activation.
-FEED_FORWARD_LAYERS = (
-    "vllm.model_executor.models.llama:LlamaMLP",
-    "vllm.model_executor.models.qwen3:Qwen3MLP",
-    "vllm.model_executor.models.qwen3_moe:Qwen3MoeMLP",
-)
 DENSE_KERNEL = "vllm.model_executor.kernels.linear.mixed_precision.marlin:MarlinLinearKernel"
 EXPERTS_KERNEL = f"{_LAYERS}.fused_moe.experts.marlin_moe:MarlinExpertsBase"
 
@@ -26,7 +20,7 @@ def install(settings: Mapping[str, Any]) -> None:
         # Only a worker loads a model, and only a worker may import its own class.
         from genesis_lab.patches.layers.int8 import _worker
 
-        _worker.enable(settings, FEED_FORWARD_LAYERS)
+        _worker.enable(settings)
 
     loading.after_loading(enable)
 
@@ -76,7 +70,8 @@ GL7 = Patch(
     check_depends_on=(
         DENSE_KERNEL,
         EXPERTS_KERNEL,
-        *FEED_FORWARD_LAYERS,
+        *_settings.FEED_FORWARD_LAYERS,
+        *(f"{method}.apply" for method in _settings.PLAIN_METHODS),
         f"{_LAYERS}.fused_moe.experts.marlin_moe:_fused_marlin_moe",
         "vllm.v1.worker.gpu.warmup:run_mixed_prefill_decode_warmup",
         "vllm.v1.worker.gpu_worker:Worker._compile_or_warm_up_model",

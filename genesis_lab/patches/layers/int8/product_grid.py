@@ -8,6 +8,7 @@ import torch
 
 from genesis_kernels.int8 import ops
 from genesis_lab.catalogue.kernel import Knob, Rival, Settings
+from genesis_lab.patches.layers.int8._layers import to_tiles
 from genesis_lab.patches.layers.int8._settings import PRODUCT_KERNEL
 from genesis_lab.patches.layers.int8._work import Int4Product
 
@@ -16,10 +17,10 @@ class Int8Product(Int4Product):
     name = PRODUCT_KERNEL
     knobs: ClassVar[Mapping[str, Knob]] = {
         "tile_outputs": Knob((64, 128, 256), grid=(128, 256)),
-        "tile_rows": Knob((64, 128, 256), grid=(128,)),
+        "tile_rows": Knob((64, 128, 256), grid=(64, 128)),
         "tile_inputs": Knob((32, 64, 128), grid=(64, 128)),
         "warps": Knob((2, 4, 8, 16), grid=(4, 8)),
-        "stages": Knob((2, 3, 4, 5, 6), grid=(3, 4)),
+        "stages": Knob((2, 3, 4, 5, 6), grid=(2, 3, 4)),
     }
     rows = (4128,)
 
@@ -27,7 +28,7 @@ class Int8Product(Int4Product):
         return dict(ops.Tiles()._asdict())
 
     def run(self, inputs: ops.Int8Layer, settings: Settings) -> torch.Tensor:
-        return self.on_int8(inputs, ops.Tiles(**{knob: int(x) for knob, x in settings.items()}))
+        return self.on_int8(inputs, to_tiles(settings))
 
     def rivals(self) -> dict[str, Callable[[], Rival]]:
         return {"Marlin": functools.partial(Rival, self.draw, self.on_marlin, self.bytes_read())}

@@ -9,7 +9,7 @@ from vllm.model_executor.model_loader import get_model
 
 from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.catalogue.plan import resolve
-from genesis_lab.patches.layers.int8 import _calibration, _worker, prefill
+from genesis_lab.patches.layers.int8 import _calibration, _worker
 from tests.patches.layers.int8 import checkpoints, marlin_on_cpu
 
 
@@ -44,7 +44,7 @@ def calibrated(marlin, switch_on):
     def calibrate(loaded, run, table=(), **variables):
         switch_on(table=table)
         settings = resolve({"GENESIS_PATCHES": "GL7"} | variables).settings["GL7"]
-        state = _worker.Int8Prefill(settings, prefill.FEED_FORWARD_LAYERS)
+        state = _worker.Int8Prefill(settings)
         state.products.hook_marlin()
         channels = _calibration.ChannelSizes()
         with state.products.observed_by(channels):

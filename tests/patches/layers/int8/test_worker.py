@@ -6,18 +6,20 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from vllm.model_executor.models.qwen3_moe import Qwen3MoeMLP
 
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.errors import InputError
 from genesis_lab.overlay import applicability, engagement
 from genesis_lab.patches.layers import _memory
-from genesis_lab.patches.layers.int8 import _calibration, _settings, _worker, prefill
+from genesis_lab.patches.layers.int8 import _calibration, _layers, _worker, prefill
 from genesis_lab.studies.tuning.workers.checking import worst_row_error
 from tests.patches.attention.turboquant.one_layer import DEVICE
 
 ROWS = 40
 FORCED = {"GENESIS_GL7_MIN_ROWS": str(ROWS)}
 GIB = 2**30
+LARGE = {"outputs": 34816, "inputs": 5120}
 
 
 @pytest.fixture
@@ -60,6 +62,15 @@ def test_the_activation_is_part_of_the_first_product(loaded, mlp, calibrated, x)
     assert products() == 2
 
 
+def test_a_shared_expert_keeps_its_gate(loaded, mlp, calibrated, x):
+    mlp.__class__ = Qwen3MoeMLP
+    mlp.expert_gate = lambda x: (x[:, :1], None)
+    stock = mlp(x)
+    state, _ = calibrated(loaded, lambda: mlp(x), **FORCED)
+    assert any(layer.fuses_activation for layer in state.products.layers.values())
+    assert worst_row_error(mlp(x), stock) < 3e-2
+
+
 def test_calibration_tames_a_strong_channel(loaded, mlp, calibrated, x):
     layer = mlp.gate_up_proj
     x[:, 5] *= 100
@@ -80,8 +91,7 @@ def test_a_compiled_layer_chooses_in_each_step(loaded, mlp, calibrated, x):
 def test_the_table_says_where_each_layer_switches_and_with_which_tiles(loaded, mlp, calibrated, x):
     down = {"outputs": 256, "inputs": 256}
     table = [
-        ("int8-switch", down | {"rows": 35}, {"int8": False}),
-        ("int8-switch", down | {"rows": 64}, {"int8": True}),
+        ("int8-switch", down | {"rows": 36}, {"int8": True}),
         ("int8-product", down | {"rows": 64}, {"tile_rows": 64}),
     ]
     state, _ = calibrated(loaded, lambda: mlp(x), table=table)
@@ -89,21 +99,45 @@ def test_the_table_says_where_each_layer_switches_and_with_which_tiles(loaded, m
     assert products() == 0
     mlp(x[:36])
     assert products() == 1
-    assert [layer.tiles(36).tile_rows for layer in state.products.layers.values()] == [128, 64]
+    up_layer, down_layer = state.products.layers.values()
+    assert up_layer.tiles(64) == down_layer.tiles(65) != down_layer.tiles(64)
+    assert down_layer.tiles(64).tile_rows == 64
 
 
 @pytest.mark.parametrize(
-    ("shape", "pays"),
+    ("sizes", "verdicts", "rows"),
     [
-        ({"outputs": 34816, "inputs": 5120, "rows": 4128}, True),
-        ({"outputs": 34816, "inputs": 5120, "rows": 256}, False),
-        ({"outputs": 1024, "inputs": 2048, "rows": 4128}, False),
-        ({"outputs": 1024, "inputs": 2048, "experts": 256, "used": 8, "rows": 1024}, False),
-        ({"outputs": 1024, "inputs": 2048, "experts": 256, "used": 8, "rows": 16384}, True),
+        (LARGE, {}, 512),
+        (LARGE, {128: False, 192: True, 256: False, 384: True, 4128: True}, 384),
+        (LARGE, {128: False}, 512),
+        (LARGE, {128: True, 4128: False}, 4129),
+        (LARGE, {4: True}, 32),
+        ({"outputs": 1024, "inputs": 2048}, {}, 2048),
+        ({"outputs": 1024, "inputs": 2048, "experts": 256, "used": 8}, {}, 12288),
     ],
 )
-def test_without_a_table_only_large_products_switch(shape, pays):
-    assert _settings.pays_by_default(shape) == pays
+def test_a_layer_switches_where_int8_has_won_ever_since(switch_on, sizes, verdicts, rows):
+    switch_on(
+        table=[("int8-switch", sizes | {"rows": n}, {"int8": won}) for n, won in verdicts.items()]
+    )
+    assert _layers.switching_rows(sizes) == rows
+
+
+def test_a_method_that_transforms_its_input_is_not_skipped(loaded, mlp, calibrated, x):
+    inner = mlp.gate_up_proj.quant_method
+    mlp.gate_up_proj.quant_method = SimpleNamespace(
+        apply=lambda layer, x, bias: inner.apply(layer, x.flip(1), bias)
+    )
+    stock = mlp(x)
+    calibrated(loaded, lambda: mlp(x), **FORCED)
+    assert worst_row_error(mlp(x), stock) < 3e-2 and products() == 2
+
+
+def test_reloaded_weights_go_back_to_marlin(loaded, mlp, calibrated, x):
+    stock = mlp(x)
+    state, _ = calibrated(loaded, lambda: mlp(x), **FORCED)
+    state.products.give_back()
+    assert torch.equal(mlp(x), stock) and products() == 0
 
 
 @pytest.mark.gpu
@@ -177,7 +211,7 @@ def test_it_takes_its_memory_from_the_cache_or_steps_aside(
         get_draft_model=lambda: None,
     )
     settings = resolve({"GENESIS_PATCHES": patches}).settings["GL7"]
-    state = _worker.Int8Prefill(settings, ())
+    state = _worker.Int8Prefill(settings)
     state.products.hook_marlin()
 
     def profile(_):
