@@ -45,7 +45,7 @@ class Layer:
         self.min_rows = min_rows or switching_rows(sizes)
         # Whether it is a feed-forward layer's first product, and takes the activation too.
         self.fuses_activation = False
-        self._has_experts = "experts" in sizes
+        self.has_experts = "experts" in sizes
         self._is_on_gpu = int8.factors.is_cuda
         self._tuned_tiles = [
             (rows, to_tiles(settings))
@@ -69,7 +69,7 @@ class Layer:
         """Launches each build that a step could, on one row."""
         x = self.int8.factors.new_zeros(1, self.int8.num_inputs)
         for tiles in {DEFAULT_TILES, *(tiles for _, tiles in self._tuned_tiles)}:
-            if self._has_experts:
+            if self.has_experts:
                 self._warm_up_experts(x, tiles)
                 continue
             # A compiled model never calls the fused layer.

@@ -17,7 +17,6 @@ from genesis_kernels.int8 import ops
 from genesis_kernels.int8.marlin import MarlinWeight
 from genesis_lab.catalogue.kernel import Shape
 from genesis_lab.overlay import engagement
-from genesis_lab.overlay.hooks import around
 from genesis_lab.patches.layers.int8._layers import EXPERT_TILE_ROWS, Layer
 
 INT4_TYPE_IDS = (scalar_types.uint4.id, scalar_types.uint4b8.id)
@@ -73,10 +72,14 @@ class Products:
         self._observer: Callable[[Product], None] | None = None
         # No layer takes a shorter step.
         self._min_rows = sys.maxsize
+        self._min_expert_rows = sys.maxsize
 
     def add(self, layer: Layer) -> None:
         self.layers[layer.int8.weight.codes.data_ptr()] = layer
-        self._min_rows = min(self._min_rows, layer.min_rows)
+        if layer.has_experts:
+            self._min_expert_rows = min(self._min_expert_rows, layer.min_rows)
+        else:
+            self._min_rows = min(self._min_rows, layer.min_rows)
 
     def give_back(self) -> None:
         """Returns every layer to Marlin, also for whoever holds one."""
@@ -84,13 +87,22 @@ class Products:
             layer.min_rows = sys.maxsize
 
     def hook_marlin(self) -> None:
-        @around(torch.ops._C, "marlin_gemm")
-        def marlin_gemm(stock: Callable[..., torch.Tensor], *args: Any) -> torch.Tensor:
-            if args[_ROWS_ARGUMENT] < self._min_rows and not self._observer:
-                return stock(*args)
-            return self._dense(stock, *args)
+        """Without `around`, since a short step pays for each frame on its way to Marlin."""
+        stock_dense = torch.ops._C.marlin_gemm
+        stock_experts = _custom_ops.moe_wna16_marlin_gemm
 
-        around(_custom_ops, "moe_wna16_marlin_gemm")(self._experts)
+        def dense(*args: Any) -> torch.Tensor:
+            if args[_ROWS_ARGUMENT] < self._min_rows and not self._observer:
+                return stock_dense(*args)
+            return self._dense(stock_dense, *args)
+
+        def experts(*args: Any, **options: Any) -> torch.Tensor:
+            if options["size_m"] < self._min_expert_rows and not self._observer:
+                return stock_experts(*args, **options)
+            return self._experts(stock_experts, *args, **options)
+
+        torch.ops._C.marlin_gemm = dense
+        _custom_ops.moe_wna16_marlin_gemm = experts
 
     @contextlib.contextmanager
     def observed_by(self, observer: Callable[[Product], None]) -> Iterator[None]:

@@ -34,7 +34,8 @@ def _plain_layer(products: Products, linear: torch.nn.Module) -> Layer | None:
 def _takes(layer: Layer, x: object) -> bool:
     if torch.compiler.is_compiling() or not isinstance(x, torch.Tensor):
         return False
-    return layer.takes(x.shape[0]) and x.ndim == 2
+    rows = x.shape[0]
+    return rows >= layer.min_rows and x.ndim == 2 and layer.takes(rows)
 
 
 def _skip_wrappers(products: Products, linear: torch.nn.Module) -> None:
