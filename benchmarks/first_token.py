@@ -104,9 +104,10 @@ def time_servers(servers: dict[str, LocalServer]) -> dict[str, dict[str, Any]]:
             first_token_seconds(server, min(length, 8192), 0)
             before[arm] = counts(server)["GL7"]
         for turn in range(1, 1 + num_requests):
-            for arm, server in able.items():
+            # In both orders, so that no arm always follows another.
+            for arm in able if turn % 2 else reversed(able):
                 times = results[arm]["ttft_s"].setdefault(length, [])
-                times.append(first_token_seconds(server, length, turn))
+                times.append(first_token_seconds(able[arm], length, turn))
         for arm, server in able.items():
             products = counts(server)["GL7"] - before[arm]
             results[arm]["int8_products"][length] = products // num_requests
