@@ -238,6 +238,26 @@ def _shortlist_findings() -> Iterator[Finding]:
     yield Finding("GL5", "shortlist-exactness", f"Two sizes of SmolLM2, {record['where']}", text)
 
 
+def _int8_prefill_findings() -> Iterator[Finding]:
+    _, record = recorded.benchmark("first-token")
+    seconds = recorded.first_token_seconds()["27B"]
+    at_4k, at_32k, at_100k = seconds["stock"] / seconds["fast"][seconds["stock"].index]
+    text = (
+        f"Under `fast`, the 27B shape's first token comes {at_4k:.2f}x as soon as stock's at 4K "
+        f"tokens, {at_32k:.2f}x at 32K and {at_100k:.2f}x at 100K."
+    )
+    setting = f"Random weights, SM 8.6 code and one boot per arm, {record['where']}"
+    yield Finding("GL7", "first-token", setting, text)
+
+    _, record = recorded.benchmark("int8-quality")
+    largest = recorded.int8_costs().groupby("arm").increase.max()
+    text = (
+        f"Perplexity rises by at most {largest['fast']:.2%} over Marlin, where plain INT8 "
+        f"activations cost up to {largest['plain INT8']:.1%}."
+    )
+    yield Finding("GL7", "int8-quality", f"Two sizes of SmolLM2 in INT4, {record['where']}", text)
+
+
 def _all_findings() -> Iterator[Finding]:
     for cited in CITED_ARMS:
         yield from _ablation_findings(cited)
@@ -256,6 +276,7 @@ def _all_findings() -> Iterator[Finding]:
     yield from _small_kernel_findings()
     yield from _draft_loss_findings()
     yield from _shortlist_findings()
+    yield from _int8_prefill_findings()
 
 
 def by_patch() -> dict[str, list[dict[str, str]]]:

@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from genesis_lab.stats.perplexity import perplexity as perplexity_of
+from genesis_lab.stats.perplexity import perplexity_increase
 from genesis_lab.studies import registry
 from genesis_lab.studies.ablation import perplexity
 from genesis_lab.studies.ablation.decisions import outputs
@@ -101,3 +103,35 @@ def sparse_curve() -> pd.DataFrame:
     layers = results.dropna(subset="layer").groupby(["rows", "threshold"])
     means = layers[["skipped", "error", "dense_us", "sparse_us"]].mean()
     return means.assign(speed=means["dense_us"] / means["sparse_us"], worst=layers["error"].max())
+
+
+def first_token_arms() -> pd.DataFrame:
+    """Returns the latest rows of `first_token.py`, by shape and arm."""
+    records = [benchmark(name)[0] for name in ("first-token", "first-token-35b-gemma")]
+    latest = pd.concat(records).drop_duplicates(["shape", "arm"], keep="last")
+    return latest.set_index(["shape", "arm"]).sort_index()
+
+
+def first_token_seconds() -> pd.Series:
+    """Returns the median times to the first token, by shape, arm and prompt length."""
+    medians = {
+        (shape, arm, int(length)): statistics.median(seconds)
+        for (shape, arm), by_length in first_token_arms().ttft_s.items()
+        for length, seconds in by_length.items()
+    }
+    return pd.Series(medians)
+
+
+def int8_costs() -> pd.DataFrame:
+    """Returns the rows of `int8_quality.py`, with the perplexity of all its texts together."""
+    results, _ = benchmark("int8-quality")
+    blocks = results.blocks.map(lambda by_text: [b for text in by_text.values() for b in text])
+    on_marlin = {
+        model: blocks[index] for index, model in results.model[results.arm == "Marlin"].items()
+    }
+    increases = map(perplexity_increase, blocks, results.model.map(on_marlin))
+    results[["increase", "low", "high"]] = list(increases)
+    return results.assign(
+        tokens=blocks.map(lambda text: sum(tokens for tokens, _ in text)),
+        perplexity=blocks.map(perplexity_of),
+    )

@@ -29,6 +29,7 @@ RECORDINGS = {
     "GL4": Recording(_BYTES_READ, ("head-kernels", "decode-speed", "draft-acceptance")),
     "GL5": Recording(_BYTES_READ, ("head-kernels", "decode-speed", "shortlist-exactness")),
     "GL6": Recording(_BYTES_READ, ("decode-speed", "draft-acceptance")),
+    "GL7": Recording(_KERNEL_TIME, ("first-token", "int8-quality")),
     "GL9": Recording(_KERNEL_TIME, ("small-kernels", "drafts-output-hybrid")),
     "GL10": Recording(_KERNEL_TIME, ("small-kernels", "drafts-output-hybrid")),
     "GL11": Recording(_KERNEL_TIME, ("small-kernels",)),

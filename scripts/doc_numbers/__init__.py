@@ -9,6 +9,7 @@ from scripts.doc_numbers import (
     cpu_benchmarks,
     cpu_servers,
     gpu_servers,
+    int8_prefill,
     kernel_benchmarks,
     memory_predictions,
     random_weights,
@@ -21,6 +22,7 @@ from scripts.doc_numbers.passages import README, Passage, refresh_passage
 
 SOURCES = (
     cheap_heads,
+    int8_prefill,
     gpu_servers,
     real_weights,
     random_weights,

@@ -46,7 +46,8 @@ def _speculation() -> Iterator[Passage]:
         f"recalls {ours.recalled},",
         README,
     )
-    longest = max(workload.prompt_tokens or 0 for workload in run.experiment.workloads)
+    runs = run, recorded.ablation("int8-prefill-output")
+    longest = max(w.prompt_tokens or 0 for each in runs for w in each.experiment.workloads)
     yield Sentence(f"prompts of up to {longest:,} tokens", README)
 
 

@@ -12,6 +12,7 @@ from genesis_lab.server.spec import ServerSpec
 from genesis_lab.sizing import int8_prefill, prediction
 from genesis_lab.sizing.deployment import Deployment
 from genesis_lab.sizing.fit import HEAD_COPY, INT8_PREFILL, LIKELY, fit_on_gpu
+from scripts import recorded
 from tests.sizing.test_cheap_heads import LENGTH, SPEC
 
 FAST = replace(SPEC, patches=("fast",))
@@ -39,6 +40,14 @@ def test_only_int4_weights_under_fast_need_any():
 def test_the_scratch_grows_by_a_byte_for_each_input_of_the_widest_layer():
     short, long = (needed_mib(synthetic.SHAPE_27B, max_num_batched_tokens=n) for n in (2048, 4096))
     assert long - short == pytest.approx(2048 * 17408 / MIB)
+
+
+def test_the_recorded_boot_ran_it_and_had_at_least_the_predicted_cache():
+    result = recorded.cliff("cliff-27b-fast").trials[0].result
+    fit = fit_on_gpu(FAST)
+    assert result["engaged"]["GL7"] > result["engaged_at_boot"]["GL7"]
+    assert INT8_PREFILL in fit.breakdown(LIKELY, LENGTH)
+    assert 0.9 < fit.blocks(LIKELY, LENGTH) / result["figures"]["blocks"] <= 1
 
 
 def test_it_steps_aside_before_the_head_does_and_never_costs_context():

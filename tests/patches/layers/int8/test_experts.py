@@ -14,6 +14,7 @@ from genesis_lab.studies.tuning.workers.checking import worst_row_error
 from tests.patches.attention.turboquant.one_layer import DEVICE
 
 NUM_EXPERTS, TOP_K, HIDDEN, WIDTH, TOKENS = 3, 2, 256, 128, 70
+DTYPE = torch.float16 if DEVICE == "cpu" else torch.bfloat16
 
 
 class Experts(torch.nn.Module):
@@ -23,7 +24,7 @@ class Experts(torch.nn.Module):
         self.weight_type = weight_type
         self.up, self.up_plain = self._pack("w13", HIDDEN, 2 * WIDTH)
         self.down, self.down_plain = self._pack("w2", WIDTH, HIDDEN)
-        self.x = torch.randn(TOKENS, HIDDEN, device=DEVICE).half()
+        self.x = torch.randn(TOKENS, HIDDEN, device=DEVICE).to(DTYPE)
         scores = torch.rand(TOKENS, NUM_EXPERTS, device=DEVICE)
         self.topk_weights, self.topk_ids = scores.topk(TOP_K)
 
@@ -31,7 +32,7 @@ class Experts(torch.nn.Module):
         has_zero_points = self.weight_type == scalar_types.uint4
         utils = marlin_utils_test
         quantise = utils.awq_marlin_quantize if has_zero_points else utils.marlin_quantize
-        weights = (torch.randn(NUM_EXPERTS, inputs, outputs, device=DEVICE) / 16).half()
+        weights = (torch.randn(NUM_EXPERTS, inputs, outputs, device=DEVICE) / 16).to(DTYPE)
         by_expert = (quantise(weight, self.weight_type, 64) for weight in weights)
         plain, codes, *others = map(torch.stack, zip(*by_expert, strict=True))
         self.register_parameter(name, torch.nn.Parameter(codes, requires_grad=False))
