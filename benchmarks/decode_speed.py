@@ -158,11 +158,15 @@ def counts(server: LocalServer) -> Counter[str]:
     return total
 
 
+def call_worker(server: LocalServer, method: str) -> Any:
+    url = f"{server.url}/collective_rpc"
+    response = httpx.post(url, json={"method": method}, timeout=600, trust_env=False)
+    return response.raise_for_status().json()["results"][0]
+
+
 def step_bytes(server: LocalServer, greedy_counts: Counter[str]) -> dict[str, int]:
     """Returns the weights that a greedy step of one stream reads, from the loaded tensors."""
-    body = {"method": "loaded_bytes"}
-    response = httpx.post(f"{server.url}/collective_rpc", json=body, trust_env=False)
-    (loaded,) = response.raise_for_status().json()["results"]
+    loaded = call_worker(server, "loaded_bytes")
     drafts = server.spec.speculation["num_speculative_tokens"]
     head, draft_head = loaded["head"], loaded["draft_head"]
     if greedy_counts["GL5"]:
@@ -248,13 +252,17 @@ def measure(arms: dict[str, Arm], logs: Path) -> Iterator[dict[str, Any]]:
                 yield row | step | {"kernels": kernels}
 
 
+def parse_arguments(description: str, names: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("target", type=Path)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--logs", type=Path, help="a folder that keeps the servers' logs")
+    return parser.parse_args()
+
+
 def main() -> None:
     arms = make_arms()
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("target", type=Path)
-    parser.add_argument("--only", nargs="+", choices=list(arms), default=list(arms))
-    parser.add_argument("--logs", type=Path, help="a folder that keeps the servers' logs")
-    arguments = parser.parse_args()
+    arguments = parse_arguments(__doc__, list(arms))
     results = []
     with tempfile.TemporaryDirectory() as scratch:
         for first in range(0, len(arguments.only), SERVERS_AT_ONCE):

@@ -6,7 +6,6 @@ It needs 80 GB of GPU memory. A model's servers boot together, on an RTX 3090's 
 Triton emitting its code, and take turns to answer the same prompts. Weights are random.
 """
 
-import argparse
 import os
 import tempfile
 from collections.abc import Iterator
@@ -14,15 +13,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import httpx
 from decode_speed import (
     COUNTING_ENV,
     LOADS,
     MTP,
     boot_facts,
+    call_worker,
     counts,
     decode_speed,
     make_arm,
+    parse_arguments,
     random_prompt,
 )
 from record import write_record
@@ -70,12 +70,6 @@ def make_specs() -> dict[str, dict[str, ServerSpec]]:
 
 def first_token_seconds(server: LocalServer, length: int, seed: int) -> float:
     return round(server.client.generate(random_prompt(length, seed), 1).first_token_seconds, 4)
-
-
-def call_worker(server: LocalServer, method: str) -> Any:
-    url = f"{server.url}/collective_rpc"
-    response = httpx.post(url, json={"method": method}, timeout=600, trust_env=False)
-    return response.raise_for_status().json()["results"][0]
 
 
 def takes(server: LocalServer, length: int) -> bool:
@@ -136,11 +130,7 @@ def measure(model: str, specs: dict[str, ServerSpec], logs: Path) -> Iterator[di
 
 def main() -> None:
     specs = make_specs()
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("target", type=Path)
-    parser.add_argument("--only", nargs="+", choices=list(specs), default=list(specs))
-    parser.add_argument("--logs", type=Path, help="a folder that keeps the servers' logs")
-    arguments = parser.parse_args()
+    arguments = parse_arguments(__doc__, list(specs))
     results = []
     with tempfile.TemporaryDirectory() as scratch:
         for model in arguments.only:

@@ -45,3 +45,10 @@ def needs_cached_tokens(traffic: Traffic) -> str | None:
     if spans_steps or traffic.prefix_cache_hits:
         return None
     return "no prompt was longer than a step or had a cached prefix"
+
+
+def needs_long_step(traffic: Traffic, tokens: int) -> str | None:
+    """Give `tokens` with `functools.partial`."""
+    if traffic.longest_step_tokens >= tokens:
+        return None
+    return f"no prompt filled a step with {tokens} tokens"

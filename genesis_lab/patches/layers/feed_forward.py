@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.catalogue.loaded_model import LoadedModel
-from genesis_lab.catalogue.traffic import Traffic, always_reached
+from genesis_lab.catalogue.traffic import always_reached, needs_long_step
 from genesis_lab.overlay import loading, warm_up
 from genesis_lab.patches.layers._swiglu_limits import MIN_EAGER_ROWS, MIN_WIDTH
 
@@ -96,12 +96,6 @@ def inapplicable_reason(loaded: LoadedModel, needs_compiled: bool) -> str | None
     return "the model is compiled, which is PN25's case"
 
 
-def _unreached_reason(traffic: Traffic) -> str | None:
-    if traffic.longest_step_tokens >= MIN_EAGER_ROWS:
-        return None
-    return f"no prompt filled a step with {MIN_EAGER_ROWS} tokens"
-
-
 PN12 = Patch(
     id="PN12",
     name="ffn-activation-pool",
@@ -118,7 +112,7 @@ PN12 = Patch(
     ),
     applies=lambda engine: not engine.compiled and not engine.has_experts,
     why_inapplicable=functools.partial(inapplicable_reason, needs_compiled=False),
-    why_unreached=_unreached_reason,
+    why_unreached=functools.partial(needs_long_step, tokens=MIN_EAGER_ROWS),
     install=lambda _: _enable("PN12"),
     counts="activations written in place",
     depends_on=(

@@ -10,8 +10,9 @@ from genesis_lab.overlay.hooks import around
 
 FP32_REDUCE_VARIABLE = "VLLM_MARLIN_FP32_REDUCE"
 _LINEAR = "vllm.model_executor.kernels.linear"
+INTEGER_KERNEL = f"{_LINEAR}.mixed_precision.marlin:MarlinLinearKernel"
 DENSE_KERNELS = (
-    f"{_LINEAR}.mixed_precision.marlin:MarlinLinearKernel",
+    INTEGER_KERNEL,
     f"{_LINEAR}.scaled_mm.marlin:MarlinFP8ScaledMMLinearKernel",
     f"{_LINEAR}.mxfp4.marlin:MarlinMxFp4LinearKernel",
     f"{_LINEAR}.mxfp8.marlin:MarlinMxfp8LinearKernel",

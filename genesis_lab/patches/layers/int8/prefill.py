@@ -1,18 +1,18 @@
 """GL7: long steps multiply INT4 weights on INT8 tensor cores."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 from genesis_lab.catalogue.declaration import Patch, Tunable, number, optional
 from genesis_lab.catalogue.loaded_model import LoadedModel
-from genesis_lab.catalogue.traffic import Traffic
+from genesis_lab.catalogue.traffic import needs_long_step
 from genesis_lab.overlay import loading
 from genesis_lab.patches.layers.int8 import _settings
+from genesis_lab.patches.layers.marlin_reduce import EXPERTS_KERNEL, INTEGER_KERNEL
 
 _LAYERS = "vllm.model_executor.layers"
 _MARLIN = f"{_LAYERS}.quantization.utils.marlin_utils"
-DENSE_KERNEL = "vllm.model_executor.kernels.linear.mixed_precision.marlin:MarlinLinearKernel"
-EXPERTS_KERNEL = f"{_LAYERS}.fused_moe.experts.marlin_moe:MarlinExpertsBase"
 
 
 def install(settings: Mapping[str, Any]) -> None:
@@ -26,7 +26,7 @@ def install(settings: Mapping[str, Any]) -> None:
 
 
 def _has_int4_on_marlin(loaded: LoadedModel) -> bool:
-    bits = (kernel.config.weight_type.size_bits for kernel in loaded.kernels(DENSE_KERNEL))
+    bits = (kernel.config.weight_type.size_bits for kernel in loaded.kernels(INTEGER_KERNEL))
     experts = loaded.kernels(EXPERTS_KERNEL)
     return 4 in bits or any(kernel.quant_config.use_int4_w4a16 for kernel in experts)
 
@@ -37,12 +37,6 @@ def inapplicable_reason(loaded: LoadedModel) -> str | None:
     from genesis_lab.patches.layers.int8 import _worker
 
     return _worker.why_unsuitable(loaded.vllm_config)
-
-
-def _unreached_reason(traffic: Traffic) -> str | None:
-    if traffic.longest_step_tokens >= _settings.MIN_ROWS:
-        return None
-    return f"no prompt filled a step with {_settings.MIN_ROWS} tokens"
 
 
 GL7 = Patch(
@@ -56,7 +50,7 @@ GL7 = Patch(
     applies_when="INT4 weights run on Marlin, on a GPU from Ampere on",
     applies=lambda engine: engine.on_gpu and engine.quantization is not None,
     why_inapplicable=inapplicable_reason,
-    why_unreached=_unreached_reason,
+    why_unreached=functools.partial(needs_long_step, tokens=_settings.MIN_ROWS),
     install=install,
     counts="products in INT8",
     depends_on=(
@@ -68,7 +62,7 @@ GL7 = Patch(
         "vllm._custom_ops:moe_wna16_marlin_gemm",
     ),
     check_depends_on=(
-        DENSE_KERNEL,
+        INTEGER_KERNEL,
         EXPERTS_KERNEL,
         *_settings.FEED_FORWARD_LAYERS,
         *(f"{method}.apply" for method in _settings.PLAIN_METHODS),
