@@ -3,7 +3,8 @@
     python benchmarks/int8_layers.py data/int8-layers.json
 
 It runs GL7's torch reference on SmolLM2 with INT4 weights, and needs no GPU. The measure is the KL
-divergence from the same weights in float32, which is far less noisy than perplexity.
+divergence from the same weights in float32, which is far less noisy than perplexity. Each row also
+has the distance and the limit that the output check would give those tokens.
 """
 
 import functools
@@ -20,7 +21,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from genesis_kernels.int8 import ops, reference
 from genesis_lab.patches.layers.int8 import _calibration
+from genesis_lab.stats.distance import FAST_PRESET_NATS, distance
 from genesis_lab.workloads import perplexity
+from genesis_lab.workloads.scoring import MAX_REGRET_NATS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PASSAGES, PASSAGE_TOKENS = 3, 256
@@ -66,7 +69,7 @@ class RoundedModel:
         names = [name for kind in kinds for name in KINDS[kind]]
         return [block.get_submodule(name) for block in blocks for name in names]
 
-    def divergence(self, layers: list[torch.nn.Module], preparation: str = "both") -> float:
+    def cost(self, layers: list[torch.nn.Module], preparation: str = "both") -> dict[str, float]:
         """Returns the nats per token that are lost with these layers in INT8."""
         equalises, block_size = PREPARATIONS[preparation]
         for layer in layers:
@@ -78,19 +81,25 @@ class RoundedModel:
         rounded = self.model(self.text).logits.log_softmax(-1)
         for layer in layers:
             del layer.forward
-        return round(float((self.exact.exp() * (self.exact - rounded)).sum(-1).mean()), 7)
+        divergence = (self.exact.exp() * (self.exact - rounded)).sum(-1).mean()
+        chosen = self.exact.gather(-1, rounded.argmax(-1, keepdim=True)).squeeze(-1)
+        regrets = (self.exact.amax(-1) - chosen).clamp(max=MAX_REGRET_NATS).flatten().tolist()
+        # The reference is stock itself, whose own regret is zero.
+        paired = ((position, regret, 0.0) for position, regret in enumerate(regrets))
+        check = distance(paired, len(regrets), FAST_PRESET_NATS)
+        figures = {"nats": float(divergence), "distance": check.arm, "limit": check.limit}
+        return {name: round(value, 7) for name, value in figures.items()}
 
 
 def results() -> Iterator[dict[str, Any]]:
     model = RoundedModel()
     everything = model.layers(model.depths, KINDS)
     for preparation in PREPARATIONS:
-        nats = model.divergence(everything, preparation)
-        yield {"layers": "all", "preparation": preparation, "nats": nats}
+        yield {"layers": "all", "preparation": preparation, **model.cost(everything, preparation)}
     parts = {kind: model.layers(model.depths, [kind]) for kind in KINDS}
     parts |= {f"layers.{depth}": model.layers([depth], KINDS) for depth in model.depths}
     for name, layers in parts.items():
-        yield {"layers": name, "preparation": "both", "nats": model.divergence(layers)}
+        yield {"layers": name, "preparation": "both", **model.cost(layers)}
 
 
 if __name__ == "__main__":

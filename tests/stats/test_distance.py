@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from genesis_lab.stats.distance import distance
+from genesis_lab.stats.distance import LOSSY_PATCH_NATS, distance
 from genesis_lab.stats.perplexity import perplexity, perplexity_increase
 from genesis_lab.workloads.scoring import MAX_REGRET_NATS
 
@@ -54,8 +54,8 @@ def test_one_token_alone_fails_no_arm(rounds):
 def test_a_lossy_patch_may_cost_a_little_and_not_garble():
     slight, gross = ([(position, nats, 0) for position in range(200)] for nats in (0.3, 3))
     assert distance(slight, 1000).is_too_far
-    assert not distance(slight, 1000, has_lossy_patch=True).is_too_far
-    assert distance(gross, 1000, has_lossy_patch=True).is_too_far
+    assert not distance(slight, 1000, LOSSY_PATCH_NATS).is_too_far
+    assert distance(gross, 1000, LOSSY_PATCH_NATS).is_too_far
 
 
 def test_the_paired_interval_covers_the_truth_and_ignores_how_hard_a_block_is():

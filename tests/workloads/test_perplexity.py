@@ -4,7 +4,7 @@ import pytest
 
 from genesis_lab.errors import InputError
 from genesis_lab.runs import executor
-from genesis_lab.stats.distance import LOSSY_PATCH_NATS
+from genesis_lab.stats.distance import FAST_PRESET_NATS
 from genesis_lab.studies.ablation import decisions, references
 from genesis_lab.studies.ablation import perplexity as analysis
 from genesis_lab.studies.ablation import perplexity_jobs as study
@@ -112,7 +112,7 @@ def test_fast_is_an_exact_arm_where_its_lossy_patch_does_not_apply(was_installed
     limits = (
         decisions.output_checks(r)["fast"].overall.distance.limit for r in (run, made_up_run(keys))
     )
-    assert next(limits) == pytest.approx(next(limits) - LOSSY_PATCH_NATS)
+    assert next(limits) == pytest.approx(next(limits) - FAST_PRESET_NATS)
 
 
 def test_the_cost_stands_beside_the_speed():

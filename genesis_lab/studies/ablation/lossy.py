@@ -1,8 +1,11 @@
-"""Which lossy patches can have changed an arm's output."""
+"""Which lossy patches can have changed an arm's output, and by how much they may."""
 
 from collections.abc import Sequence
 
+from genesis_lab.catalogue.presets import FAST
+from genesis_lab.catalogue.registry import builtin_patches
 from genesis_lab.runs.servers.trial import Trial
+from genesis_lab.stats.distance import FAST_PRESET_NATS, LOSSY_PATCH_NATS
 from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.trials import TIMING
 
@@ -25,3 +28,12 @@ def lossy_patches(experiment: AblationExperiment, trials: Sequence[Trial], arm: 
         return was_installed and answers != {False}
 
     return list(filter(may_act, experiment.lossy_patches(arm)))
+
+
+def allowed_nats(patch_ids: Sequence[str]) -> float:
+    """Returns the distance per token that the output check grants these lossy patches together."""
+    if not patch_ids:
+        return 0.0
+    # Another package's patch may join `fast` without a measured cost.
+    measured = {patch.id for patch in builtin_patches() if FAST in patch.presets}
+    return FAST_PRESET_NATS if measured.issuperset(patch_ids) else LOSSY_PATCH_NATS

@@ -8,7 +8,7 @@ from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.stats.distance import Distance, distance
 from genesis_lab.studies.ablation import references
 from genesis_lab.studies.ablation.experiment import DEFAULT_MIN_AGREEMENT, AblationExperiment
-from genesis_lab.studies.ablation.lossy import lossy_patches
+from genesis_lab.studies.ablation.lossy import allowed_nats, lossy_patches
 from genesis_lab.studies.ablation.trials import TIMING
 from genesis_lab.workloads.results import AnswerDistance, AnswerScore
 
@@ -49,7 +49,7 @@ def _check(
     scores: Sequence[AnswerScore],
     distances: Sequence[AnswerDistance],
     min_agreement: float | None,
-    is_lossy: bool,
+    patch_nats: float,
 ) -> Check:
     tokens = sum(score["tokens"] for score in scores)
     agreement = sum(score["agreed"] for score in scores) / tokens
@@ -61,7 +61,7 @@ def _check(
         for answer in distances
         for position, arm_regret, stock_regret in answer["regrets"]
     )
-    measured = distance(regrets, tokens, is_lossy)
+    measured = distance(regrets, tokens, patch_nats)
     return Check(tokens, agreement, regret, measured, measured.is_too_far)
 
 
@@ -80,16 +80,16 @@ def check_arms(experiment: AblationExperiment, trials: Sequence[Trial]) -> dict[
     for arm, ids in boot_ids.items():
         arm_scores = [score for id_ in ids for score in scores[id_]]
         arm_distances = [answer for id_ in ids for answer in distances.get(id_, ())]
-        is_lossy = bool(lossy_patches(experiment, trials, arm))
+        patch_nats = allowed_nats(lossy_patches(experiment, trials, arm))
         by_workload = {
             workload: _check(
                 [score for score in arm_scores if score["workload"] == workload],
                 [answer for answer in arm_distances if answer["workload"] == workload],
                 min_agreement,
-                is_lossy,
+                patch_nats,
             )
             for workload in dict.fromkeys(score["workload"] for score in arm_scores)
         }
-        overall = _check(arm_scores, arm_distances, min_agreement, is_lossy)
+        overall = _check(arm_scores, arm_distances, min_agreement, patch_nats)
         checks[arm] = ArmCheck(frozenset(ids), overall, by_workload)
     return checks
