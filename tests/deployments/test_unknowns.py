@@ -130,6 +130,32 @@ def test_a_sourced_file_is_followed_through_the_mounts(tmp_path):
     assert read_entrypoint(tmp_path, script, volumes=["./conf:/etc/conf"])["engine"]["seed"] == 3
 
 
+@pytest.mark.parametrize(
+    ("lines", "named"),
+    [
+        ("trap 'LEN=8192' ERR; nvidia-smi", "the trap on ERR"),
+        ("set -e; trap -- shorten debug EXIT", "the trap on DEBUG"),
+        ("shopt -s expand_aliases\nalias short='LEN=8192'\nshort", "the alias short"),
+    ],
+)
+def test_a_trap_or_an_alias_that_may_change_the_launch_is_named(tmp_path, lines, named):
+    service = read_script(tmp_path, f"LEN=4096\n{lines}\nvllm serve m --max-model-len $LEN")
+    assert f"may change the launch: {named}." in findings_text(service)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "trap 'kill 0' EXIT INT TERM",
+        "set -e; trap 'echo failed' ERR",
+        "trap - ERR; trap '' DEBUG; trap -p RETURN; trap",
+        "alias ll='ls -l'",
+    ],
+)
+def test_the_usual_traps_and_unused_aliases_get_no_warning(tmp_path, line):
+    assert read_script(tmp_path, f"{line}\nvllm serve m")["findings"] == []
+
+
 def test_a_container_does_not_source_the_hosts_files(tmp_path):
     host_file = save_file(tmp_path, "vars.sh", "SEED=3")
     service = read_entrypoint(tmp_path, f". {host_file}; vllm serve m --seed $${{SEED:-1}}")

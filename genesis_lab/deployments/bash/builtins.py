@@ -222,6 +222,24 @@ def _getopts(call: Call) -> Status:
     return call.ask_status()
 
 
+def _trap(call: Call) -> Status:
+    action, *events = [argument for argument in call.arguments if argument != "--"] or [""]
+    # After these the script goes on. Under `set -e`, an error ends it.
+    resuming = (
+        {"DEBUG", "RETURN"} if "errexit" in call.state.options else {"DEBUG", "RETURN", "ERR"}
+    )
+    if action and not action.startswith("-"):
+        for event in sorted(resuming.intersection(map(str.upper, events))):
+            call.expander.context.not_followed[f"the trap on {event}"] = None
+    return 0
+
+
+def _alias(call: Call) -> Status:
+    definitions = (argument.partition("=") for argument in call.arguments)
+    call.expander.context.aliases.update(name for name, equals, _ in definitions if equals)
+    return 0
+
+
 def find(name: str, arguments: list[str]) -> Callable[[Call], Status] | None:
     """Returns the function that runs this command, if it is one of these builtins."""
     if name == "printf" and arguments[:1] == ["-v"] and arguments[1:]:
@@ -232,7 +250,7 @@ def find(name: str, arguments: list[str]) -> Callable[[Call], Status] | None:
 
 
 _BUILTINS: dict[str, Callable[[Call], Status]] = {
-    **dict.fromkeys((":", "true", "trap", "sleep", "ulimit", "umask"), lambda _: 0),
+    **dict.fromkeys((":", "true", "sleep", "ulimit", "umask"), lambda _: 0),
     "false": lambda _: 1,
     **dict.fromkeys(("test", "["), _test),
     **dict.fromkeys(("exit", "return", "break", "continue"), _jump),
@@ -246,4 +264,6 @@ _BUILTINS: dict[str, Callable[[Call], Status]] = {
     "let": _let,
     "read": _read,
     "getopts": _getopts,
+    "trap": _trap,
+    "alias": _alias,
 }

@@ -30,6 +30,9 @@ class Context:
     )
     # Scripts that were sourced but could not be read.
     missing_scripts: dict[str, None] = field(default_factory=dict)
+    # The names that `alias` has defined, and the aliases and traps that may change the launch.
+    aliases: set[str] = field(default_factory=set)
+    not_followed: dict[str, None] = field(default_factory=dict)
     # Variables that were read, and those among them that had neither a value nor a default.
     read_names: dict[str, None] = field(default_factory=dict)
     unset_names: dict[str, None] = field(default_factory=dict)

@@ -186,6 +186,8 @@ class Evaluator(Flow):
 
     def invoke(self, invocation: Invocation, state: State) -> list[State]:
         name, *arguments = invocation.words
+        if name in self.context.aliases:
+            self.context.not_followed[f"the alias {unknown.reveal(name)}"] = None
         if name in state.functions:
             return self._call(state.functions[name], arguments, state)
         if name in ("source", ".") and arguments:

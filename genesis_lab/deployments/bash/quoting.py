@@ -11,12 +11,13 @@ from typing import NamedTuple
 from genesis_lab.privacy import HIDDEN
 
 _WORD_START = r"(?<![^\s;&|()])"
-_OPENER = r"""\\.|\$?['"]|\$[({]|`"""
+_OPENER = r"""\\.|\$?['"]|\$[({\[]|`"""
 _QUOTED = re.compile(_OPENER, re.DOTALL)
-_IN_DOUBLE_QUOTES = re.compile(r"""\\.|\$[({]|`|(?P<end>")""", re.DOTALL)
+_IN_DOUBLE_QUOTES = re.compile(r"""\\.|\$[({\[]|`|(?P<end>")""", re.DOTALL)
 _IN_BRACES = re.compile(rf"{_OPENER}|(?P<end>\}})", re.DOTALL)
 _IN_TEST = re.compile(rf"{_OPENER}|(?P<end>(?<=[\s)])\]\](?![^\s;&|)]))", re.DOTALL)
 _IN_ARITHMETIC = re.compile(rf"{_OPENER}|(?P<open>\()|(?P<end>\))", re.DOTALL)
+_IN_OLD_ARITHMETIC = re.compile(rf"{_OPENER}|(?P<open>\[)|(?P<end>\])", re.DOTALL)
 _SIMPLE_ENDS = {
     "'": re.compile(r"[^']*'"),
     "$'": re.compile(r"(?:\\.|[^'\\])*'", re.DOTALL),
@@ -67,7 +68,7 @@ def _skip_to_end(text: str, position: int, tokens: re.Pattern[str]) -> int:
 
 
 def end_of_quoted(text: str, start: int) -> int:
-    """Returns the end of the escape, quote, `${...}`, `$(...)` or backquote at `start`."""
+    """Returns the end of the escape, the quote, or the bracketed expansion at `start`."""
     opener = _QUOTED.match(text, start)
     assert opener
     match opener[0]:
@@ -75,6 +76,8 @@ def end_of_quoted(text: str, start: int) -> int:
             return _skip_to_end(text, opener.end(), _IN_DOUBLE_QUOTES)
         case "${":
             return _skip_to_end(text, opener.end(), _IN_BRACES)
+        case "$[":
+            return _skip_to_end(text, opener.end(), _IN_OLD_ARITHMETIC)
         case "$(":
             return end_of_arithmetic(text, start + 1) or Skeleton(text).scan(opener.end())
         case "'" | "$'" | "`":

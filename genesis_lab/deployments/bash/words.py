@@ -18,7 +18,9 @@ MAX_WORDS = 2000
 # Where a word stands: outside quotes, inside double quotes, or in a here-document.
 Context = Literal["plain", "quoted", "document"]
 
-_SPECIAL = re.compile(r"""\\.|\$?['"]|\$[({]|`|[<>]\(|\$(?:[A-Za-z_]\w*|[0-9@*#?$!-])""", re.DOTALL)
+_SPECIAL = re.compile(
+    r"""\\.|\$?['"]|\$[({\[]|`|[<>]\(|\$(?:[A-Za-z_]\w*|[0-9@*#?$!-])""", re.DOTALL
+)
 _PARAMETER = re.compile(
     r"(?P<prefix>[#!](?=.))?(?P<name>[A-Za-z_]\w*|\d+|[@*#?$!-])(?:\[(?P<index>(?:[^][]|\[[^]]*\])+)\])?"
     r"(?P<operator>:?[-=?+]|##?|%%?|/[/#%]?|\^\^?|,,?|[:@]|$)(?P<operand>.*)",
@@ -111,6 +113,8 @@ def _enclosed(opener: str, source: str, context: Context) -> Part:
             return Substitution(source, re.sub(r"\\([$`\\])", r"\1", inner))
         case "$(" if end_of_arithmetic(source, 1):
             return Arithmetic(inner[1:-1])
+        case "$[":
+            return Arithmetic(inner)
         case "$(":
             return Substitution(source, inner)
     return _escaped(source, context)
@@ -127,7 +131,7 @@ def _parts(word: str, context: Context) -> Iterator[Part]:
         elif opener[0] in "<>":
             end = start + end_of_quoted(f"${word[start + 1 :]}", 0)
             yield Substitution(word[start:end], word[start + 2 : end - 1], is_process=True)
-        elif opener[0] == "$" and opener[1] not in "({'\"":
+        elif opener[0] == "$" and opener[1] not in "({['\"":
             yield Parameter(opener, opener[1:])
         else:
             end = end_of_quoted(word, start)

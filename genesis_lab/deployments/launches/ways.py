@@ -105,6 +105,8 @@ def _script_findings(context: Context) -> Iterator[Finding]:
         yield Finding(
             "warning", f"These could not be read here, and are taken to set nothing: {names}."
         )
+    if names := join_truncated(context.not_followed):
+        yield Finding("warning", f"These are not followed, and may change the launch: {names}.")
     yield from unset_findings(f"${name}" for name in context.unset_names)
 
 
