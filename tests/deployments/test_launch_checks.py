@@ -225,12 +225,23 @@ def test_several_gpus_need_more_shared_memory(line, fields, words):
         ("m -tp 2", {"shm_size": "16gb"}),
         ("m -tp 2", {"shm_size": "1.5G"}),
         ("m -tp 2", {"tmpfs": ["/dev/shm:size=16g"]}),
+        ("m -tp 2", {"tmpfs": ["/dev/shm"]}),
+        ("m -tp 2", {"tmpfs": ["/dev/shm:size=50%"]}),
+        ("m -tp 2", {"tmpfs": ["/dev/shm:size=0"], "shm_size": "64m"}),
         ("m -tp 2", {"shm_size": "$(free -b)"}),
         ("m -tp 2", {"mounts": [Mount("/dev/shm", "/dev/shm/", read_only=False)]}),
     ],
 )
 def test_enough_shared_memory_gets_no_warning(line, fields):
     assert check(line, **({"in_container": True} | fields)) == []
+
+
+@pytest.mark.parametrize("fields", [{}, {"shm_size": "16gb"}])
+def test_a_small_tmpfs_on_shared_memory_decides_its_size(fields):
+    tmpfs = ["/tmp:size=8g", "/dev/shm/:rw,size=65536k,noexec"]
+    (finding,) = check("m -tp 2", in_container=True, tmpfs=tmpfs, **fields)
+    assert "64 MiB of /dev/shm, which is the size of its tmpfs" in finding
+    assert "ipc: host" not in finding
 
 
 def test_a_fault_that_a_patch_removes_is_not_reported():

@@ -111,6 +111,12 @@ def test_docker_run_gives_its_shared_memory(tmp_path):
     ("name", "text"),
     [
         ("a.sh", f"docker run --tmpfs /dev/shm:size=8g {IMAGE} m"),
+        ("a.sh", f"docker run --mount type=tmpfs,dst=/dev/shm,tmpfs-size=8g {IMAGE} m"),
+        (
+            "a.yml",
+            f"services:\n  a:\n    image: {IMAGE}\n"
+            "    volumes: [{type: tmpfs, target: /dev/shm, tmpfs: {size: 8g}}]",
+        ),
         ("a.yml", f"services:\n  a:\n    image: {IMAGE}\n    tmpfs: /dev/shm:size=8g"),
         ("a.yml", f"services:\n  a:\n    image: {IMAGE}\n    tmpfs: ['/dev/shm:size=${{S:-8g}}']"),
     ],

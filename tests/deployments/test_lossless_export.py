@@ -256,3 +256,12 @@ def test_the_command_shows_the_diff_without_secrets(tmp_path, keys):
     shown = CliRunner().invoke(app, arguments)
     assert "+    image: genesis-lab" in shown.stderr and "<secret>" in shown.stderr
     assert "hunter2" in shown.stdout and "hunter2" not in shown.stderr
+
+
+def test_a_tmpfs_of_docker_run_stays_in_memory(tmp_path):
+    mounts = "--tmpfs /scratch:size=1g --mount type=tmpfs,dst=/dev/shm,tmpfs-size=8g -v /models:/m"
+    path = save_file(tmp_path, "run.sh", f"docker run {mounts} vllm/vllm-openai:v0.35.0 a/model")
+    exported, _ = export(path)
+    (service,) = yaml.safe_load(exported.read_text())["services"].values()
+    assert service["tmpfs"] == ["/scratch:size=1g", "/dev/shm:size=8g"]
+    assert [volume["target"] for volume in service["volumes"]] == ["/m"]

@@ -10,7 +10,13 @@ from genesis_lab import yaml_file
 from genesis_lab.deployments.launches import compose_merge, shell, vllm_command
 from genesis_lab.deployments.launches.compose_merge import Service, as_list, as_variables
 from genesis_lab.deployments.launches.interpolation import Variables, read_env_file
-from genesis_lab.deployments.launches.launch import Launch, Mount, host_path, parse_short_mount
+from genesis_lab.deployments.launches.launch import (
+    Launch,
+    Mount,
+    host_path,
+    parse_short_mount,
+    short_tmpfs,
+)
 from genesis_lab.errors import InputError, unknown
 from genesis_lab.findings import Finding, join_truncated
 
@@ -34,6 +40,16 @@ def _parse_volume(entry: Any, variables: Variables) -> Mount:
     if entry.get("type") == "bind" and not mount.is_bind:
         return mount._replace(source=f"./{source}")
     return mount
+
+
+def _tmpfs_entries(service: Service) -> Iterator[str]:
+    """Yields the entries of `tmpfs`, and then the volumes of that type in the same form."""
+    yield from map(as_text, as_list(service.get("tmpfs")))
+    for entry in as_list(service.get("volumes")):
+        if isinstance(entry, dict) and entry.get("type") == "tmpfs":
+            options = entry.get("tmpfs")
+            size = options.get("size", "") if isinstance(options, dict) else ""
+            yield short_tmpfs(as_text(entry.get("target", "")), as_text(size))
 
 
 def command_words(command: Any, variables: Variables) -> list[str]:
@@ -171,7 +187,7 @@ class ComposeFile:
         for key in ("ipc", "shm_size"):
             if key in service:
                 setattr(launch, key, variables.expand(as_text(service[key])))
-        launch.tmpfs = [variables.expand(as_text(entry)) for entry in as_list(service.get("tmpfs"))]
+        launch.tmpfs = [variables.expand(entry) for entry in _tmpfs_entries(service)]
         volumes = as_list(service.get("volumes"))
         launch.mounts = [_parse_volume(entry, variables) for entry in volumes]
         ports = as_list(service.get("ports"))

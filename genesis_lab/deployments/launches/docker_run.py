@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from genesis_lab.deployments.bash import unknown
 from genesis_lab.deployments.launches import flags, vllm_command, vllm_config
 from genesis_lab.deployments.launches.interpolation import read_env_file
-from genesis_lab.deployments.launches.launch import Launch, Mount, parse_short_mount
+from genesis_lab.deployments.launches.launch import Launch, Mount, parse_short_mount, short_tmpfs
 from genesis_lab.findings import Finding
 from genesis_lab.server import options
 
@@ -47,14 +47,18 @@ def _split_options(words: Sequence[str]) -> tuple[list[tuple[str, str]], list[st
     return found, rest
 
 
-def _parse_long_mount(text: str) -> Mount:
-    """Parses the value of `--mount`."""
+def _add_long_mount(launch: Launch, text: str) -> None:
+    """Adds the value of `--mount` to the launch."""
     keys = {key: value for key, _, value in (part.partition("=") for part in text.split(","))}
-    return Mount(
+    mount = Mount(
         source=keys.get("source") or keys.get("src", ""),
         target=keys.get("target") or keys.get("dst") or keys.get("destination", ""),
         read_only=keys.get("readonly", keys.get("ro", "false")) not in ("false", "0"),
     )
+    if keys.get("type") == "tmpfs":
+        launch.tmpfs.append(short_tmpfs(mount.target, keys.get("tmpfs-size", "")))
+    else:
+        launch.mounts.append(mount)
 
 
 def _reveal_unknown_setup(launch: Launch) -> None:
@@ -96,7 +100,7 @@ def read_command(launch: Launch, words: Sequence[str], environ: Mapping[str, str
         elif flag == "--volume":
             launch.mounts.append(parse_short_mount(value))
         elif flag == "--mount":
-            launch.mounts.append(_parse_long_mount(value))
+            _add_long_mount(launch, value)
         elif flag == "--publish":
             launch.ports.append(value)
         elif flag == "--name":

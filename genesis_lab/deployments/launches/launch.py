@@ -53,6 +53,11 @@ def parse_short_mount(text: str) -> Mount:
     return Mount(drive + source, target, read_only="ro" in "".join(modes).split(","))
 
 
+def short_tmpfs(target: str, size: str) -> str:
+    """Returns a tmpfs as `--tmpfs` takes it. An empty size leaves Docker's default."""
+    return f"{target}:size={size}" if size else target
+
+
 def host_path(folder: Path, source: str) -> Path:
     """Returns `source` as an absolute path, starting from `folder`. Links are not followed."""
     return Path(os.path.normpath(folder.absolute() / os.path.expanduser(source)))  # noqa: PTH111
@@ -73,7 +78,7 @@ class Launch:
     image: str | None = None
     mounts: list[Mount] = field(default_factory=list)
     ports: list[str] = field(default_factory=list)
-    # Docker's settings of these names, as text.
+    # Docker's settings of these names, as text. `tmpfs` also has the mounts of that type.
     ipc: str | None = None
     shm_size: str | None = None
     tmpfs: list[str] = field(default_factory=list)

@@ -22,6 +22,7 @@ from genesis_lab.server.spec import PARALLEL_SIZES
 OFFICIAL_IMAGE = f"vllm/vllm-openai:v{VLLM_VERSION}"
 # Below this, stock's copies of the context are small.
 LONG_CONTEXT_TOKENS = 32_768
+SHM = PurePosixPath("/dev/shm")
 DOCKER_DEFAULT_SHM_BYTES = 64 * 2**20
 # vLLM's queue to its workers alone takes this: ten chunks of 16 MiB.
 MIN_SHM_BYTES = 160 * 2**20
@@ -192,33 +193,51 @@ def _gpus_per_node(engine: dict[str, Any]) -> int:
     return gpus // nodes if isinstance(nodes, int) and nodes > 0 else gpus
 
 
-def _shared_memory_bytes(launch: Launch) -> float | None:
-    """Returns the size of the container's /dev/shm, or None if the launch does not tell it."""
-    shares_ipc = (launch.ipc or "").startswith(("host", "container:", "service:"))
-    targets = {PurePosixPath(mount.target) for mount in launch.mounts}
-    targets |= {PurePosixPath(entry.partition(":")[0]) for entry in launch.tmpfs}
-    if shares_ipc or targets & {PurePosixPath("/dev/shm"), PurePosixPath("/dev")}:
-        return None
-    if not launch.shm_size:
-        return DOCKER_DEFAULT_SHM_BYTES
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)i?b?", launch.shm_size.strip().lower())
+def _size_bytes(size: str) -> float | None:
+    """Returns a size as Docker writes it, or None if it is not a plain size."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)i?b?", size.strip().lower())
     if not match:
         return None
     exponent = ("", "k", "m", "g", "t").index(match[2])
-    return float(match[1]) * 2.0 ** (10 * exponent) or DOCKER_DEFAULT_SHM_BYTES
+    return float(match[1]) * 2.0 ** (10 * exponent)
+
+
+def _tmpfs_options(launch: Launch, target: PurePosixPath) -> str | None:
+    entries = (entry.partition(":") for entry in launch.tmpfs)
+    return next((options for path, _, options in entries if PurePosixPath(path) == target), None)
+
+
+def _shared_memory_bytes(launch: Launch) -> float | None:
+    """Returns the size of /dev/shm without a tmpfs on it, or None if the launch does not tell."""
+    shares_ipc = (launch.ipc or "").startswith(("host", "container:", "service:"))
+    targets = {PurePosixPath(mount.target) for mount in launch.mounts}
+    if shares_ipc or targets & {SHM, SHM.parent} or _tmpfs_options(launch, SHM.parent) is not None:
+        return None
+    size = _size_bytes(launch.shm_size or "0")
+    return DOCKER_DEFAULT_SHM_BYTES if size == 0 else size
 
 
 def _shared_memory_findings(launch: Launch) -> Iterator[Finding]:
     """Yields a warning, and not an error, since a host can raise Docker's default."""
+    options = _tmpfs_options(launch, SHM)
+    if options is None:
+        size = _shared_memory_bytes(launch)
+        source = "its shm_size" if launch.shm_size else "Docker's default"
+        advice = (
+            "Give the container `ipc: host` or `shm_size: 16gb`. "
+            "With `docker run`, pass --ipc=host or --shm-size=16g."
+        )
+    else:
+        # A tmpfs of no size may take half of the host's memory, and one of size 0 all of it.
+        sizes = re.findall(r"(?:^|,)size=([^,]*)", options)
+        size = _size_bytes(sizes[-1]) if sizes else None
+        source = "the size of its tmpfs"
+        advice = "Give that tmpfs a size of 16g."
     gpus = _gpus_per_node(launch.engine)
-    size = _shared_memory_bytes(launch)
-    if not launch.in_container or gpus < 2 or size is None or size >= MIN_SHM_BYTES:
-        return
-    source = "its shm_size" if launch.shm_size else "Docker's default"
-    yield Finding(
-        "warning",
-        f"It runs on {gpus} GPUs with {size / 2**20:.0f} MiB of /dev/shm, which is {source}. "
-        "The workers and NCCL need more, so the boot is likely to fail.",
-        "Give the container `ipc: host` or `shm_size: 16gb`. "
-        "With `docker run`, pass --ipc=host or --shm-size=16g.",
-    )
+    if launch.in_container and gpus > 1 and size and size < MIN_SHM_BYTES:
+        yield Finding(
+            "warning",
+            f"It runs on {gpus} GPUs with {size / 2**20:.0f} MiB of /dev/shm, which is {source}. "
+            "The workers and NCCL need more, so the boot is likely to fail.",
+            advice,
+        )

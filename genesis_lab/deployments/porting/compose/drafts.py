@@ -49,11 +49,13 @@ def new_service(launch: Launch) -> Service:
     if launch.in_container:
         ports = launch.ports or ports
         volumes = [_volume_entry(mount) for mount in launch.mounts]
+    tmpfs = {"tmpfs": [escape_dollars(entry) for entry in launch.tmpfs]} if launch.tmpfs else {}
     return {
         "image": None,
         "ipc": "host",
         "ports": [escape_dollars(port) for port in ports],
         "volumes": volumes,
+        **tmpfs,
         "environment": {"HF_TOKEN": None},
         "deploy": {"resources": {"reservations": {"devices": [_ALL_GPUS]}}},
     }
