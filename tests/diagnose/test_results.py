@@ -50,8 +50,22 @@ def test_a_model_config_gives_its_shape(tmp_path):
             f"| {row} |\n" for row in TABLE.replace("\n", "\n---,---,---\n", 1).splitlines()
         ).replace(",", " | "),
         TABLE + TABLE.splitlines()[0] + "\nTotal,6,1352.25\n",
+        TABLE.replace("\n", "\n,,tok/s\n", 1) + TABLE.splitlines()[0] + "\n,,tok/s\n",
+        "".join(f",{row}\n" for row in f"My results,,\n{TABLE}".splitlines()),
+        TABLE.replace("75.5", "\uff17\uff15\uff0e\uff15"),
     ],
-    ids=["semicolons", "tabs", "case", "title", "empty rows", "markdown", "total"],
+    ids=[
+        "semicolons",
+        "tabs",
+        "case",
+        "title",
+        "empty rows",
+        "markdown",
+        "total",
+        "units",
+        "column B",
+        "full width",
+    ],
 )
 def test_a_table_as_people_save_it(tmp_path, text):
     report = inspect_content(tmp_path, text)
@@ -74,6 +88,30 @@ def test_a_table_as_people_save_it(tmp_path, text):
 def test_an_ambiguous_table_is_refused_with_the_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         inspect_content(tmp_path, text, "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("header", "columns"),
+    [
+        (",,Decode,,TTFT,\narm,boot,mean,sd,mean,sd", "decode_mean decode_sd ttft_mean ttft_sd"),
+        ("arm,boot,Decode,,TTFT,Cache\n,,prose,code,,", "decode_prose decode_code ttft cache"),
+        ("arm,boot,Decode,,,\n,,a,b,c,d", "decode_a decode_b decode_c decode_d"),
+        ("My results,,,,,\narm,boot,a,b,c,d", "a b c d"),
+        ("Results,Monday,,,,\narm,boot,a,b,c,d", "a b c d"),
+    ],
+)
+def test_a_header_of_two_rows(tmp_path, header, columns):
+    report = inspect_content(tmp_path, f"{header}\nstock,1,2,3,4,5\nP67,1,6,7,8,9\n", "a.csv")
+    assert report["columns"] == ["arm", "boot", *columns.split()]
+    assert [list(row.values())[2:] for row in report["rows"]] == [[2, 3, 4, 5], [6, 7, 8, 9]]
+
+
+def test_a_first_row_without_numbers_is_data_or_is_named(tmp_path):
+    table = "arm,prose,code\n{},OOM,OOM\nP67,1,2\nP77,3,4\n"
+    labelled = inspect_content(tmp_path, table.format("stock"), "a.csv")
+    assert labelled["rows"][0] == {"arm": "stock", "prose": "OOM", "code": "OOM"}
+    unlabelled = inspect_content(tmp_path, table.format(""), "a.csv")
+    assert "Line 2 is read as part of the header" in findings_text(unlabelled)
 
 
 def test_formulas_stay_text_and_doubtful_cells_are_named(tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 
 from genesis_lab.errors import InputError
 
-NUMBER_LIKE = re.compile(r"[-+\u2212]?[.,]?\d[\d.,' \u202f\u2019]{0,24}(?:[eE][-+]?\d\d?)?")
+_NUMBER_LIKE = re.compile(r"[-+\u2212]?[.,]?\d[\d.,' \u202f\u2019]{0,24}(?:[eE][-+]?\d\d?)?")
 _NUMBER_BY_MARK = {
     mark: re.compile(
         rf"[-+\u2212]?(?:\d*|[1-9]\d{{0,2}}(?:[{grouping}' \u202f\u2019]\d{{3}})+)"
@@ -15,10 +15,17 @@ _NUMBER_BY_MARK = {
     for mark, grouping in (".,", ",.")
 }
 _EMPTY_CELLS = ("", "-", "n/a", "na", "nan", "null", "none", "#n/a")
+# As Chinese and Japanese keyboards type them. NFKC would also make a digit of a superscript.
+_FROM_FULL_WIDTH = {ord(char) + 0xFEE0: char for char in "0123456789.,+-"}
+
+
+def is_number_like(cell: str) -> bool:
+    return bool(_NUMBER_LIKE.fullmatch(cell.translate(_FROM_FULL_WIDTH)))
 
 
 def _parse_number(cell: str, mark: str) -> int | float | None:
-    if not (NUMBER_LIKE.fullmatch(cell) and _NUMBER_BY_MARK[mark].fullmatch(cell)):
+    cell = cell.translate(_FROM_FULL_WIDTH)
+    if not (_NUMBER_LIKE.fullmatch(cell) and _NUMBER_BY_MARK[mark].fullmatch(cell)):
         return None
     text = re.sub(rf"[^-\deE{mark}]", "", cell.replace("\u2212", "-")).replace(",", ".")
     return int(text) if text.lstrip("-").isdecimal() else float(text)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from genesis_lab.diagnose.results import csv_numbers
+from genesis_lab.diagnose.results import csv_header, csv_numbers
 from genesis_lab.errors import InputError
 from genesis_lab.findings import Finding, join_truncated, sorted_findings
 
@@ -28,6 +28,10 @@ class Row(NamedTuple):
         """Returns the cell's text, which is empty beyond the end of a short row."""
         return self.cells[column] if column < len(self.cells) else ""
 
+    @property
+    def has_number(self) -> bool:
+        return any(map(csv_numbers.is_number_like, self.cells))
+
 
 def _split_rows(text: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
@@ -39,17 +43,25 @@ def _split_rows(text: str, separator: str) -> list[Row]:
     return [row for row in rows if not re.fullmatch(r"(:?-{3,}:?)*", "".join(row.cells))]
 
 
+def _has_two_row_header(rows: list[Row]) -> bool:
+    is_above_data = [row.has_number for row in rows[:3]] == [False, False, True]
+    return is_above_data and csv_header.is_two_rows(rows[0].cells, rows[1].cells)
+
+
 def _skip_to_header(rows: list[Row]) -> list[Row]:
     """Returns the rows from the header on: the fullest row without a number above the data."""
     top = rows[:MAX_TITLE_ROWS]
     filled = [sum(map(bool, row.cells)) for row in top]
-    has_number = [any(map(csv_numbers.NUMBER_LIKE.fullmatch, row.cells)) for row in top]
+    has_number = [row.has_number for row in top]
     # A row of data is as full as the usual one. A title that holds a number is not.
     usual = max(statistics.multimode(filled), default=0)
     data_rows = (
         index for index, count in enumerate(filled) if count >= usual and has_number[index]
     )
-    candidates = [index for index in range(next(data_rows, len(top))) if not has_number[index]]
+    first_data = next(data_rows, len(top))
+    candidates = [index for index in range(first_data) if not has_number[index]]
+    if first_data >= 2 and _has_two_row_header(rows[first_data - 2 :]):
+        return rows[first_data - 2 :]
     header = max(candidates, key=filled.__getitem__, default=None)
     return rows[header:] if header is not None and filled[header] > 1 else []
 
@@ -132,10 +144,16 @@ def _table_findings(columns: dict[str, list[Any]], line_numbers: list[int]) -> I
 
 def inspect(text: str) -> dict[str, Any]:
     """Returns the report on a table, with one dict per row."""
-    separator, (header, *rest) = _detect_table(text)
-    # A table that was pasted together repeats its header.
-    body = [row for row in rest if row.cells != header.cells]
+    separator, table = _detect_table(text)
+    header = table[0]
+    header_cells = [header.cells]
     findings = []
+    if _has_two_row_header(table):
+        header_cells.append(table[1].cells)
+        header = Row(header.line, csv_header.join(*header_cells))
+        findings.append(Finding("note", f"Line {table[1].line} is read as part of the header."))
+    # A table that was pasted together repeats its header.
+    body = [row for row in table if row.cells not in header_cells]
     while len(body) > 1 and _TOTAL_LABEL.fullmatch(next(filter(None, body[-1].cells))):
         total = body.pop()
         findings.append(Finding("note", f"Line {total.line} sums up the others, and is left out."))
