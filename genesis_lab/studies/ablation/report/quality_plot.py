@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from genesis_lab.report import real_use_results
+from genesis_lab.report import point_labels, real_use_results
 from genesis_lab.report.provenance import caveat_sentence, provenance
 from genesis_lab.report.style import (
     BLUE,
@@ -70,14 +70,16 @@ def _draw_points(ax: Axes, arms: pd.DataFrame, measure: str) -> None:
     for is_lossy, rows in arms.groupby("lossy"):
         label, marker, colour = ("lossy", "s", ORANGE) if is_lossy else ("exact", "o", BLUE)
         ax.plot(rows["speed"], rows["quality"], marker, color=colour, label=label)
-    for arm in arms.itertuples():
-        label = textwrap.shorten(arm.Index, 32)
-        ax.annotate(label, (arm.speed, arm.quality), (5, 5), textcoords="offset points")
     ax.margins(0.2)
     ax.set_xlim(0, 1.2 * arms["speed"].max())
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="upper left")
     if measure == AGREEMENT:
         ax.set_ylim(top=1.005)
+
+
+def _label_points(ax: Axes, arms: pd.DataFrame) -> None:
+    labels = [(textwrap.shorten(a.Index, 32), a.speed, a.quality) for a in arms.itertuples()]
+    point_labels.add(ax, labels)
 
 
 @styled
@@ -86,9 +88,14 @@ def draw(run: AblationRun, ax: Axes | None = None) -> Figure:
     measure, _ = _quality_by_arm(run)
     if ax is not None:
         _draw_points(ax, arms, measure)
-        return finish_in_axes(ax, caveat_sentence(run))
+        figure = finish_in_axes(ax, caveat_sentence(run))
+        _label_points(ax, arms)
+        return figure
     figure = new_figure(5)
-    _draw_points(figure.subplots(), arms, measure)
+    ax = figure.subplots()
+    _draw_points(ax, arms, measure)
     method = "Speed is the geometric mean over all requests; the verdicts say which differ."
     footer = " ".join(filter(None, [provenance(run), caveat_sentence(run), method]))
-    return add_title_and_footer(figure, _finding(arms, measure), footer)
+    add_title_and_footer(figure, _finding(arms, measure), footer)
+    _label_points(ax, arms)
+    return figure
