@@ -13,6 +13,7 @@ from genesis_lab.studies.tuning.report import curves, heat_maps
 from scripts import (
     doc_numbers,
     evidence,
+    first_token_figure,
     frame_reference,
     memory_figures,
     recorded,
@@ -41,6 +42,7 @@ def figures() -> dict[str, Figure | None]:
         "four-factors": factor_forest.draw(recorded.ablation("four-factors")),
         "cliff": memory_figures.cliffs(),
         "memory-mechanisms": memory_figures.mechanisms(),
+        "int8-prefill": first_token_figure.draw(),
         "sparse-values": sparse_figure.draw(),
     }
 

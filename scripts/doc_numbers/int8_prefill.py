@@ -108,6 +108,14 @@ def _layers() -> Iterator[Passage]:
     millinats = 1000 * results.set_index(["layers", "preparation"]).nats
     yield Sentence(f"over {record['tokens']} tokens of the smaller model")
     yield Table("| Neither | Equalised", [[f"{value:.1f}" for value in millinats["all"]]])
+    checks = results[results.layers == "all"].set_index("preparation")
+    is_caught = checks.distance > checks.limit
+    assert list(is_caught.index[is_caught]) == ["neither"]
+    plain, gl7 = (checks.loc[name] for name in ("neither", "both"))
+    yield Sentence(
+        f"On these tokens plain INT8 fails it, at a distance of {plain.distance:.4f} against a "
+        f"limit of {plain.limit:.4f}, and GL7 passes at {gl7.distance:.4f} against {gl7.limit:.4f}."
+    )
     parts = millinats.xs("both", level=1).drop("all")
     is_depth = parts.index.str.startswith("layers.")
     yield Table("| `qkv_proj` |", [[f"{value:.2f}" for value in parts[~is_depth]]])
