@@ -2,9 +2,9 @@
 
     python benchmarks/int8_layers.py data/int8-layers.json
 
-It runs GL7's torch reference on SmolLM2 with INT4 weights, and needs no GPU. The measure is the KL
-divergence from the same weights in float32, which is far less noisy than perplexity. Each row also
-has the distance and the limit that the output check would give those tokens.
+It runs GL7's torch reference on two sizes of SmolLM2 with INT4 weights, and needs no GPU. The
+measure is the KL divergence from the same weights in float32, which is far less noisy than
+perplexity. Each row also has the distance and the limit that the output check would give.
 """
 
 import functools
@@ -25,7 +25,6 @@ from genesis_lab.stats.distance import FAST_PRESET_NATS, distance
 from genesis_lab.workloads import perplexity
 from genesis_lab.workloads.scoring import MAX_REGRET_NATS
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PASSAGES, PASSAGE_TOKENS = 3, 256
 # By vLLM's name for a fused layer, its parts in the checkpoint.
 KINDS = {
@@ -44,10 +43,10 @@ PREPARATIONS = {
 
 
 class RoundedModel:
-    def __init__(self) -> None:
-        revision = MODELS[MODEL]
-        tokenizer = AutoTokenizer.from_pretrained(MODEL, revision=revision)
-        self.model = AutoModelForCausalLM.from_pretrained(MODEL, revision=revision).float()
+    def __init__(self, name: str) -> None:
+        revision = MODELS[name]
+        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
+        self.model = AutoModelForCausalLM.from_pretrained(name, revision=revision).float()
         self.depths = range(len(self.model.model.layers))
         self.channel_sizes: dict[torch.nn.Module, torch.Tensor] = {}
         hooks = []
@@ -91,8 +90,7 @@ class RoundedModel:
         return {name: round(value, 7) for name, value in figures.items()}
 
 
-def results() -> Iterator[dict[str, Any]]:
-    model = RoundedModel()
+def costs(model: RoundedModel) -> Iterator[dict[str, Any]]:
     everything = model.layers(model.depths, KINDS)
     for preparation in PREPARATIONS:
         yield {"layers": "all", "preparation": preparation, **model.cost(everything, preparation)}
@@ -104,6 +102,5 @@ def results() -> Iterator[dict[str, Any]]:
 
 if __name__ == "__main__":
     with torch.no_grad():
-        write_record(
-            Path(sys.argv[1]), list(results()), model=MODEL, tokens=PASSAGES * PASSAGE_TOKENS
-        )
+        results = [{"model": name, **row} for name in MODELS for row in costs(RoundedModel(name))]
+    write_record(Path(sys.argv[1]), results, tokens=PASSAGES * PASSAGE_TOKENS)
