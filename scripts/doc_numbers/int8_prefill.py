@@ -105,25 +105,27 @@ def _quality() -> Iterator[Passage]:
 
 def _layers() -> Iterator[Passage]:
     results, record = recorded.benchmark("int8-layers")
-    millinats = 1000 * results.set_index(["layers", "preparation"]).nats
-    yield Sentence(f"over {record['tokens']} tokens of the smaller model")
-    yield Table("| Neither | Equalised", [[f"{value:.1f}" for value in millinats["all"]]])
-    checks = results[results.layers == "all"].set_index("preparation")
-    is_caught = checks.distance > checks.limit
-    assert list(is_caught.index[is_caught]) == ["neither"]
-    plain, gl7 = (checks.loc[name] for name in ("neither", "both"))
-    yield Sentence(
-        f"On these tokens plain INT8 fails it, at a distance of {plain.distance:.4f} against a "
-        f"limit of {plain.limit:.4f}, and GL7 passes at {gl7.distance:.4f} against {gl7.limit:.4f}."
-    )
-    parts = millinats.xs("both", level=1).drop("all")
-    is_depth = parts.index.str.startswith("layers.")
-    yield Table("| `qkv_proj` |", [[f"{value:.2f}" for value in parts[~is_depth]]])
-    first, *middle, last = parts[is_depth]
-    assert min(first, last) > max(middle)
-    yield Sentence(
-        f"The first layer costs {first:.2f} and the last {last:.2f}, against "
-        f"{min_to_max(middle)} for each of the others."
+    yield Sentence(f"over {record['tokens']} tokens of each model")
+    preparations, kinds, checks = [], [], []
+    for name, rows in results.groupby("model"):
+        size = name.split("-")[1]
+        millinats = 1000 * rows.set_index(["layers", "preparation"]).nats
+        preparations.append([size, *(f"{value:.1f}" for value in millinats["all"])])
+        parts = millinats.xs("both", level=1).drop("all")
+        is_depth = parts.index.str.startswith("layers.")
+        first, *middle, last = parts[is_depth]
+        costs = [f"{value:.2f}" for value in (*parts[~is_depth], first, last)]
+        kinds.append([size, *costs, min_to_max(middle)])
+        whole = rows[rows.layers == "all"]
+        checks.append([size, *map(_verdict, whole.distance, whole.limit)])
+    yield Table("| Divergence | Neither", preparations)
+    yield Table("| Divergence | `qkv_proj`", kinds)
+    yield Table("| Distance / limit |", checks)
+
+
+def _verdict(distance: float, limit: float) -> str:
+    return (
+        f"{1000 * distance:.1f} / {1000 * limit:.1f}, {'fails' if distance > limit else 'passes'}"
     )
 
 
