@@ -79,7 +79,8 @@ def install_read_only(folder):
 
 
 def file_mtimes(site):
-    files = (path for path in site.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    # Python writes bytecode as NAME.pyc.NUMBER, and then renames it.
+    files = (path for path in site.rglob("*") if path.is_file() and ".pyc" not in path.suffixes)
     return {path: path.stat().st_mtime_ns for path in files}
 
 
@@ -87,6 +88,7 @@ def file_mtimes(site):
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pair")
     site = install_read_only(folder)
+    mtimes_at_start = file_mtimes(site)
     with redis_server() as (redis_process, redis_url), pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(site)
         patch.chdir(folder)
@@ -118,7 +120,7 @@ def server(tmp_path_factory):
         )
         with LocalServer(spec, "cpu", folder / "log") as server:
             server.site = site
-            server.mtimes_at_start = file_mtimes(site)
+            server.mtimes_at_start = mtimes_at_start
             server.redis_process = redis_process
             server.redis_url = redis_url
             server.wait_until_ready()
