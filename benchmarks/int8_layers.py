@@ -69,7 +69,7 @@ class RoundedModel:
         return [block.get_submodule(name) for block in blocks for name in names]
 
     def cost(self, layers: list[torch.nn.Module], preparation: str = "both") -> dict[str, float]:
-        """Returns the nats per token that are lost with these layers in INT8."""
+        """Returns the divergence, the distance and its limit, with these layers in INT8."""
         equalises, block_size = PREPARATIONS[preparation]
         for layer in layers:
             sizes = self.channel_sizes[layer]

@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from genesis_lab.report import style
 from scripts import recorded
-from scripts.doc_numbers.int8_prefill import SHORT_PROMPTS
+from scripts.doc_numbers.int8_prefill import SHORT_PROMPTS, short_prompt_speedups
 
 LOOKS = {"27B": (style.BLUE, "o"), "Gemma": (style.GREEN, "s"), "35B": (style.VERMILION, "^")}
 
@@ -21,9 +21,7 @@ def draw() -> Figure:
     )
     at_longest = []
     for shape, (colour, marker) in LOOKS.items():
-        ratios = [
-            seconds[shape, "recommended", n] / seconds[shape, "fast", n] for n in SHORT_PROMPTS
-        ]
+        ratios = short_prompt_speedups(seconds, shape)
         ax.plot(SHORT_PROMPTS, ratios, color=colour, marker=marker, label=shape)
         at_longest.append(ratios[-1])
     ax.axhline(1, color=style.INK, linewidth=0.8)

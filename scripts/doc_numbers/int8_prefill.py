@@ -24,6 +24,11 @@ _KERNEL_GROUPS = {
 }
 
 
+def short_prompt_speedups(seconds: pd.Series, shape: str) -> list[float]:
+    """Returns how much sooner `fast` gives the first token than `recommended`, by length."""
+    return [seconds[shape, "recommended", n] / seconds[shape, "fast", n] for n in SHORT_PROMPTS]
+
+
 def _first_token(arms: pd.DataFrame) -> Iterator[Passage]:
     seconds = recorded.first_token_seconds()
     cases = [("27B", "stock", length) for length in LONG_PROMPTS]
@@ -40,9 +45,7 @@ def _first_token(arms: pd.DataFrame) -> Iterator[Passage]:
 
     rows = []
     for shape in ("27B", "Gemma", "35B"):
-        ratios = [
-            seconds[shape, "recommended", n] / seconds[shape, "fast", n] for n in SHORT_PROMPTS
-        ]
+        ratios = short_prompt_speedups(seconds, shape)
         speeds = arms.decode_tok_s[shape].map(lambda speeds: sum(speeds) / len(speeds))
         ratios.append(speeds["fast"] / speeds["recommended"])
         rows.append((shape, *(f"{ratio:.3f}" for ratio in ratios)))
