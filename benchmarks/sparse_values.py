@@ -19,6 +19,8 @@ import torch
 from record import write_record
 from turboquant_attention import MODELS, Case, tuned_kernel
 
+from genesis_kernels.attention.launch import LaunchConfig
+from genesis_kernels.attention.sparsity import Sparsity, TileCounts
 from genesis_kernels.turboquant import attention, reference
 from genesis_kernels.turboquant.layout import SlotLayout
 from genesis_lab.overlay import tuned
@@ -53,7 +55,7 @@ def real_layer(
     query_start_loc = query_len * request_index
     seq_lens = NUM_TOKENS - MAX_QUERY_LEN * (NUM_REQS - request_index[1:])
 
-    def attend(kv_cache: torch.Tensor, sparsity: attention.Sparsity | None) -> torch.Tensor:
+    def attend(kv_cache: torch.Tensor, sparsity: Sparsity | None) -> torch.Tensor:
         return attention.paged_attention(
             query,
             kv_cache,
@@ -73,7 +75,7 @@ def real_layer(
 def random_27b_layer(query_len: int) -> tuple[Attend, torch.Tensor]:
     """Returns the attention call and a random cache for one long request of the 27B's shape."""
     kernel, settings = tuned_kernel(Case(MODELS[0], PRESET, query_len, context=131072, streams=1))
-    launch = attention.LaunchConfig(**{knob: int(value) for knob, value in settings.items()})
+    launch = LaunchConfig(**{knob: int(value) for knob, value in settings.items()})
     attend = functools.partial(
         kernel.call, attention.paged_attention, max_query_len=query_len, launch=launch
     )
@@ -85,10 +87,7 @@ def sweep(
 ) -> Iterator[dict[str, float]]:
     """Yields the share of tiles skipped, the error and the time at each threshold."""
     inputs = timing.rotating_inputs(kv_cache.clone, kv_cache.nbytes)
-    rules = [
-        attention.Sparsity(attention.TileCounts(kv_cache.device), threshold)
-        for threshold in thresholds
-    ]
+    rules = [Sparsity(TileCounts(kv_cache.device), threshold) for threshold in thresholds]
     replays = [
         timing.GraphReplay(functools.partial(attend, sparsity=rule), inputs)
         for rule in (None, *rules)

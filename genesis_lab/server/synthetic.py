@@ -15,6 +15,8 @@ PREFIX = "synthetic:"
 TINY = f"{PREFIX}tiny-dense"
 TINY_HYBRID = f"{PREFIX}tiny-hybrid"
 TINY_HYBRID_MTP = f"{PREFIX}tiny-hybrid-mtp"
+TINY_GEMMA = f"{PREFIX}tiny-gemma"
+TINY_DFLASH = f"{PREFIX}tiny-dflash"
 SHAPE_27B = f"{PREFIX}qwen3.6-27b"
 SHAPE_27B_BF16_MTP = f"{PREFIX}qwen3.6-27b-bf16-mtp"
 SHAPE_35B = f"{PREFIX}qwen3.6-35b"
@@ -26,6 +28,8 @@ MODELS: dict[str, dict[str, Any]] = {
     TINY: synthetic_configs.TINY_DENSE,
     TINY_HYBRID: synthetic_configs.TINY_HYBRID,
     TINY_HYBRID_MTP: synthetic_configs.TINY_HYBRID_MTP,
+    TINY_GEMMA: synthetic_configs.TINY_GEMMA,
+    TINY_DFLASH: synthetic_configs.TINY_DFLASH,
     SHAPE_27B: synthetic_configs.QWEN_27B_INT4,
     SHAPE_27B_BF16_MTP: synthetic_configs.QWEN_27B_BF16_MTP,
     SHAPE_35B: synthetic_configs.QWEN_35B_BF16,
@@ -33,7 +37,7 @@ MODELS: dict[str, dict[str, Any]] = {
     SHAPE_GEMMA_31B: synthetic_configs.GEMMA_31B_INT4,
     DFLASH2_27B: synthetic_configs.DFLASH2_FOR_27B,
 }
-WITH_WEIGHTS = (TINY, TINY_HYBRID, TINY_HYBRID_MTP)
+WITH_WEIGHTS = (TINY, TINY_HYBRID, TINY_HYBRID_MTP, TINY_GEMMA, TINY_DFLASH)
 WITHOUT_WEIGHTS = tuple(name for name in MODELS if name not in WITH_WEIGHTS)
 
 

@@ -168,3 +168,28 @@ TINY_HYBRID = _QWEN_27B_BF16 | {
     "mtp_num_hidden_layers": 0,
 }
 TINY_HYBRID_MTP = TINY_HYBRID | {"mtp_num_hidden_layers": 1}
+TINY_GEMMA = _without(GEMMA_31B_INT4, "quantization_config") | {
+    **_TINY_SIZES,
+    "num_hidden_layers": 4,
+    "layer_types": _layer_types(4, "sliding_attention", full_every=2),
+    # Short, so that every prompt outgrows it.
+    "sliding_window": 40,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "num_global_key_value_heads": 1,
+    # Tied to random embeddings, the head would repeat the last token.
+    "tie_word_embeddings": False,
+}
+# A drafter for the tiny dense and hybrid models, whose embeddings and head it shares.
+TINY_DFLASH = DFLASH2_FOR_27B | {
+    **_TINY_SIZES,
+    "architectures": ["DFlashDraftModel"],
+    "max_position_embeddings": TINY_HYBRID["max_position_embeddings"],
+    "num_target_layers": _TINY_SIZES["num_hidden_layers"],
+    "num_hidden_layers": 2,
+    "layer_types": ["sliding_attention"] * 2,
+    "sliding_window": 64,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "dflash_config": {"target_layer_ids": [1, 5], "block_size": 8, "mask_token_id": 0},
+}

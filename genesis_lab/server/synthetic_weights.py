@@ -9,16 +9,24 @@ if TYPE_CHECKING:
 Shapes = dict[str, tuple[int, ...]]
 
 
-def _attention_shapes(config: dict[str, Any]) -> Shapes:
+def _is_gemma(config: dict[str, Any]) -> bool:
+    return "global_head_dim" in config
+
+
+def _attention_shapes(config: dict[str, Any], layer_type: str) -> Shapes:
     hidden_size = config["hidden_size"]
-    head_dim = config["head_dim"]
+    head_dim, num_kv_heads = config["head_dim"], config["num_key_value_heads"]
+    is_global = _is_gemma(config) and layer_type == "full_attention"
+    if is_global:
+        head_dim, num_kv_heads = config["global_head_dim"], config["num_global_key_value_heads"]
     q_size = config["num_attention_heads"] * head_dim
-    kv_size = config["num_key_value_heads"] * head_dim
+    kv_size = num_kv_heads * head_dim
     q_proj_size = 2 * q_size if config.get("attn_output_gate") else q_size
     return {
         "self_attn.q_proj.weight": (q_proj_size, hidden_size),
         "self_attn.k_proj.weight": (kv_size, hidden_size),
-        "self_attn.v_proj.weight": (kv_size, hidden_size),
+        # Gemma's global layers make their values with the keys' weights.
+        **({} if is_global else {"self_attn.v_proj.weight": (kv_size, hidden_size)}),
         "self_attn.o_proj.weight": (hidden_size, q_size),
         "self_attn.q_norm.weight": (head_dim,),
         "self_attn.k_norm.weight": (head_dim,),
@@ -46,14 +54,19 @@ def _gdn_shapes(config: dict[str, Any]) -> Shapes:
 def _layer_shapes(config: dict[str, Any], layer_type: str, prefix: str) -> Shapes:
     hidden_size = config["hidden_size"]
     intermediate_size = config["intermediate_size"]
+    is_gdn = layer_type == "linear_attention"
     layer = {
         "input_layernorm.weight": (hidden_size,),
-        **(_attention_shapes(config) if layer_type == "full_attention" else _gdn_shapes(config)),
+        **(_gdn_shapes(config) if is_gdn else _attention_shapes(config, layer_type)),
         "post_attention_layernorm.weight": (hidden_size,),
         "mlp.gate_proj.weight": (intermediate_size, hidden_size),
         "mlp.up_proj.weight": (intermediate_size, hidden_size),
         "mlp.down_proj.weight": (hidden_size, intermediate_size),
     }
+    if _is_gemma(config):
+        layer["pre_feedforward_layernorm.weight"] = (hidden_size,)
+        layer["post_feedforward_layernorm.weight"] = (hidden_size,)
+        layer["layer_scalar"] = (1,)
     return {f"{prefix}.{name}": shape for name, shape in layer.items()}
 
 
@@ -68,11 +81,26 @@ def _mtp_shapes(config: dict[str, Any]) -> Shapes:
     }
 
 
+def _dflash_shapes(config: dict[str, Any]) -> Shapes:
+    hidden_size = config["hidden_size"]
+    num_inputs = len(config["dflash_config"]["target_layer_ids"])
+    shapes: Shapes = {
+        "fc.weight": (hidden_size, num_inputs * hidden_size),
+        "hidden_norm.weight": (hidden_size,),
+        "norm.weight": (hidden_size,),
+    }
+    for i, layer_type in enumerate(config["layer_types"]):
+        shapes |= _layer_shapes(config, layer_type, f"layers.{i}")
+    return shapes
+
+
 def _model_shapes(config: dict[str, Any]) -> Shapes:
     """Returns every weight's shape, in the order in which the weights are drawn.
 
     The MTP layer is last, so the rest of the model is the same without it.
     """
+    if "dflash_config" in config:
+        return _dflash_shapes(config)
     hidden_size = config["hidden_size"]
     embedding_shape = config["vocab_size"], hidden_size
     shapes: Shapes = {
@@ -129,10 +157,14 @@ def write(target: Path, config: dict[str, Any]) -> None:
             return np.linspace(-9, -2, shape[0])
         if len(shape) == 1:
             # A hybrid model adds one to the weights of its norms, but for the GDN layer's own.
-            adds_one = "layer_types" in config and "linear_attn.norm" not in name
+            adds_one = "linear_num_key_heads" in config and "linear_attn.norm" not in name
             scale = 2.0 if "q_norm" in name else 1.0
+            if _is_gemma(config) and "q_norm" in name:
+                # Gemma leaves the scaling of scores to this norm.
+                scale /= shape[0] ** 0.5
             return np.full(shape, scale - 1 if adds_one else scale)
-        std = 3.0 if "embed_tokens" in name else 0.05
+        # Gemma multiplies its embeddings by the root of their size.
+        std = 3.0 if "embed_tokens" in name and not _is_gemma(config) else 0.05
         return rng.normal(0, std, shape)
 
     weights = {

@@ -2,6 +2,9 @@
 
 import torch
 
+from genesis_kernels.attention import split
+from genesis_kernels.attention.launch import LaunchConfig
+from genesis_kernels.attention.sparsity import Sparsity, TileCounts
 from genesis_kernels.gdn.convolution import convolve_drafts_
 from genesis_kernels.head import ops, rough
 from genesis_kernels.int8.marlin import MarlinWeight
@@ -64,20 +67,18 @@ def untuned_builds(architecture, shape):
     key = kernel.query[:, :num_kv_heads].clone()
     slot_mapping = block_ids[: shape["rows"]].long()
     expanded = torch.empty(num_kv_heads, CONTEXT, shape["head_size"], device="meta").half()
-    sparsity = attention.Sparsity(attention.TileCounts(torch.device("meta")))
+    sparsity = Sparsity(TileCounts(torch.device("meta")))
     with builds.record_builds() as listed:
         store(key, key, kv_cache, slot_mapping, layout=layout, centroids=kernel.centroids)
         if not layout.coded_keys:
             store_fp8(key, key, kv_cache, slot_mapping)
         expand(kv_cache, block_ids, expanded, expanded, layout=layout, centroids=kernel.centroids)
-        for num_splits, _ in attention.MERGE_TILES:
+        for num_splits, *_ in split.MERGE_TILES:
             kernel.call(
                 attention.paged_attention,
                 kv_cache,
                 max_query_len=shape["rows"],
-                launch=attention.LaunchConfig(
-                    programs_per_multiprocessor=num_splits * num_kv_heads
-                ),
+                launch=LaunchConfig(programs_per_multiprocessor=num_splits * num_kv_heads),
                 sparsity=sparsity,
             )
     return listed

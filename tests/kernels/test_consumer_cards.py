@@ -27,7 +27,7 @@ def oversized_builds():
         contextlib.closing(CompilerPool(env, 300)) as pool,
     ):
 
-        def find(function, architecture, calls):
+        def find(function, architecture, calls, spill_bytes=0):
             name = f"tests.kernels.shipped_builds:{function}"
             pending = []
             for call in calls:
@@ -38,7 +38,7 @@ def oversized_builds():
             oversized = []
             for call, kernel_name, future in pending:
                 resources = future.result()
-                if resources.spill_bytes or resources.shared_bytes > limit:
+                if resources.spill_bytes > spill_bytes or resources.shared_bytes > limit:
                     oversized.append((call, kernel_name, resources))
             return oversized
 
@@ -53,6 +53,18 @@ def test_the_default_launch_fits(oversized_builds, architecture):
     ]
     calls = [("tq-attention", shape, {}) for shape in shapes]
     assert oversized_builds("tunable_kernel_builds", architecture, calls) == []
+
+
+# Hopper has kernels of its own for these pages.
+@pytest.mark.parametrize("architecture", [86, 89, 120])
+def test_attention_over_stocks_pages_fits(oversized_builds, architecture):
+    gemma = {"heads": 32, "kv_heads": 4, "head_size": 512}
+    shapes = [SHAPE_27B | {"rows": rows} for rows in (1, 4, 8)] + [gemma | {"rows": 4}]
+    formats = ("bfloat16", "fp8_e4m3", "int8_per_token_head")
+    calls = [("attention", shape | {"format": name}, {}) for shape in shapes for name in formats]
+    calls += [("tq-attention", gemma | {"format": PRESETS[0], "rows": 4}, {})]
+    # 48 rows in one program spill a few registers, and are still faster than two programs of 24.
+    assert oversized_builds("tunable_kernel_builds", architecture, calls, spill_bytes=96) == []
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

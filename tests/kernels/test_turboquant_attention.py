@@ -9,6 +9,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from genesis_kernels.attention import split
+from genesis_kernels.attention.launch import LaunchConfig
+from genesis_kernels.attention.sparsity import Sparsity, TileCounts
 from genesis_kernels.hadamard import hadamard
 from genesis_kernels.turboquant import attention, reference
 from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
@@ -115,7 +118,7 @@ def assert_close(actual, expected):
 
 
 @every_preset
-@pytest.mark.parametrize("head_size", [64, 128, 256])
+@pytest.mark.parametrize("head_size", [64, 128, 256, 512])
 def test_ragged_batch_matches_the_reference(preset, head_size):
     make_batch(preset, [(4, 150), (1, 70), (2, 2)], head_size=head_size).check()
 
@@ -177,9 +180,9 @@ def test_query_as_a_slice_of_a_fused_projection():
 @pytest.mark.parametrize("k_width", [2, 4])
 @pytest.mark.parametrize("tile_tokens", [16, 128])
 def test_any_tile_in_either_cards_operand_order(monkeypatch, preset, k_width, tile_tokens):
-    monkeypatch.setattr(attention, "_k_width", lambda *_: k_width)
+    monkeypatch.setattr("genesis_kernels.attention.launch._k_width", lambda *_: k_width)
     batch = make_batch(preset, [(3, 150)], head_size=128, num_kv_heads=1)
-    batch.check(launch=attention.LaunchConfig(tile_tokens=tile_tokens))
+    batch.check(launch=LaunchConfig(tile_tokens=tile_tokens))
 
 
 @pytest.mark.parametrize("spread", [1e-4, 1e3])
@@ -212,21 +215,21 @@ def peaked_batch():
     ids=str,
 )
 def test_tiles_of_negligible_weight_are_skipped_and_counted(monkeypatch, rule, skipped):
-    monkeypatch.setattr(attention, "_default_num_splits", lambda *_: 4)
+    monkeypatch.setattr(split, "fill_gpu", lambda *_: 4)
     batch = peaked_batch()
-    counts = attention.TileCounts(torch.device(DEVICE))
-    sparse = batch.run_kernel(sparsity=attention.Sparsity(counts, **rule))
+    counts = TileCounts(torch.device(DEVICE))
+    sparse = batch.run_kernel(sparsity=Sparsity(counts, **rule))
     assert_close(sparse, batch.call(reference.paged_attention))
     assert counts.on_host.tolist() == [16, skipped]
 
 
 def test_a_threshold_of_zero_is_exact_and_a_high_one_is_not():
     batch = make_batch(THREE_BIT, [(1, 400)], group_size=1, num_kv_heads=1)
-    counts = attention.TileCounts(torch.device(DEVICE))
-    launch = attention.LaunchConfig(tile_tokens=16, programs_per_multiprocessor=0)
+    counts = TileCounts(torch.device(DEVICE))
+    launch = LaunchConfig(tile_tokens=16, programs_per_multiprocessor=0)
     exact, zero, high = (
         batch.run_kernel(launch=launch, sparsity=sparsity)
-        for sparsity in (None, attention.Sparsity(counts), attention.Sparsity(counts, 0.5))
+        for sparsity in (None, Sparsity(counts), Sparsity(counts, 0.5))
     )
     assert torch.equal(zero, exact)
     assert (high - exact).norm() > 0.05 * exact.norm()
@@ -343,7 +346,7 @@ def test_a_captured_graph_follows_the_lengths_on_the_device():
 
 @pytest.mark.parametrize(
     ("preset", "head_size", "cause"),
-    [("fp8", 128, "unknown preset"), (THREE_BIT, 96, "Hadamard"), (THREE_BIT, 512, "64 to 256")],
+    [("fp8", 128, "unknown preset"), (THREE_BIT, 96, "Hadamard"), (THREE_BIT, 1024, "64 to 512")],
 )
 def test_unsupported_layouts_name_the_cause(preset, head_size, cause):
     with pytest.raises(ValueError, match=cause):

@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from genesis_kernels.turboquant import attention, reference
+from genesis_kernels.attention import split
+from genesis_kernels.attention.sparsity import Sparsity, TileCounts
+from genesis_kernels.turboquant import reference
 from tests.kernels.test_turboquant_attention import DEVICE, THREE_BIT, assert_close, make_batch
 
 NUM_TILES = 8
@@ -14,7 +16,7 @@ TILE_TOKENS = 64
 
 @pytest.fixture(autouse=True)
 def four_splits_of_two_tiles(monkeypatch):
-    monkeypatch.setattr(attention, "_default_num_splits", lambda *_: 4)
+    monkeypatch.setattr(split, "fill_gpu", lambda *_: 4)
 
 
 def batch_attending_to(*tokens, nats=14):
@@ -33,8 +35,8 @@ def batch_attending_to(*tokens, nats=14):
 
 
 def run_sparse(batch, **rule):
-    counts = attention.TileCounts(torch.device(DEVICE))
-    out = batch.run_kernel(sparsity=attention.Sparsity(counts, **rule)).cpu()
+    counts = TileCounts(torch.device(DEVICE))
+    out = batch.run_kernel(sparsity=Sparsity(counts, **rule)).cpu()
     return out.to(DEVICE), counts.on_host.tolist()
 
 

@@ -24,12 +24,13 @@ def install() -> None:
     from vllm.v1.attention.backends import cpu_attn
     from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 
-    from genesis_lab.overlay.cpu import sampling
+    from genesis_lab.overlay.cpu import layers, sampling
 
     torch.ops._C.init_cpu_memory_env = lambda nodes: None
     _cpu_ops.cpu_attn_get_scheduler_metadata = lambda **shapes: None
     cpu_attn._get_attn_isa = lambda *shapes: "torch"
     register_backend(AttentionBackendEnum.CPU_ATTN, f"{__name__}.attention.Backend")
+    layers.install()
     sampling.install()
 
     stock_get_backend = CpuPlatform.get_attn_backend_cls

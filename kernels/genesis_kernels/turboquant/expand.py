@@ -25,23 +25,20 @@ def _expand_tile(
     PADDED_D: tl.constexpr = triton.next_power_of_2(CACHE.D)
     tile_start = tl.program_id(0) * TILE_TOKENS
     i_head = tl.program_id(1)
-    p_head = p_kv_cache.to(tl.pointer_type(tl.uint32)) + i_head * CACHE.SUB_BLOCK_WORDS
+    p_head = p_kv_cache.to(tl.pointer_type(tl.uint32)) + i_head * CACHE.HEAD_STRIDE
     tile = p_head, p_block_table, tile_start, num_tokens
     o_token = tile_start + tl.arange(0, TILE_TOKENS)
     o_column = tl.arange(0, PADDED_D)
     o_out = i_head.to(tl.int64) * head_stride + o_token[:, None] * CACHE.D + o_column[None, :]
     m_out = (o_token < num_tokens)[:, None] & (o_column < CACHE.D)[None, :]
 
-    b_factor, b_scale, b_midpoint = unpack.load_token_scales(tile, CACHE, TILE_TOKENS, K_WIDTH=4)
-    b_keys = unpack.load_keys(
-        tile, unpack.load_codebook(p_centroids, CACHE), CACHE, TILE_TOKENS, K_WIDTH=4
-    )
+    scale_words = unpack.load_scale_words(tile, CACHE, TILE_TOKENS, K_WIDTH=4)
+    b_factor, b_scale, b_midpoint = unpack.token_scales(scale_words, CACHE, K_WIDTH=4)
+    key_words = unpack.load_key_words(tile, CACHE, TILE_TOKENS, K_WIDTH=4)
+    b_keys = unpack.keys(key_words, unpack.load_codebook(p_centroids, CACHE), CACHE)
     tl.store(p_keys + o_out, b_keys * b_factor[:, None], m_out)
-    # Undoes the order of `value_columns`.
-    b_codes = tl.reshape(
-        unpack.load_value_codes(tile, CACHE, TILE_TOKENS), [4, PADDED_D // 64, 2, 8, TILE_TOKENS]
-    )
-    b_codes = tl.reshape(tl.permute(b_codes, 4, 1, 3, 0, 2), [TILE_TOKENS, PADDED_D])
+    value_words = unpack.load_value_words(tile, CACHE, TILE_TOKENS)
+    b_codes = unpack.to_columns(unpack.value_codes(value_words, CACHE, TILE_TOKENS))
     tl.store(p_values + o_out, b_midpoint[:, None] + b_codes * b_scale[:, None], m_out)
 
 

@@ -34,13 +34,14 @@ SUB_BLOCK_TOKENS = 16
 class CacheGeometry(NamedTuple):
     """A cache as the kernels see it: constants, with strides and offsets in 32-bit words."""
 
+    FORMAT: str
     D: int
     KEY_BITS: int
     VALUE_BITS: int
     NUM_KV_HEADS: int
     BLOCK_SIZE: int
     BLOCK_STRIDE: int
-    SUB_BLOCK_WORDS: int
+    HEAD_STRIDE: int
     VALUES_OFFSET: int
     RANGES_OFFSET: int
     FACTORS_OFFSET: int
@@ -63,8 +64,8 @@ class SlotLayout:
 
     def __post_init__(self) -> None:
         size = self.head_size
-        if size % 16 or not 64 <= size <= 256:
-            raise ValueError(f"head size {size} is not a multiple of 16 from 64 to 256")
+        if size % 16 or not 64 <= size <= 512:
+            raise ValueError(f"head size {size} is not a multiple of 16 from 64 to 512")
         if self.coded_keys and size & (size - 1):
             raise ValueError(f"head size {size} has no Hadamard rotation; use turboquant_k8v4")
 
@@ -102,13 +103,14 @@ class SlotLayout:
         values_offset = SUB_BLOCK_TOKENS * self.head_size * self.key_bits // 32
         ranges_offset = values_offset + SUB_BLOCK_TOKENS * self.head_size * self.value_bits // 32
         return CacheGeometry(
+            FORMAT="turboquant",
             D=self.head_size,
             KEY_BITS=self.key_bits,
             VALUE_BITS=self.value_bits,
             NUM_KV_HEADS=num_kv_heads,
             BLOCK_SIZE=block_size,
             BLOCK_STRIDE=kv_cache.stride(0) // 4,
-            SUB_BLOCK_WORDS=SUB_BLOCK_TOKENS * slot_size // 4,
+            HEAD_STRIDE=SUB_BLOCK_TOKENS * slot_size // 4,
             VALUES_OFFSET=values_offset,
             RANGES_OFFSET=ranges_offset,
             FACTORS_OFFSET=ranges_offset + SUB_BLOCK_TOKENS,

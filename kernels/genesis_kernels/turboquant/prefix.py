@@ -7,9 +7,9 @@ import torch
 import triton
 import triton.language as tl
 
-from genesis_kernels.turboquant import programs
 from genesis_kernels.turboquant.expand import expand
 from genesis_kernels.turboquant.layout import SlotLayout
+from genesis_kernels.turboquant.rotation import rotate
 
 # Attention without a mask, of (query, keys, values) into `out`; each is
 # [num_tokens, heads, head_size]. It returns the natural log-sum-exp, [num_heads, num_tokens].
@@ -69,7 +69,7 @@ def _view_start(buffer: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
 def _rotate_keys_back(rotated_keys: torch.Tensor, keys: torch.Tensor) -> None:
     num_kv_heads, num_tokens, head_size = keys.shape
     num_rows = num_kv_heads * num_tokens
-    programs.rotate[triton.cdiv(num_rows, 128), head_size // 32](
+    rotate[triton.cdiv(num_rows, 128), head_size // 32](
         p_input=rotated_keys,
         p_rotated=keys,
         num_rows=num_rows,

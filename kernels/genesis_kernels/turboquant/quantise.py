@@ -14,24 +14,6 @@ def load_head(p_head: tl.tensor, D: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def to_e4m3(b_float: tl.tensor) -> tl.tensor:
-    """Returns the e4m3 byte of each number.
-
-    It rounds to the nearest, ties to even, and saturates at 448, as newer cards' hardware does.
-    """
-    b_bits = b_float.to(tl.int32, bitcast=True)
-    b_magnitude = tl.minimum(b_bits & 0x7FFFFFFF, 0x43E00000)
-    # Under 2^-6, whose exponent field is 121, the leading one moves down into the fraction.
-    b_subnormal_shift = tl.minimum(tl.maximum(121 - (b_magnitude >> 23), 0), 5)
-    b_body = tl.where(
-        b_subnormal_shift > 0, (b_magnitude & 0x7FFFFF) | 0x800000, b_magnitude - (120 << 23)
-    )
-    b_shift = 20 + b_subnormal_shift
-    b_rounding = (1 << (b_shift - 1)) - 1 + ((b_body >> b_shift) & 1)
-    return (((b_body + b_rounding) >> b_shift) | ((b_bits >> 24) & 0x80)).to(tl.uint8)
-
-
-@triton.jit
 def _hadamard(b_vector: tl.tensor) -> tl.tensor:
     """Returns the orthonormal Hadamard transform, with one butterfly per bit of the index."""
     D: tl.constexpr = b_vector.shape[0]

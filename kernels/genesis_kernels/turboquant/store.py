@@ -4,7 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
-from genesis_kernels.turboquant import bits, quantise
+from genesis_kernels.attention import bits
+from genesis_kernels.turboquant import quantise
 from genesis_kernels.turboquant.layout import SlotLayout
 
 
@@ -20,7 +21,7 @@ def _write_key(
     if CACHE.KEY_BITS == 8:
         o_byte = o_column // 4 * 4 + o_column % 2 * 2 + 1 - o_column // 2 % 2
         p_bytes = p_sub_block.to(tl.pointer_type(tl.uint8)) + i_token * CACHE.D
-        tl.store(p_bytes + o_byte, quantise.to_e4m3(b_key), o_column < CACHE.D)
+        tl.store(p_bytes + o_byte, bits.to_fp8(b_key, 4), o_column < CACHE.D)
     else:
         b_codes, factor = quantise.quantise_key(b_key, p_centroids, CACHE.KEY_BITS)
         tl.store(
@@ -89,7 +90,7 @@ def _store_token(
     )
     p_sub_block += (
         i_slot % CACHE.BLOCK_SIZE // 16 * CACHE.NUM_KV_HEADS + i_head
-    ) * CACHE.SUB_BLOCK_WORDS
+    ) * CACHE.HEAD_STRIDE
     i_token = (i_slot % 16).to(tl.int32)
     b_key = quantise.load_head(p_key + i_row * key_stride + i_head * CACHE.D, CACHE.D)
     b_value = quantise.load_head(p_value + i_row * value_stride + i_head * CACHE.D, CACHE.D)

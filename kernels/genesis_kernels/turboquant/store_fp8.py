@@ -4,6 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
+from genesis_kernels.attention.bits import to_fp8
 from genesis_kernels.turboquant import quantise
 
 
@@ -30,7 +31,7 @@ def _store_slot(
     p_slot += i_head * HEAD_STRIDE
     b_key = quantise.load_head(p_key + i_token * key_stride + i_head * D, D)
     o_column = tl.arange(0, b_key.shape[0])
-    tl.store(p_slot + o_column, quantise.to_e4m3(b_key), o_column < D)
+    tl.store(p_slot + o_column, to_fp8(b_key, 4), o_column < D)
 
     b_value = quantise.load_head(p_value + i_token * value_stride + i_head * D, D)
     b_groups, value_range = quantise.quantise_value(b_value, 4)

@@ -1,20 +1,15 @@
 """Device functions that unpack a tile of the cache into the float16 operands of two products.
 
-Triton lays a load out over threads in index order. So each load here runs over a flat index whose
-low bits are the lane and the warp that the tensor core wants the data in; all that follows only
-renames registers, and nothing unpacked passes through shared memory. With another tile or number
-of warps the result is the same, and Triton moves the data.
+Each load is in the tensor core's order: see `attention.operands`.
 
 A `tile` is a tuple of a pointer to the KV head's first sub-block in block 0, a pointer to the
 request's row of the block table, the tile's first token, and the end of the tokens to read.
-A run is the neighbouring elements that one thread loads. `K_WIDTH` is Triton's `kWidth`: how many
-neighbours on a product's summed axis one thread holds.
 """
 
 import triton
 import triton.language as tl
 
-from genesis_kernels.turboquant.bits import (
+from genesis_kernels.attention.bits import (
     as_half2,
     join_four,
     permute_bytes,
@@ -22,6 +17,7 @@ from genesis_kernels.turboquant.bits import (
     split_half2,
     uint32,
 )
+from genesis_kernels.attention.operands import load_runs, token_offsets
 
 
 @triton.jit
@@ -33,7 +29,7 @@ def _sub_block_pointers(
     Those past the end point into a block that the request owns.
     """
     p_head, p_block_table, tile_start, end = tile
-    STRIDE: tl.constexpr = CACHE.NUM_KV_HEADS * CACHE.SUB_BLOCK_WORDS
+    STRIDE: tl.constexpr = CACHE.NUM_KV_HEADS * CACHE.HEAD_STRIDE
     if CACHE.BLOCK_SIZE % TILE_TOKENS == 0:
         p_block = (
             p_head
@@ -50,33 +46,6 @@ def _sub_block_pointers(
     return p_sub_blocks
 
 
-@triton.jit
-def _load_runs(p_runs: tl.tensor, WORDS: tl.constexpr) -> tl.tensor:
-    return tl.load(p_runs[:, None] + tl.arange(0, WORDS)[None, :])
-
-
-@triton.jit
-def to_operand_order(b_tile: tl.tensor, RUN: tl.constexpr, K_WIDTH: tl.constexpr) -> tl.tensor:
-    """Reorders the last axis from runs of RUN a thread to the tensor core's runs of HELD.
-
-    A product does not care in which order it sums, if both operands have the same one.
-    """
-    if RUN != K_WIDTH:
-        b_runs = tl.reshape(
-            b_tile, [b_tile.shape[0], b_tile.shape[1] // (4 * RUN), 4, RUN // K_WIDTH, K_WIDTH]
-        )
-        b_tile = tl.reshape(tl.permute(b_runs, 0, 1, 3, 2, 4), b_tile.shape)
-    return b_tile
-
-
-@triton.jit
-def token_offsets(o_row: tl.tensor, K_WIDTH: tl.constexpr) -> tl.tensor:
-    """Returns the token in each row of a tile: the operand order of the values' runs of four."""
-    if K_WIDTH == 2:
-        o_row = (o_row & ~14) | ((o_row & 6) << 1) | ((o_row & 8) >> 2)
-    return o_row
-
-
 @triton.constexpr_function
 def key_run_length(CACHE: tl.constexpr) -> int:
     """Returns the key elements in a thread's run: 16 bytes, or 8 from each of three planes."""
@@ -85,7 +54,7 @@ def key_run_length(CACHE: tl.constexpr) -> int:
 
 
 @triton.jit
-def _load_key_words(
+def _load_key_plane(
     tile: tl.tuple,
     PLANE: tl.constexpr,
     CACHE: tl.constexpr,
@@ -111,7 +80,7 @@ def _load_key_words(
     p_runs = _sub_block_pointers(tile, o_sub_block, CACHE, TILE_TOKENS) + (
         o_token * (CACHE.D // PER_WORD) + o_run * RUN
     )
-    b_words = tl.reshape(_load_runs(p_runs, RUN), [CHUNKS, 2, SUB_BLOCKS, 8, LANES, RUN])
+    b_words = tl.reshape(load_runs(p_runs, RUN), [CHUNKS, 2, SUB_BLOCKS, 8, LANES, RUN])
     return tl.reshape(tl.permute(b_words, 2, 1, 3, 0, 4, 5), [TILE_TOKENS, WORDS])
 
 
@@ -164,25 +133,29 @@ def _widen_fp8(b_bytes: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def load_keys(
-    tile: tl.tuple,
-    codebook: tl.tuple,
-    CACHE: tl.constexpr,
-    TILE_TOKENS: tl.constexpr,
-    K_WIDTH: tl.constexpr,
-) -> tl.tensor:
+def load_key_words(
+    tile: tl.tuple, CACHE: tl.constexpr, TILE_TOKENS: tl.constexpr, K_WIDTH: tl.constexpr
+) -> tl.tuple:
+    """Returns the planes for `keys`."""
+    planes = ()
+    for plane in tl.static_range(3 if CACHE.KEY_BITS == 3 else 1):
+        planes += (_load_key_plane(tile, plane, CACHE, TILE_TOKENS, K_WIDTH),)
+    return planes
+
+
+@triton.jit
+def keys(planes: tl.tuple, codebook: tl.tuple, CACHE: tl.constexpr) -> tl.tensor:
     """Returns each key divided by its factor, in the order of `token_offsets`.
 
     The shape is [TILE_TOKENS, D rounded up to a power of two].
     """
-    b_first = _load_key_words(tile, 0, CACHE, TILE_TOKENS, K_WIDTH)
+    b_first = planes[0]
     if CACHE.KEY_BITS == 8:
         b_keys = as_half2(tl.join(_widen_fp8(b_first), _widen_fp8(b_first << 8)))
     elif CACHE.KEY_BITS == 4:
         b_keys = _look_up_centroids(b_first, codebook, True)
     else:
-        b_second = _load_key_words(tile, 1, CACHE, TILE_TOKENS, K_WIDTH)
-        b_third = _load_key_words(tile, 2, CACHE, TILE_TOKENS, K_WIDTH)
+        _, b_second, b_third = planes
         # The top bits of three words' nibbles make the nibbles of a fourth.
         b_fourth = select_bits(
             b_first >> 3, select_bits(b_second >> 2, b_third >> 1, 0x22222222), 0x11111111
@@ -190,34 +163,42 @@ def load_keys(
         b_keys = _look_up_centroids(
             join_four(b_first, b_second, b_third, b_fourth), codebook, False
         )
-    return tl.reshape(b_keys, [TILE_TOKENS, triton.next_power_of_2(CACHE.D)])
+    return tl.reshape(b_keys, [b_first.shape[0], triton.next_power_of_2(CACHE.D)])
 
 
 @triton.jit
-def load_token_scales(
+def load_scale_words(
     tile: tl.tuple, CACHE: tl.constexpr, TILE_TOKENS: tl.constexpr, K_WIDTH: tl.constexpr
+) -> tl.tuple:
+    """Returns the tokens left from the tile's start, and the words for `token_scales`."""
+    o_token = token_offsets(tl.arange(0, TILE_TOKENS), K_WIDTH)
+    p_sub_blocks = _sub_block_pointers(tile, o_token // 16, CACHE, TILE_TOKENS)
+    words = tile[3] - tile[2], tl.load(p_sub_blocks + CACHE.RANGES_OFFSET + o_token % 16)
+    if CACHE.KEY_BITS != 8:
+        # As whole words, because only those can be fetched ahead.
+        words += (tl.load(p_sub_blocks + CACHE.FACTORS_OFFSET + o_token % 16 // 2),)
+    return words
+
+
+@triton.jit
+def token_scales(
+    words: tl.tuple, CACHE: tl.constexpr, K_WIDTH: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Returns each token's key factor, value scale and value midpoint.
 
-    A key is its factor times `load_keys`. A value is its midpoint plus its scale times
-    `load_value_codes`. Past the end, where a block may hold anything, they are made harmless.
+    A key is its factor times `keys`. A value is its midpoint plus its scale times `value_codes`.
+    Past the end, where a block may hold anything, they are made harmless.
     """
-    o_token = token_offsets(tl.arange(0, TILE_TOKENS), K_WIDTH)
-    tile_start = tile[2]
-    end = tile[3]
-    m_token = tile_start + o_token < end
-    p_sub_blocks = _sub_block_pointers(tile, o_token // 16, CACHE, TILE_TOKENS)
-    b_range = tl.load(p_sub_blocks + CACHE.RANGES_OFFSET + o_token % 16)
-    b_scale, b_minimum = split_half2(tl.where(m_token, b_range, 0))
+    num_tokens, b_range = words[0], words[1]
+    o_token = token_offsets(tl.arange(0, b_range.shape[0]), K_WIDTH)
+    b_scale, b_minimum = split_half2(tl.where(o_token < num_tokens, b_range, 0))
     # A constant value has a scale of 0, and no logarithm. Any other scale reads it back too.
     b_scale = tl.maximum(b_scale.to(tl.float32), 2.0**-24)
     b_midpoint = b_minimum.to(tl.float32) + b_scale * (1 << (CACHE.VALUE_BITS - 1))
     if CACHE.KEY_BITS == 8:
-        b_factor = tl.full([TILE_TOKENS], 256, tl.float32)
+        b_factor = tl.full(b_range.shape, 256, tl.float32)
     else:
-        # As whole words, because only those can be fetched ahead.
-        b_factor_pair = tl.load(p_sub_blocks + CACHE.FACTORS_OFFSET + o_token % 16 // 2)
-        b_factor_bits = (b_factor_pair >> (o_token % 2 * 16).to(tl.uint32)) & 0xFFFF
+        b_factor_bits = (words[2] >> (o_token % 2 * 16).to(tl.uint32)) & 0xFFFF
         b_factor = (b_factor_bits << 12).to(tl.float32, bitcast=True) * 2.0**112
     return b_factor, b_scale, b_midpoint
 
@@ -235,11 +216,8 @@ def _centred_codes(b_words: tl.tensor, SHIFT: tl.constexpr, BITS: tl.constexpr) 
 
 
 @triton.jit
-def load_value_codes(tile: tl.tuple, CACHE: tl.constexpr, TILE_TOKENS: tl.constexpr) -> tl.tensor:
-    """Returns the values' centred codes, in the order of `value_columns`.
-
-    The shape is [D rounded up to a power of two, TILE_TOKENS].
-    """
+def load_value_words(tile: tl.tuple, CACHE: tl.constexpr, TILE_TOKENS: tl.constexpr) -> tl.tuple:
+    """Returns the planes for `value_codes`."""
     GROUPS: tl.constexpr = triton.next_power_of_2(CACHE.D) // 8
     SUB_BLOCKS: tl.constexpr = TILE_TOKENS // 16
     # A run is eight columns of four tokens. A word's halves belong to two of those tokens.
@@ -251,7 +229,23 @@ def load_value_codes(tile: tl.tuple, CACHE: tl.constexpr, TILE_TOKENS: tl.conste
         _sub_block_pointers(tile, o_flat // (GROUPS * 4), CACHE, TILE_TOKENS) + CACHE.VALUES_OFFSET
     )
     if CACHE.VALUE_BITS == 4:
-        b_words = tl.reshape(_load_runs(p_values + 4 * o_run, 4), [SUB_BLOCKS * GROUPS * 4, 2, 2])
+        planes = (load_runs(p_values + 4 * o_run, 4),)
+    else:
+        # Of a token's 24 bits, the low 16 lie in one plane and the high 8 in another.
+        planes = load_runs(p_values + 2 * o_run, 2), tl.load(p_values + CACHE.D + o_run)
+    return planes
+
+
+@triton.jit
+def value_codes(planes: tl.tuple, CACHE: tl.constexpr, TILE_TOKENS: tl.constexpr) -> tl.tensor:
+    """Returns the values' centred codes, in an order of columns that `to_columns` undoes.
+
+    The shape is [D rounded up to a power of two, TILE_TOKENS].
+    """
+    GROUPS: tl.constexpr = triton.next_power_of_2(CACHE.D) // 8
+    SUB_BLOCKS: tl.constexpr = TILE_TOKENS // 16
+    if CACHE.VALUE_BITS == 4:
+        b_words = tl.reshape(planes[0], [SUB_BLOCKS * GROUPS * 4, 2, 2])
         b_low, b_high = tl.split(b_words)
         b_first = join_four(
             _centred_codes(b_low, 0, 4),
@@ -266,9 +260,7 @@ def load_value_codes(tile: tl.tuple, CACHE: tl.constexpr, TILE_TOKENS: tl.conste
             _centred_codes(b_high >> 8, 4, 4),
         )
     else:
-        # Of a token's 24 bits, the low 16 lie in one plane and the high 8 in another.
-        b_low = _load_runs(p_values + 2 * o_run, 2)
-        b_bytes = tl.load(p_values + CACHE.D + o_run)
+        b_low, b_bytes = planes
         b_middle = select_bits(b_low >> 9, tl.join(b_bytes << 7, b_bytes >> 1), 0x007F007F)
         b_first = join_four(
             _centred_codes(b_low, 0, 3),
@@ -288,8 +280,8 @@ def load_value_codes(tile: tl.tuple, CACHE: tl.constexpr, TILE_TOKENS: tl.conste
 
 
 @triton.jit
-def value_columns(o_row: tl.tensor, D: tl.constexpr) -> tl.tensor:
-    """Returns the value element in each row of `load_value_codes`. D or more means padding."""
-    QUARTER: tl.constexpr = triton.next_power_of_2(D) // 4
-    o_group = o_row % QUARTER // 16 * 8 + o_row % 8
-    return 8 * o_group + o_row // QUARTER * 2 + o_row // 8 % 2
+def to_columns(b_tile: tl.tensor) -> tl.tensor:
+    """Transposes a tile whose rows are those of `value_codes`, and puts them in order."""
+    PADDED_D: tl.constexpr = b_tile.shape[0]
+    b_axes = tl.reshape(b_tile, [4, PADDED_D // 64, 2, 8, b_tile.shape[1]])
+    return tl.reshape(tl.permute(b_axes, 4, 1, 3, 0, 2), [b_tile.shape[1], PADDED_D])

@@ -15,6 +15,7 @@ from vllm.v1.attention.backends import turboquant_attn as stock
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 from vllm.v1.kv_cache_interface import AttentionSpec
 
+from genesis_kernels.attention.pages import FLASH_ATTENTION_MAX_HEAD_SIZE
 from genesis_kernels.turboquant.expand import expand
 from genesis_kernels.turboquant.layout import SlotLayout
 from genesis_kernels.turboquant.store import store
@@ -130,6 +131,8 @@ class MetadataBuilder(stock.TurboQuantMetadataBuilder):
         self.supports_draft_decode_metadata_update = True
 
     def _reserve_workspace(self) -> None:
+        if self.kv_cache_spec.head_size > FLASH_ATTENTION_MAX_HEAD_SIZE:
+            return
         prefill = _parts.installed.prefill
         if prefill is not None:
             prefill.reserve_workspace(self.vllm_config, self.kv_cache_spec, self.layer_names)
@@ -243,6 +246,32 @@ class AttentionImpl(stock.TurboQuantAttentionImpl):
         )
         engagement.count(part.patch_id)
 
+    def _prefill_from_cache(
+        self,
+        layer: AttentionLayer,
+        query: torch.Tensor,
+        kv_cache: torch.Tensor,
+        attn_metadata: stock.TurboQuantMetadata,
+        output: torch.Tensor,
+    ) -> torch.Tensor:
+        """Prefills in the decode kernel, which reads the new tokens compressed too."""
+        self._ensure_on_device(layer, query.device)
+        num_tokens = attn_metadata.num_actual_tokens
+        shape = (num_tokens, self.num_heads, self.head_size)
+        _tuned_attention.attend(
+            query[:num_tokens].view(shape),
+            kv_cache.transpose(1, 2),
+            attn_metadata.block_table,
+            attn_metadata.query_start_loc,
+            attn_metadata.seq_lens,
+            layout=self.layout,
+            centroids=layer._tq_centroids,
+            scale=self.scale,
+            max_query_len=attn_metadata.max_query_len,
+            out=output[:num_tokens].view(shape),
+        )
+        return output
+
     def _prefill(
         self,
         layer: AttentionLayer,
@@ -253,6 +282,8 @@ class AttentionImpl(stock.TurboQuantAttentionImpl):
         attn_metadata: stock.TurboQuantMetadata | None,
         output: torch.Tensor,
     ) -> torch.Tensor:
+        if attn_metadata is not None and self.head_size > FLASH_ATTENTION_MAX_HEAD_SIZE:
+            return self._prefill_from_cache(layer, query, kv_cache, attn_metadata, output)
         prefill = _parts.installed.prefill
         if prefill is None or attn_metadata is None or attn_metadata.num_actual_tokens <= 0:
             return super().forward(layer, query, key, value, kv_cache, attn_metadata, output)

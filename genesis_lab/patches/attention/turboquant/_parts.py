@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from vllm.v1.attention.backends.turboquant_attn import TurboQuantMetadata
     from vllm.v1.kv_cache_interface import AttentionSpec
 
-    from genesis_kernels.turboquant.attention import Sparsity
+    from genesis_kernels.attention.sparsity import Sparsity
     from genesis_kernels.turboquant.layout import SlotLayout
     from genesis_lab.patches.attention.turboquant._backend import AttentionImpl
     from genesis_lab.patches.attention.turboquant._warm_up import ScratchLayer

@@ -1,10 +1,13 @@
 """Launches our attention kernel as the tuning table and the patches' variables say."""
 
+from dataclasses import replace
 from typing import cast
 
 import torch
 
-from genesis_kernels.turboquant.attention import LaunchConfig, Sparsity, paged_attention
+from genesis_kernels.attention.launch import default_launch
+from genesis_kernels.attention.sparsity import Sparsity
+from genesis_kernels.turboquant.attention import paged_attention
 from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
 from genesis_lab.overlay import tuned
 from genesis_lab.patches.attention.turboquant import _parts
@@ -53,6 +56,8 @@ def attend(
         callback()
     knobs = cast("dict[str, int]", settings | tuned.overrides.get(step_kind, {}))
     num_splits = knobs.pop("splits", 0)
+    rows = max_query_len * query.shape[1] // kv_cache.shape[2]
+    launch = default_launch(layout.geometry(kv_cache), rows)
     return paged_attention(
         query,
         kv_cache,
@@ -64,7 +69,7 @@ def attend(
         scale=scale,
         max_query_len=max_query_len,
         out=out,
-        launch=LaunchConfig(**knobs),
+        launch=replace(launch, **knobs),
         sparsity=sparsity,
         num_splits=num_splits,
     )

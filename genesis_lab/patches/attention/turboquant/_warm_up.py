@@ -9,8 +9,10 @@ from vllm.config import VllmConfig
 from vllm.v1.attention.backend import AttentionLayer, max_decode_query_len
 from vllm.v1.attention.backends import turboquant_attn as stock
 
+from genesis_kernels.attention.pages import FLASH_ATTENTION_MAX_HEAD_SIZE
+from genesis_kernels.attention.sparsity import Sparsity
+from genesis_kernels.attention.split import MAX_SPLIT_QUERY_LEN
 from genesis_kernels.turboquant import prefix
-from genesis_kernels.turboquant.attention import Sparsity
 from genesis_kernels.turboquant.expand import expand
 from genesis_lab.patches.attention.turboquant import _backend, _parts, _tuned_attention
 from genesis_lab.patches.attention.turboquant._dense_attention import DenseAttention
@@ -133,6 +135,10 @@ def _warm_up_decode(layer: ScratchLayer, vllm_config: VllmConfig) -> None:
 
 
 def _warm_up_prefill(layer: ScratchLayer) -> None:
+    if layer.impl.head_size > FLASH_ATTENTION_MAX_HEAD_SIZE:
+        for query_len in range(1, MAX_SPLIT_QUERY_LEN + 2):
+            layer.attend(query_len)
+        return
     if _parts.installed.prefill is not None:
         _parts.installed.prefill.warm_up(layer)
         return

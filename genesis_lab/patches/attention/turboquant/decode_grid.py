@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
 from typing import Any, ClassVar
 
 import torch
 
+from genesis_kernels.attention.launch import LaunchConfig, default_launch
 from genesis_kernels.hadamard import hadamard
 from genesis_kernels.turboquant import attention, reference
 from genesis_kernels.turboquant.layout import PRESETS, SlotLayout
@@ -76,7 +76,9 @@ class TurboQuantAttention(Kernel):
         return shape | {"heads": shape["heads"] // shape["kv_heads"], "kv_heads": 1}
 
     def default(self) -> Settings:
-        return asdict(attention.LaunchConfig())
+        rows = self.query_len * self.shape["heads"] // self.shape["kv_heads"]
+        launch = default_launch(self.layout.geometry(self.our_cache), rows)
+        return {knob: getattr(launch, knob) for knob in self.knobs}
 
     def draw(self) -> torch.Tensor:
         return self.our_cache.clone()
@@ -98,7 +100,7 @@ class TurboQuantAttention(Kernel):
         )
 
     def run(self, inputs: torch.Tensor, settings: Settings) -> torch.Tensor:
-        launch = attention.LaunchConfig(**{knob: int(value) for knob, value in settings.items()})
+        launch = LaunchConfig(**{knob: int(value) for knob, value in settings.items()})
         return self.call(
             attention.paged_attention, inputs, max_query_len=self.query_len, launch=launch
         )

@@ -13,7 +13,7 @@ from genesis_lab.patches.attention.turboquant.launch import MIN_TILE_TOKENS, TIL
 if TYPE_CHECKING:
     import torch
 
-    from genesis_kernels.turboquant.attention import Sparsity
+    from genesis_kernels.attention.sparsity import Sparsity
 
 DECODE_PREFIX = "GENESIS_PN26_SPARSE_V"
 VERIFY_PREFIX = "GENESIS_P67_SPARSE_V"
@@ -49,7 +49,7 @@ def _counted_sparsity(
     min_seq_len: int,
 ) -> "Sparsity":
     """Returns the kernel's rule for skipping, with new counters that the receipt reports."""
-    from genesis_kernels.turboquant.attention import Sparsity, TileCounts
+    from genesis_kernels.attention.sparsity import Sparsity, TileCounts
 
     counts = TileCounts(device)
     seen_and_skipped = counts.on_host.numpy()

@@ -94,5 +94,5 @@ def test_graph_mode_of_an_uncompiled_model(backend_with, config, patches, query_
 
 
 def test_a_head_size_beyond_the_kernel_points_to_p65(backend_with):
-    with pytest.raises(RuntimeError, match=r"head size 512 .* Use P65"):
-        backend_with("P67").get_impl_cls()(8, 512, 1.0, 2, kv_cache_dtype=PRESET)
+    with pytest.raises(RuntimeError, match=r"head size 1024 .* Use P65"):
+        backend_with("P67").get_impl_cls()(8, 1024, 1.0, 2, kv_cache_dtype=PRESET)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from genesis_kernels.turboquant import programs
+from genesis_kernels.attention import programs
 from genesis_lab.overlay import tuned
 from genesis_lab.overlay.hooks import around_launch
 from tests.patches.attention.turboquant.one_layer import HEAD_SIZE, NUM_HEADS, PRESET, step_errors
@@ -25,7 +25,7 @@ def launches(backend_with, monkeypatch):
     recorded = []
 
     def record_launch(launch, *args, **options):
-        tile = options.get("BLOCK_KV") or options["TILE_TOKENS"]
+        tile = options.get("BLOCK_KV") or options["TILE"].TOKENS
         recorded.append((tile, options["num_warps"], options["num_stages"]))
         launch(*args, **options)
 
@@ -83,7 +83,8 @@ def test_p67_cuts_the_context_into_the_splits_asked_for(
 
     monkeypatch.setattr(programs, "attend_split", GridRecorder())
     (error,), _ = step_errors(backend, config, [(3, 30)])
-    assert error < 5e-3 and max(grids[0]) == num_splits
+    # One more program for each request serves it if it is not split.
+    assert error < 5e-3 and grids[0][1] == num_splits + 1
 
 
 def test_the_receipt_says_where_each_setting_came_from(backend_with, config):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from genesis_kernels.turboquant import programs
+from genesis_kernels.attention import programs
 from genesis_lab.overlay.hooks import around, around_launch
 from tests.patches.attention.turboquant.one_layer import BLOCK_SIZE, step_errors
 

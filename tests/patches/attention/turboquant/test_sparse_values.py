@@ -23,7 +23,7 @@ PREFIXES = {"PN26b": "GENESIS_PN26_SPARSE_V", "P67c": "GENESIS_P67_SPARSE_V"}
 def test_skips_are_what_counts_as_engaged(
     backend_with, config, monkeypatch, patch, query_len, tunables, skips
 ):
-    monkeypatch.setattr("genesis_kernels.turboquant.attention._default_num_splits", lambda *_: 1)
+    monkeypatch.setattr("genesis_kernels.attention.split.fill_gpu", lambda *_: 1)
     variables = {f"{PREFIXES[patch]}_{name}": value for name, value in tunables.items()}
     backend = backend_with(patch, VLLM_TQ_DECODE_BLOCK_KV="16", **variables)
     # A second tile of two tokens, which is unlikely to hold any row's largest weight.

@@ -8,7 +8,7 @@ from triton.compiler import make_backend
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
-from genesis_kernels.turboquant import attention
+from genesis_kernels.attention import launch
 
 RTX_3090 = GPUTarget("cuda", 86, 32)
 RTX_3090_MULTIPROCESSORS = 82
@@ -38,7 +38,7 @@ def record(monkeypatch):
 
     if triton.knobs.runtime.interpret:
         monkeypatch.setattr(InterpretedFunction, "run", record_launch)
-        monkeypatch.setattr(attention, "_num_multiprocessors", lambda _: RTX_3090_MULTIPROCESSORS)
+        monkeypatch.setattr(launch, "_num_multiprocessors", lambda _: RTX_3090_MULTIPROCESSORS)
     else:
         monkeypatch.setattr(triton.knobs.runtime, "jit_post_compile_hook", record_compile)
     return variants

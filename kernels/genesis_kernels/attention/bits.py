@@ -15,7 +15,10 @@ def uint32(VALUE: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def permute_bytes(low: tl.tensor, high: tl.tensor, selector: tl.tensor) -> tl.tensor:
-    """Returns the four bytes of (low, high) that the selector's four low nibbles index."""
+    """Returns the four bytes of (low, high) that the selector's four low nibbles index.
+
+    A nibble's top bit fills the byte with its sign.
+    """
     if PTX:
         picked = tl.inline_asm_elementwise(
             "prmt.b32 $0, $1, $2, $3;", "=r,r,r,r", [low, high, selector], tl.uint32, True, 1
@@ -25,6 +28,7 @@ def permute_bytes(low: tl.tensor, high: tl.tensor, selector: tl.tensor) -> tl.te
         picked = 0
         for i in tl.static_range(4):
             byte = (eight_bytes >> (((selector >> (4 * i)) & 7) * 8).to(tl.uint64)) & 0xFF
+            byte = tl.where((selector >> (4 * i)) & 8 != 0, (byte >> 7) * 0xFF, byte)
             picked |= byte.to(tl.uint32) << (8 * i)
     return picked
 
@@ -47,6 +51,35 @@ def select_bits(inside: tl.tensor, outside: tl.tensor, MASK: tl.constexpr) -> tl
     else:
         selected = (inside & uint32(MASK)) | (outside & uint32(MASK ^ 0xFFFFFFFF))
     return selected
+
+
+@triton.jit
+def mask_and_flip(words: tl.tensor, MASK: tl.constexpr, FLIP: tl.constexpr) -> tl.tensor:
+    """Returns `(words & MASK) ^ FLIP` in one instruction."""
+    if PTX:
+        result = tl.inline_asm_elementwise(
+            "lop3.b32 $0, $1, $2, $3, 0x6A;",
+            "=r,r,r,r",
+            [words, uint32(MASK), uint32(FLIP)],
+            tl.uint32,
+            True,
+            1,
+        )
+    else:
+        result = (words & uint32(MASK)) ^ uint32(FLIP)
+    return result
+
+
+@triton.jit
+def quick_log2(b_positive: tl.tensor) -> tl.tensor:
+    """Returns the logarithm to within 2^-22 in one instruction, where `tl.log2` takes thirty."""
+    if PTX:
+        b_log = tl.inline_asm_elementwise(
+            "lg2.approx.ftz.f32 $0, $1;", "=f,f", [b_positive], tl.float32, True, 1
+        )
+    else:
+        b_log = tl.log2(b_positive)
+    return b_log
 
 
 @triton.jit
@@ -76,3 +109,24 @@ def split_four(b_block: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.
     a, c = tl.split(even)
     b, d = tl.split(odd)
     return a, b, c, d
+
+
+@triton.jit
+def to_fp8(b_float: tl.tensor, EXPONENT_BITS: tl.constexpr) -> tl.tensor:
+    """Returns the e4m3 or e5m2 byte of each number. SM 8.6 has no cast to e4m3.
+
+    It rounds to the nearest, ties to even, and saturates, as newer cards' hardware does.
+    """
+    FRACTION_BITS: tl.constexpr = 7 - EXPONENT_BITS
+    LARGEST: tl.constexpr = 0x43E00000 if EXPONENT_BITS == 4 else 0x47600000
+    BIAS_GAP: tl.constexpr = 128 - (1 << (EXPONENT_BITS - 1))
+    b_bits = b_float.to(tl.int32, bitcast=True)
+    b_magnitude = tl.minimum(b_bits & 0x7FFFFFFF, LARGEST)
+    # Under the smallest normal number, the leading one moves down into the fraction.
+    b_subnormal_shift = tl.maximum(BIAS_GAP + 1 - (b_magnitude >> 23), 0)
+    b_body = tl.where(
+        b_subnormal_shift > 0, (b_magnitude & 0x7FFFFF) | 0x800000, b_magnitude - (BIAS_GAP << 23)
+    )
+    b_shift = 23 - FRACTION_BITS + tl.minimum(b_subnormal_shift, FRACTION_BITS + 2)
+    b_rounding = (1 << (b_shift - 1)) - 1 + ((b_body >> b_shift) & 1)
+    return (((b_body + b_rounding) >> b_shift) | ((b_bits >> 24) & 0x80)).to(tl.uint8)
