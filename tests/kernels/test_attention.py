@@ -207,6 +207,15 @@ def test_sixteen_shares_go_by_length(monkeypatch, seq_lens, expected_splits):
     assert splits == expected_splits
 
 
+@pytest.mark.parametrize("cache_format", [E4M3, INT8])
+def test_scores_that_keep_rising_stay_in_range_between_rescales(cache_format):
+    case = make_case(cache_format, [(8, 1400)], num_kv_heads=1, block_size=1408)
+    keys, values = torch.randn(2, 1, 1408, 64, device=DEVICE)
+    keys += case.query[0, 0] * torch.linspace(0, 3, 1408, device=DEVICE)[:, None]
+    case.pages.data[0] = reference.quantise(keys, values, case.pages)
+    case.check()
+
+
 def test_more_splits_than_the_merge_takes_at_once(monkeypatch):
     monkeypatch.setattr(split, "fill_gpu", lambda *_: 16)
     make_case(E4M3, [(1, 2000), (1, 5)], group_size=1, num_kv_heads=1).check()

@@ -1,17 +1,18 @@
 """How the attention loop is launched: its tunable settings, and the tile that follows from them."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 import triton
 
-from genesis_kernels.attention.pages import INT8, PageGeometry
+from genesis_kernels.attention.pages import ELEMENT_TYPES, PageGeometry
 from genesis_kernels.turboquant.layout import CacheGeometry
 
 Geometry = PageGeometry | CacheGeometry
 MIN_SHARES = 4
+EIGHT_BIT = [name for name, element in ELEMENT_TYPES.items() if element.itemsize == 1]
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class LaunchConfig:
     # takes stages as well.
     stages: int = 3
     # With one stage, what of the next tile goes into registers: nothing, keys, or keys and values.
-    prefetch: int = 0
+    prefetch: int = 1
     # Registers allow two programs on a multiprocessor, so two of them make one full wave.
     programs_per_multiprocessor: int = 2
 
@@ -46,28 +47,32 @@ class Tile(NamedTuple):
     STAGES: int
     PREFETCH: int
     MASKS_EVERY_TILE: bool
+    RESCALES_EVERY_TILE: bool
 
 
 def _rows_per_program(rows: int, max_rows: int) -> int:
     return int(triton.cdiv(rows, triton.cdiv(rows, max_rows)))
 
 
-def default_launch(geometry: Geometry, rows: int) -> LaunchConfig:
+def default_launch(geometry: Geometry, rows: int, is_sparse: bool = False) -> LaunchConfig:
     """Returns the settings for so many rows of a KV head: as much prefetch as registers allow."""
     if geometry.D > 256:
+        launch = LaunchConfig(max_rows=16, stages=1, prefetch=0)
         if rows <= 128:
-            return LaunchConfig(max_rows=16, stages=1)
-        return LaunchConfig(tile_tokens=128, warps=8, stages=1, programs_per_multiprocessor=1)
+            return launch
+        return replace(launch, tile_tokens=128, max_rows=32, warps=8, programs_per_multiprocessor=1)
     if geometry.FORMAT == "turboquant":
+        if rows <= 8 and not is_sparse and not _uses_wgmma(8, LaunchConfig()):
+            return LaunchConfig(stages=1, programs_per_multiprocessor=4)
         return LaunchConfig()
-    rows = _rows_per_program(rows, 48)
     if geometry.D <= 128:
-        prefetch = 2
-    elif geometry.FORMAT.startswith("fp8") or rows <= (32 if geometry.FORMAT == INT8 else 24):
-        prefetch = 1
-    else:
-        prefetch = 0
-    return LaunchConfig(max_rows=48, stages=1, prefetch=prefetch)
+        return LaunchConfig(max_rows=48, stages=1, prefetch=2)
+    # Exactly 32 rows, as of the 35B with three drafts, are faster in two programs.
+    max_rows = 16 if rows == 32 else 48
+    launch = LaunchConfig(max_rows=max_rows, stages=1)
+    rows = _rows_per_program(rows, max_rows)
+    has_spare_registers = rows <= 24 and not _uses_wgmma(triton.next_power_of_2(rows), launch)
+    return replace(launch, prefetch=int(has_spare_registers))
 
 
 @functools.cache
@@ -125,6 +130,7 @@ def choose_tile(rows: int, geometry: Geometry, launch: LaunchConfig, is_sparse: 
         assert isinstance(geometry, CacheGeometry)
         # The branch around the values takes the registers that prefetching would need.
         stages = min(stages, 3 if geometry.KEY_BITS == 3 else 1)
+    is_compute_bound = geometry.FORMAT in EIGHT_BIT and tile_rows + more_rows > 32
     return Tile(
         TOKENS=launch.tile_tokens,
         ROWS=tile_rows,
@@ -137,6 +143,8 @@ def choose_tile(rows: int, geometry: Geometry, launch: LaunchConfig, is_sparse: 
         # A branch around the mask can hide from Triton that one product feeds the other. It then
         # lays the first out for itself, and the keys pass through shared memory.
         MASKS_EVERY_TILE=geometry.FORMAT != "turboquant" and not more_rows,
+        # Otherwise the warps agree on new maxima only when a weight grows too large.
+        RESCALES_EVERY_TILE=not is_compute_bound or _uses_wgmma(tile_rows, launch),
     )
 
 
@@ -146,6 +154,7 @@ def register_limit(tile: Tile, geometry: Geometry, is_sparse: bool) -> int:
     Without a limit, the assembler may spill to reach a round number of its own choice.
     """
     is_small = (tile.ROWS, tile.TOKENS, tile.WARPS) == (8, 64, 4) and tile.PADDED_D <= 256
-    if is_small and geometry.FORMAT == "turboquant" and not is_sparse:
-        return 168  # Three programs then share a multiprocessor.
+    if is_small and geometry.FORMAT == "turboquant" and tile.K_WIDTH == 4 and not is_sparse:
+        # Four programs then share a multiprocessor, or three.
+        return 128 if tile.PREFETCH else 168
     return min(255, 2048 // tile.WARPS)

@@ -196,11 +196,16 @@ def attend_split(
                     sight.hide_unseen(scores[i], o_token, parts[i], request, images[i], GROUP_SIZE),
                 )
             scores = seen
-        rescaled = ()
-        for i in tl.static_range(PARTS):
-            b_tile_max = tl.max(scores[i], 0)
-            rescaled += (softmax.rescale(states[i], b_tile_max),)
-        states = rescaled
+        if TILE.RESCALES_EVERY_TILE:
+            needs_rescale: tl.constexpr = True
+        else:
+            needs_rescale = softmax.is_outgrown(states, scores)
+        if needs_rescale:
+            rescaled = ()
+            for i in tl.static_range(PARTS):
+                b_tile_max = tl.max(scores[i], 0)
+                rescaled += (softmax.rescale(states[i], b_tile_max),)
+            states = rescaled
 
         if p_tile_counts is None:
             # A compile-time constant, so that the dense kernel has no branch.
@@ -213,8 +218,15 @@ def attend_split(
             fetched_keys = tiles.fetch_keys(next_tile, CACHE, TILE)
             tile = next_tile
         if keep_values:
+            # All weights come before the products, so the warps exchange them behind one barrier.
+            weighed = ()
+            for i in tl.static_range(PARTS):
+                weighed += (softmax.weigh(states[i], scores[i], scales, b_keys.dtype),)
             b_values = tiles.unpack_values(fetched_values, CACHE, TILE)
-            states = softmax.add(states, scores, b_values, scales)
+            added = ()
+            for i in tl.static_range(PARTS):
+                added += (softmax.add(weighed[i][0], weighed[i][1], b_values),)
+            states = added
         else:
             num_skipped += position >= split_start
         if TILE.PREFETCH == BOTH:

@@ -12,6 +12,7 @@ from genesis_kernels.attention.bits import quick_log2
 
 # Finite, so that a row that has seen no token yet does not compute inf - inf.
 MIN_SCORE = tl.constexpr(-1e30)
+MAX_LOG2_WEIGHT = tl.constexpr(8)
 LOG2_E = tl.constexpr(1.4426950408889634)
 
 
@@ -50,47 +51,47 @@ def rescale(state: tl.tuple, b_tile_max: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def is_outgrown(states: tl.tuple, scores: tl.tuple) -> tl.tensor:
+    """Returns whether a weight would be too large without a `rescale`."""
+    b_excess = tl.max(scores[0] - states[0][0][None, :], 1)
+    for i in tl.static_range(1, len(states)):
+        b_excess = tl.maximum(b_excess, tl.max(scores[i] - states[i][0][None, :], 1))
+    return tl.max(b_excess) > MAX_LOG2_WEIGHT
+
+
+@triton.jit
 def _column_sums(b_tile: tl.tensor) -> tl.tensor:
     """Adds the rows that one thread holds, and leaves the sum over threads for the end."""
     return tl.sum(tl.reshape(b_tile, [b_tile.shape[0] // 16, 2, 8, b_tile.shape[1]]), 1)
 
 
 @triton.jit
-def add(states: tl.tuple, scores: tl.tuple, b_values: tl.tensor, scales: tl.tuple) -> tl.tuple:
-    """Returns each part's state with a tile added. Scores include the logarithm of a value's scale.
+def weigh(
+    state: tl.tuple, b_scores: tl.tensor, scales: tl.tuple, DTYPE: tl.constexpr
+) -> tuple[tl.tuple, tl.tensor]:
+    """Returns the state with a tile's weights added to its sums, and the weights for `add`.
 
-    All weights come before the products, so that the warps exchange them behind one barrier.
+    The scores include the logarithm of each value's scale.
     """
-    weights = ()
-    narrow_weights = ()
-    for i in tl.static_range(len(states)):
-        weights += (tl.exp2(scores[i] - states[i][0][None, :]),)
-        narrow_weights += (weights[i].to(b_values.dtype),)
-    added = ()
-    for i in tl.static_range(len(states)):
-        added += (_add_part(states[i], weights[i], narrow_weights[i], b_values, scales),)
-    return added
-
-
-@triton.jit
-def _add_part(
-    state: tl.tuple,
-    b_weights: tl.tensor,
-    b_narrow_weights: tl.tensor,
-    b_values: tl.tensor,
-    scales: tl.tuple,
-) -> tl.tuple:
     b_max, b_weight_sum, b_midpoint_sum, b_acc = state
-    if b_values.dtype == tl.bfloat16:
-        # The sum of the weights as rounded, so that the rounding of a dominant one cancels.
-        b_weights = b_narrow_weights.to(tl.float32)
+    b_weights = tl.exp2(b_scores - b_max[None, :])
+    b_rounded = b_weights.to(DTYPE)
+    if b_rounded.dtype == tl.bfloat16:
+        # Summed as they are rounded, so that the rounding of a dominant weight cancels.
+        b_weights = b_rounded.to(tl.float32)
     if len(scales) == 0:
         b_weight_sum += _column_sums(b_weights)
     else:
         b_weight_sum += _column_sums(b_weights * (1 / scales[1])[:, None])
     if len(scales) == 3:
         b_midpoint_sum += _column_sums(b_weights * (scales[2] * (1 / scales[1]))[:, None])
-    return b_max, b_weight_sum, b_midpoint_sum, tl.dot(b_values, b_narrow_weights, b_acc)
+    return (b_max, b_weight_sum, b_midpoint_sum, b_acc), b_rounded
+
+
+@triton.jit
+def add(state: tl.tuple, b_weights: tl.tensor, b_values: tl.tensor) -> tl.tuple:
+    """Returns the state with a tile's weighted values added."""
+    return state[0], state[1], state[2], tl.dot(b_values, b_weights, state[3])
 
 
 @triton.jit

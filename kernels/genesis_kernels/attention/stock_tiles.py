@@ -19,8 +19,10 @@ from genesis_kernels.attention.bits import (
 )
 from genesis_kernels.attention.operands import load_runs, token_offsets
 
-# `widen` leaves e4m3's exponent under float16's bias, which is 8 more.
+# `_widen` leaves e4m3's exponent under float16's bias, which is 8 more.
 E4M3_FACTOR = tl.constexpr(256.0)
+# From 1024, which is 0x6400, a float16 counts in ones. So its low byte can be a code plus 128.
+INT8_BIAS = tl.constexpr(1024 + 128)
 
 
 @triton.jit
@@ -72,7 +74,7 @@ def _is_cached(tile: tl.tuple, o_token: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def widen(
+def _widen(
     b_low: tl.tensor, b_high: tl.tensor, LOW: tl.constexpr, HIGH: tl.constexpr, CACHE: tl.constexpr
 ) -> tl.tensor:
     """Returns element LOW of one word and element HIGH of another, along a new last axis.
@@ -93,18 +95,25 @@ def widen(
         if CACHE.FORMAT == "fp8_e5m2":
             b_elements = as_half2(b_doubled & uint32(0xFF00FF00))
         else:
-            # From 1024 a float16 counts in ones, so its low byte can be the code plus 128.
-            b_elements = as_half2(mask_and_flip(b_doubled, 0x00FF00FF, 0x64806480)) - (1024 + 128)
+            b_elements = as_half2(mask_and_flip(b_doubled, 0x00FF00FF, 0x64806480)) - INT8_BIAS
     return b_elements
 
 
 @triton.jit
-def widen_in_order(b_words: tl.tensor, CACHE: tl.constexpr) -> tl.tensor:
-    """Returns all elements of [rows, words], as `widen` gives them."""
-    b_elements = widen(b_words, b_words, 0, 1, CACHE)
-    if CACHE.PER_WORD == 4:
-        b_elements = tl.join(b_elements, widen(b_words, b_words, 2, 3, CACHE))
-        b_elements = tl.permute(b_elements, 0, 1, 3, 2)
+def _widen_in_order(b_words: tl.tensor, CACHE: tl.constexpr) -> tl.tensor:
+    """Returns all elements of [rows, words], as `_widen` gives them."""
+    if CACHE.FORMAT == "int8_per_token_head":
+        # Within one word, a single flip serves all four codes.
+        b_flipped = b_words ^ uint32(0x80808080)
+        b_first = as_half2(permute_bytes(b_flipped, uint32(0x64), uint32(0x4140))) - INT8_BIAS
+        b_second = as_half2(permute_bytes(b_flipped, uint32(0x64), uint32(0x4342))) - INT8_BIAS
+        b_elements = tl.permute(tl.join(b_first, b_second), 0, 1, 3, 2)
+    elif CACHE.PER_WORD == 4:
+        b_first = _widen(b_words, b_words, 0, 1, CACHE)
+        b_second = _widen(b_words, b_words, 2, 3, CACHE)
+        b_elements = tl.permute(tl.join(b_first, b_second), 0, 1, 3, 2)
+    else:
+        b_elements = _widen(b_words, b_words, 0, 1, CACHE)
     return tl.reshape(b_elements, [b_words.shape[0], b_words.shape[1] * CACHE.PER_WORD])
 
 
@@ -135,7 +144,7 @@ def widen_keys(b_words: tl.tensor, CACHE: tl.constexpr, TILE: tl.constexpr) -> t
     """Returns [TILE.TOKENS, TILE.PADDED_D], in the order of `token_offsets`."""
     RUN: tl.constexpr = key_run_length(CACHE)
     CHUNKS: tl.constexpr = TILE.PADDED_D // (4 * RUN)
-    b_keys = tl.reshape(widen_in_order(b_words, CACHE), [CHUNKS, 2, TILE.TOKENS // 16, 8, 4 * RUN])
+    b_keys = tl.reshape(_widen_in_order(b_words, CACHE), [CHUNKS, 2, TILE.TOKENS // 16, 8, 4 * RUN])
     return tl.reshape(tl.permute(b_keys, 2, 1, 3, 0, 4), [TILE.TOKENS, TILE.PADDED_D])
 
 
@@ -205,11 +214,11 @@ def widen_values(words: tl.tuple, CACHE: tl.constexpr, TILE: tl.constexpr) -> tl
     THREADS: tl.constexpr = value_split(CACHE, TILE)[1]
     RUN: tl.constexpr = value_split(CACHE, TILE)[2]
     b_even, b_odd = words
-    b_first, b_second = widen(b_even, b_odd, 0, 0, CACHE), widen(b_even, b_odd, 1, 1, CACHE)
+    b_first, b_second = _widen(b_even, b_odd, 0, 0, CACHE), _widen(b_even, b_odd, 1, 1, CACHE)
     if CACHE.PER_WORD == 2:
         b_values = tl.join(b_first, b_second)
     else:
-        b_third, b_fourth = widen(b_even, b_odd, 2, 2, CACHE), widen(b_even, b_odd, 3, 3, CACHE)
+        b_third, b_fourth = _widen(b_even, b_odd, 2, 2, CACHE), _widen(b_even, b_odd, 3, 3, CACHE)
         b_values = join_four(b_first, b_second, b_third, b_fourth)
     # The axes: sub-block, run, pair of tokens, warp, thread across columns, thread across tokens,
     # word in the run, token in the pair, half of the word, element in that half.

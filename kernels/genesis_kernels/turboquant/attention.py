@@ -57,6 +57,6 @@ def paged_attention(
         query = _rotate_query(query)
     source = Source(kv_cache, layout.geometry(kv_cache), centroids)
     rows = max_query_len * query.shape[1] // kv_cache.shape[2]
-    launch = launch or default_launch(source.geometry, rows)
+    launch = launch or default_launch(source.geometry, rows, is_sparse=sparsity is not None)
     batch = Batch(block_table, query_start_loc, seq_lens, max_query_len)
     return split_attention(query, source, batch, Scoring(scale), out, launch, sparsity, num_splits)

@@ -57,7 +57,7 @@ def attend(
     knobs = cast("dict[str, int]", settings | tuned.overrides.get(step_kind, {}))
     num_splits = knobs.pop("splits", 0)
     rows = max_query_len * query.shape[1] // kv_cache.shape[2]
-    launch = default_launch(layout.geometry(kv_cache), rows)
+    launch = default_launch(layout.geometry(kv_cache), rows, is_sparse=sparsity is not None)
     return paged_attention(
         query,
         kv_cache,

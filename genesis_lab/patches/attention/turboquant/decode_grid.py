@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -76,9 +77,11 @@ class TurboQuantAttention(Kernel):
         return shape | {"heads": shape["heads"] // shape["kv_heads"], "kv_heads": 1}
 
     def default(self) -> Settings:
+        return {knob: getattr(self._default_launch(), knob) for knob in self.knobs}
+
+    def _default_launch(self) -> LaunchConfig:
         rows = self.query_len * self.shape["heads"] // self.shape["kv_heads"]
-        launch = default_launch(self.layout.geometry(self.our_cache), rows)
-        return {knob: getattr(launch, knob) for knob in self.knobs}
+        return default_launch(self.layout.geometry(self.our_cache), rows)
 
     def draw(self) -> torch.Tensor:
         return self.our_cache.clone()
@@ -100,7 +103,8 @@ class TurboQuantAttention(Kernel):
         )
 
     def run(self, inputs: torch.Tensor, settings: Settings) -> torch.Tensor:
-        launch = LaunchConfig(**{knob: int(value) for knob, value in settings.items()})
+        knobs = {knob: int(value) for knob, value in settings.items()}
+        launch = replace(self._default_launch(), **knobs)
         return self.call(
             attention.paged_attention, inputs, max_query_len=self.query_len, launch=launch
         )
