@@ -78,7 +78,7 @@ def compare(case: Case) -> dict[str, Any]:
     """Returns the median time of each kernel, and the error of ours."""
     torch.manual_seed(0)
     kernel = make_kernel(case)
-    runs = {"ours": functools.partial(kernel.run, settings=kernel.default())}
+    runs: dict[str, Any] = {"ours": functools.partial(kernel.run, settings=kernel.default())}
     runs |= {name: kernel.rival(name).run for name in rival_names(case, kernel)}
     inputs = timing.rotating_inputs(kernel.draw, kernel.bytes_read())
     replays = [timing.GraphReplay(run, inputs) for run in runs.values()]

@@ -198,6 +198,20 @@ def _decode_speed_findings() -> Iterator[Finding]:
         yield Finding(patch_id, "decode-speed", setting, text)
 
 
+def _attention_speed_findings() -> Iterator[Finding]:
+    _, record = recorded.benchmark("attention-speed")
+    speeds = recorded.attention_speeds()["tok_s"].xs(32768, level=1)
+    dflash2, moe, int8 = (
+        speeds[f"{case}, GL3"] / speeds[f"{case}, stock"] for case in ("DFlash2", "35B", "INT8")
+    )
+    text = (
+        f"Alone, at 32K tokens, it decodes {dflash2:.2f}x as fast as stock on the 27B shape with "
+        f"DFlash2, {int8:.2f}x with MTP and an INT8 cache, and {moe:.2f}x on the 35B shape."
+    )
+    setting = f"Dummy weights, synthetic acceptance and one boot per arm, {record['where']}"
+    yield Finding("GL3", "attention-speed", setting, text)
+
+
 def _head_kernel_findings() -> Iterator[Finding]:
     results, record = recorded.benchmark("head-kernels")
     us = results["us"].iloc[0]
@@ -271,6 +285,7 @@ def _all_findings() -> Iterator[Finding]:
     yield from _cache_size_findings()
     yield from _step_memory_findings()
     yield from _continued_prefill_findings()
+    yield from _attention_speed_findings()
     yield from _decode_speed_findings()
     yield from _head_kernel_findings()
     yield from _small_kernel_findings()

@@ -79,6 +79,17 @@ def decode_speeds(name: str = "decode-speed") -> pd.Series:
     )
 
 
+def attention_speeds() -> pd.DataFrame:
+    """Returns the record of `attention_speed.py`, by arm and context."""
+    results, _ = benchmark("attention-speed")
+    timings = {
+        (arm.arm, int(context)): timing
+        for arm in results.dropna(subset="contexts").itertuples()
+        for context, timing in arm.contexts.items()
+    }
+    return pd.DataFrame(timings).T.sort_index()
+
+
 def acceptance_lengths() -> pd.DataFrame:
     """Returns the acceptance length on real weights, by kind of text, with a column per arm."""
     results, _ = benchmark("draft-acceptance")

@@ -18,6 +18,9 @@ MODEL_CONFIG_KEYS = (
     "n_group",
     "scoring_func",
 )
+# In vLLM's `additional_config`, this says that the attention backend is vLLM's own choice, and not
+# one that the user has named. GL3 may then replace it.
+DEFAULT_BACKEND_MARK = "genesis_lab_backend_is_default"
 
 
 def _speculative_method(options: Mapping[str, Any]) -> str | None:

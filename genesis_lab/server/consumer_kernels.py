@@ -3,14 +3,11 @@
 import contextlib
 from typing import Any
 
+from genesis_lab.catalogue.features import DEFAULT_BACKEND_MARK
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.errors import InputError
 from genesis_lab.server import models
 from genesis_lab.server.spec import ServerSpec
-
-# In vLLM's `additional_config`, this says that the attention backend is vLLM's own choice, and not
-# one that the user has named. GL3 may then replace it.
-DEFAULT_BACKEND_MARK = "genesis_lab_backend_is_default"
 
 
 def options(spec: ServerSpec) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from genesis_kernels.turboquant.layout import PRESETS
+from genesis_kernels.turboquant.page_fitting import compressed_block, fitting_block
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.errors import InputError
 from genesis_lab.sizing.deployment import Deployment
@@ -51,13 +52,16 @@ class KVCacheGroup:
     max_tokens: int | None = None
     # A recurrent state takes this many blocks at any length.
     fixed_blocks: int | None = None
+    # DFlash keeps only the tail of each step, which is never more blocks than this.
+    max_blocks: int | None = None
 
     def blocks(self, tokens: int) -> int:
         """Returns the blocks that a request of this length takes in these groups."""
         if self.fixed_blocks:
             return self.count * self.fixed_blocks
         if self.max_tokens:
-            return self.count * (_cdiv(min(tokens, self.max_tokens), self.block_tokens) + 1)
+            blocks = _cdiv(min(tokens, self.max_tokens), self.block_tokens) + 1
+            return self.count * min(blocks, self.max_blocks or blocks)
         return self.count * _cdiv(tokens, self.block_tokens)
 
 
@@ -91,6 +95,9 @@ class _CachedLayer(NamedTuple):
     sliding_window: int | None
     # Zero for a GDN layer, whose state does not grow.
     bytes_per_token: int
+    # GL3 gives it another format than TurboQuant, in blocks that fit TurboQuant's page.
+    is_fitted: bool = False
+    is_sliding_drafter: bool = False
 
 
 def _gdn_state_bytes(deployment: Deployment) -> int:
@@ -107,6 +114,22 @@ def _gdn_state_bytes(deployment: Deployment) -> int:
     return conv_bytes + num_v_heads * head_v_dim * head_k_dim * ssm_dtype_bytes
 
 
+def _drafts_with_dflash(deployment: Deployment) -> bool:
+    return deployment.spec.speculation.get("method") == "dflash"
+
+
+def _type_beside_turboquant(deployment: Deployment, model: ModelShape, kind: str) -> str | None:
+    """Returns the cache type that GL3 gives a layer which TurboQuant cannot serve."""
+    if "GL3" not in deployment.patches:
+        return None
+    is_drafter = model is deployment.drafter
+    if is_drafter and _drafts_with_dflash(deployment) and not model.has("is_causal"):
+        return "auto"
+    if kind == "sliding" and (is_drafter or "full" in model.layer_kinds()):
+        return "int8_per_token_head"
+    return None
+
+
 def _cached_layers(
     deployment: Deployment, model: ModelShape, mtp_layers: int, cache_type: str
 ) -> list[_CachedLayer]:
@@ -114,18 +137,28 @@ def _cached_layers(
     kinds = model.layer_kinds()
     num_unshared = len(kinds) - int(model.setting("num_kv_shared_layers", 0))
     kinds = kinds[:num_unshared] + ["full"] * mtp_layers
+    other_types = {
+        kind: _type_beside_turboquant(deployment, model, kind) if cache_type in PRESETS else None
+        for kind in kinds
+    }
     skips_end_layers = cache_type in PRESETS and "gdn" not in kinds
+    skips_end_layers &= not any(other_types.values())
     layers = []
     for i, kind in enumerate(kinds):
         _, num_kv_heads, head_size = model.attention(sliding=kind == "sliding")
         is_end_layer = not UNCOMPRESSED_END_LAYERS <= i < len(kinds) - UNCOMPRESSED_END_LAYERS
         layer_cache_type = "auto" if skips_end_layers and is_end_layer else cache_type
+        layer_cache_type = other_types[kind] or layer_cache_type
         bytes_per_token = 0
         if kind != "gdn":
             head_bytes = slot_bytes(layer_cache_type, head_size, deployment.dtype_bytes)
             bytes_per_token = num_kv_heads * head_bytes
         sliding_window = model.size("sliding_window") if kind == "sliding" else None
-        layers.append(_CachedLayer(kind, sliding_window, bytes_per_token))
+        is_fitted = other_types[kind] is not None
+        is_sliding_drafter = kind == "sliding" and model is deployment.drafter
+        layers.append(
+            _CachedLayer(kind, sliding_window, bytes_per_token, is_fitted, is_sliding_drafter)
+        )
     return layers
 
 
@@ -137,8 +170,9 @@ def _hybrid_layout(
     All groups have equally many layers and equal pages, by padding or by longer blocks.
     """
     layer_counts = Counter(layers)
-    fewest = min(layer_counts.values())
-    most = max(layer_counts.values())
+    # A drafter's sliding layers are padded to the size of the others' groups.
+    counts = [count for layer, count in layer_counts.items() if not layer.is_sliding_drafter]
+    fewest, most = min(counts), max(counts)
     group_size = most if most < 1.5 * fewest else fewest
     steps_in_flight = 1 if deployment.spec.engine.get("async_scheduling") is False else 2
     tokens_in_flight = steps_in_flight * deployment.max_num_batched_tokens
@@ -148,13 +182,22 @@ def _hybrid_layout(
         gdn_states += 2
 
     groups = []
-    for (kind, sliding_window, bytes_per_token), count in layer_counts.items():
+    for layer, count in layer_counts.items():
+        kind, sliding_window, bytes_per_token, is_fitted, is_sliding_drafter = layer
         fills_page = bytes_per_token and page_bytes % (bytes_per_token * block_tokens) == 0
+        group_block_tokens = page_bytes // bytes_per_token if fills_page else block_tokens
+        if is_fitted:
+            group_block_tokens = fitting_block(block_tokens, page_bytes, bytes_per_token)
+        max_blocks = None
+        if sliding_window and is_sliding_drafter and _drafts_with_dflash(deployment):
+            tail_blocks = _cdiv(sliding_window + deployment.drafts, group_block_tokens) + 1
+            max_blocks = (steps_in_flight + 1) * tail_blocks
         group = KVCacheGroup(
             count=_cdiv(count, group_size),
-            block_tokens=page_bytes // bytes_per_token if fills_page else block_tokens,
+            block_tokens=group_block_tokens,
             max_tokens=sliding_window - 1 + tokens_in_flight if sliding_window else None,
             fixed_blocks=gdn_states if kind == "gdn" else None,
+            max_blocks=max_blocks,
         )
         groups.append(group)
     return KVCacheLayout(block_tokens, group_size * page_bytes, tuple(groups))
@@ -179,6 +222,10 @@ def layout(deployment: Deployment, default_block_tokens: int = BLOCK_TOKENS) -> 
     if kinds == {"full"}:
         block_bytes = block_tokens * sum(layer.bytes_per_token for layer in layers)
         return KVCacheLayout(block_tokens, block_bytes, (KVCacheGroup(1, block_tokens),))
+    if any(layer.is_fitted for layer in layers):
+        widest = max_bytes_per_token
+        max_bytes_per_token = max(layer.bytes_per_token for layer in layers if not layer.is_fitted)
+        block_tokens = compressed_block(block_tokens, max_bytes_per_token, widest)
     if "gdn" in kinds:
         # A page of attention must hold one recurrent state.
         block_tokens *= _cdiv(_gdn_state_bytes(deployment), block_tokens * max_bytes_per_token)

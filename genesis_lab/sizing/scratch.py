@@ -1,5 +1,6 @@
 """Counts the memory that a step works in, from the tensors that are alive at its peak."""
 
+from genesis_kernels.attention.geometry import FLASH_ATTENTION_MAX_HEAD_SIZE
 from genesis_kernels.turboquant.layout import PRESETS
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.patches.attention.turboquant import prefill
@@ -10,6 +11,8 @@ SHORT_STEP_TOKENS = 128
 # The prompt's log-probabilities, which vLLM's sizing asks for, come in pieces of this many rows.
 LOGPROB_ROWS = 1024
 DECODE_SPLITS = 32
+# GL3 gives a short prefill so many splits. On a 3090, a decode step's take less memory.
+SHORT_STEP_SPLITS = 4
 GDN_CHUNK_TOKENS = 64
 # The largest image where patches merge, as in Qwen.
 MAX_IMAGE_TOKENS = 16384
@@ -25,6 +28,7 @@ def _uses_stock_continued_prefill(deployment: Deployment) -> bool:
     return (
         deployment.cache_type in PRESETS
         and "P38" not in deployment.patches
+        and deployment.model.attention()[2] <= FLASH_ATTENTION_MAX_HEAD_SIZE
         and deployment.max_num_batched_tokens > SHORT_STEP_TOKENS
     )
 
@@ -34,6 +38,8 @@ def workspace_bytes(deployment: Deployment, max_model_len: int, block_tokens: in
     if deployment.cache_type not in PRESETS:
         return 0
     num_heads, num_kv_heads, head_size = deployment.model.attention()
+    if head_size > FLASH_ATTENTION_MAX_HEAD_SIZE:
+        return 0
     bytes_per_token = _dequantised_bytes_per_token(deployment)
     if settings := deployment.patches.get("P38"):
         window_tokens = prefill.window_tokens(num_kv_heads, head_size, max_model_len, settings)
@@ -70,6 +76,14 @@ def _step_bytes(deployment: Deployment, elements_per_token: float) -> float:
     return elements * deployment.max_num_batched_tokens * deployment.dtype_bytes
 
 
+def split_bytes(deployment: Deployment) -> int:
+    """Returns the most that GL3's partial results take: float32 at most, with a log-sum-exp."""
+    if "GL3" not in deployment.patches:
+        return 0
+    num_heads, _, head_size = deployment.model.attention()
+    return 4 * SHORT_STEP_SPLITS * SHORT_STEP_TOKENS * num_heads * (head_size + 1)
+
+
 def attention_peak(deployment: Deployment) -> float:
     """Returns the peak bytes of an attention layer, without what grows with the cached tokens."""
     num_heads, num_kv_heads, head_size = deployment.model.attention()
@@ -77,7 +91,8 @@ def attention_peak(deployment: Deployment) -> float:
     query_copies = 5 if deployment.model.has("attn_output_gate") else 3
     if _uses_stock_continued_prefill(deployment):
         query_copies += 1
-    return _step_bytes(deployment, (query_copies * num_heads + 3 * num_kv_heads) * head_size)
+    elements_per_token = (query_copies * num_heads + 3 * num_kv_heads) * head_size
+    return _step_bytes(deployment, elements_per_token) + split_bytes(deployment)
 
 
 def _gdn_peak(deployment: Deployment) -> float:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from scripts import recorded
 from scripts.doc_numbers import (
+    attention,
     cheap_heads,
     cpu_benchmarks,
     cpu_servers,
@@ -21,6 +22,7 @@ from scripts.doc_numbers.command_output import refresh_examples
 from scripts.doc_numbers.passages import README, Passage, refresh_passage
 
 SOURCES = (
+    attention,
     cheap_heads,
     int8_prefill,
     gpu_servers,

@@ -7,7 +7,10 @@ import torch
 
 from genesis_lab.errors import InputError
 from genesis_lab.server.options import known_options
+from genesis_lab.server.spec import ServerSpec
 from genesis_lab.sizing import cache
+from genesis_lab.sizing.deployment import Deployment
+from scripts import recorded
 from tests.sizing.configs import DENSE, HYBRID, MTP, SLIDING, make_deployment
 
 CACHE_TYPES = known_options()["kv_cache_dtype"]["choices"]
@@ -94,3 +97,14 @@ def test_two_cards_halve_a_hybrid_models_block_and_prefix_caching_keeps_more_sta
 def test_a_dense_model_keeps_its_outer_layers_out_of_a_turboquant_cache():
     layout = cache.layout(make_deployment(DENSE, kv_cache_dtype="turboquant_k8v4"))
     assert layout.block_bytes == 64 * 2 * (4 * 512 + 8 * 196)
+
+
+@pytest.mark.parametrize(
+    "arm", ["DFlash2, TurboQuant", "DFlash2, GL3", "Gemma FP8, GL3", "INT8, GL3"]
+)
+def test_the_cache_under_gl3_is_the_one_that_a_server_reported(arm):
+    row = recorded.benchmark("attention-speed")[0].set_index("arm").loc[arm]
+    spec = ServerSpec(row.model, row.engine, patches=tuple(row.patches))
+    planned = cache.layout(Deployment.from_spec(spec))
+    blocks = row.engine["kv_cache_memory_bytes"] // planned.block_bytes
+    assert planned.reported_tokens(blocks, row.engine["max_model_len"]) == row.cache_tokens

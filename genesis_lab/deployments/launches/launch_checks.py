@@ -182,7 +182,8 @@ def _fp8_cache_findings(launch: Launch, family: ModelFamily | None) -> Iterator[
             "warning",
             "If the card is Ampere or older, such as an RTX 3090, vLLM does not boot with an "
             f"FP8 cache and Triton attention, which {reason}.",
-            "On such a card, use --kv-cache-dtype int8_per_token_head or auto.",
+            "On such a card, use --kv-cache-dtype int8_per_token_head or auto. "
+            "Or switch on GL3, and name no attention backend.",
         )
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 import triton
 
-from genesis_kernels.attention.pages import ELEMENT_TYPES, PageGeometry
-from genesis_kernels.turboquant.layout import CacheGeometry
+from genesis_kernels.attention.geometry import CacheGeometry, PageGeometry
+from genesis_kernels.attention.pages import ELEMENT_TYPES
 
 Geometry = PageGeometry | CacheGeometry
 MIN_SHARES = 4

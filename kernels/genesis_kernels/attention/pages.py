@@ -9,9 +9,10 @@ A slot holds one token of one KV head:
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
+
+from genesis_kernels.attention.geometry import SUB_BLOCK_TOKENS, PageGeometry, check_head_size
 
 # By the names of vLLM's `--kv-cache-dtype`.
 ELEMENT_TYPES = {
@@ -23,32 +24,6 @@ ELEMENT_TYPES = {
 }
 INT8 = "int8_per_token_head"
 SCALE_BYTES = 4
-SUB_BLOCK_TOKENS = 16
-# FlashAttention 2 stops here, and our kernel prefills larger heads.
-FLASH_ATTENTION_MAX_HEAD_SIZE = 256
-
-
-class PageGeometry(NamedTuple):
-    """A cache as the kernels see it: constants, with strides and offsets in 32-bit words."""
-
-    FORMAT: str
-    D: int
-    PER_WORD: int
-    NUM_KV_HEADS: int
-    BLOCK_SIZE: int
-    BLOCK_STRIDE: int
-    HEAD_STRIDE: int
-    TOKEN_STRIDE: int
-    VALUES_OFFSET: int
-    # The words that one aligned load can take.
-    KEY_ALIGNMENT: int
-    VALUE_ALIGNMENT: int
-
-
-def check_head_size(head_size: int) -> None:
-    """Raises ValueError if the kernels cannot read heads of this size."""
-    if head_size % 16 or not 64 <= head_size <= 512:
-        raise ValueError(f"head size {head_size} is not a multiple of 16 from 64 to 512")
 
 
 @dataclass(frozen=True)
@@ -78,7 +53,7 @@ class Pages:
 
     @property
     def is_quantised(self) -> bool:
-        return self.data.element_size() == 1
+        return bool(self.data.element_size() == 1)
 
     @property
     def head_size(self) -> int:

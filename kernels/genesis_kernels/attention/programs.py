@@ -4,6 +4,9 @@ A row is one query head of one query token. A program holds its rows in one or t
 each must be a power of two: 24 rows are 16 and 8. `lse` is a log-sum-exp in base 2.
 """
 
+# Triton has no lists, so tuples grow and change their type.
+# mypy: disable-error-code="assignment, misc"
+
 import triton
 import triton.language as tl
 

@@ -7,6 +7,9 @@ A `tile` is a tuple of a pointer for each 16 tokens, the tile's first token, and
 the end of those that the request has. Outside those a page may hold anything, NaN too.
 """
 
+# Triton has no lists, so tuples grow and change their type.
+# mypy: disable-error-code="assignment"
+
 import triton
 import triton.language as tl
 
@@ -40,11 +43,11 @@ def locate(
         i_token = tl.minimum(tile_start, end - 1).to(tl.uint32) // TILE.TOKENS * TILE.TOKENS
         offset = _token_offset(p_block_table, i_token, CACHE)
         for i in tl.static_range(TILE.TOKENS // 16):
-            offsets += (offset + i * 16 * CACHE.TOKEN_STRIDE,)  # type: ignore[assignment]
+            offsets += (offset + i * 16 * CACHE.TOKEN_STRIDE,)
     else:
         for i in tl.static_range(TILE.TOKENS // 16):
             i_token = tl.minimum(tile_start + 16 * i, end - 1).to(tl.uint32) // 16 * 16
-            offsets += (_token_offset(p_block_table, i_token, CACHE),)  # type: ignore[assignment]
+            offsets += (_token_offset(p_block_table, i_token, CACHE),)
     return p_head, offsets, tile_start, first, end
 
 

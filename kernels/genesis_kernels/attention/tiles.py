@@ -3,19 +3,21 @@
 A `fetch_` function starts the loads, and its `unpack_` function waits for them.
 """
 
+# Triton has no lists, so tuples grow and change their type.
+# mypy: disable-error-code="assignment"
+
 import triton
 import triton.language as tl
 
-from genesis_kernels.attention import stock_tiles
+from genesis_kernels.attention import stock_tiles, turboquant_tiles
 from genesis_kernels.attention.operands import to_operand_order
-from genesis_kernels.turboquant import unpack
 
 
 @triton.jit
 def to_key_order(b_tile: tl.tensor, CACHE: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
     """Puts the columns of queries or keys in the order of the first product."""
     if CACHE.FORMAT == "turboquant":
-        RUN: tl.constexpr = unpack.key_run_length(CACHE)
+        RUN: tl.constexpr = turboquant_tiles.key_run_length(CACHE)
     else:
         RUN: tl.constexpr = stock_tiles.key_run_length(CACHE)  # type: ignore[no-redef]
     return to_operand_order(b_tile, RUN, TILE.K_WIDTH)
@@ -33,7 +35,7 @@ def load_constants(
     key_scale = 1.0
     value_scale = 1.0
     if CACHE.FORMAT == "turboquant":
-        codebook = unpack.load_codebook(p_key_table, CACHE)
+        codebook = turboquant_tiles.load_codebook(p_key_table, CACHE)
     elif p_value_scale is not None:
         FACTOR: tl.constexpr = stock_tiles.E4M3_FACTOR if CACHE.FORMAT == "fp8_e4m3" else 1.0
         key_scale = tl.load(p_key_table) * FACTOR
@@ -60,8 +62,11 @@ def locate(
 def fetch_keys(tile: tl.tuple, CACHE: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
     """Starts to load the keys, and the tokens' scales."""
     if CACHE.FORMAT == "turboquant":
-        scale_words = unpack.load_scale_words(tile, CACHE, TILE.TOKENS, TILE.K_WIDTH)
-        fetched = unpack.load_key_words(tile, CACHE, TILE.TOKENS, TILE.K_WIDTH), scale_words
+        scale_words = turboquant_tiles.load_scale_words(tile, CACHE, TILE.TOKENS, TILE.K_WIDTH)
+        fetched = (
+            turboquant_tiles.load_key_words(tile, CACHE, TILE.TOKENS, TILE.K_WIDTH),
+            scale_words,
+        )
     else:
         fetched = (stock_tiles.load_key_words(tile, CACHE, TILE),)
         if CACHE.FORMAT == "int8_per_token_head":
@@ -78,8 +83,8 @@ def unpack_keys(
     A format has as many of the three as it needs.
     """
     if CACHE.FORMAT == "turboquant":
-        scales = unpack.token_scales(fetched[1], CACHE, TILE.K_WIDTH)
-        b_keys = unpack.keys(fetched[0], codebook, CACHE)
+        scales = turboquant_tiles.token_scales(fetched[1], CACHE, TILE.K_WIDTH)
+        b_keys = turboquant_tiles.keys(fetched[0], codebook, CACHE)
     else:
         scales = fetched[1:]
         b_keys = stock_tiles.widen_keys(fetched[0], CACHE, TILE)
@@ -90,7 +95,7 @@ def unpack_keys(
 def fetch_values(tile: tl.tuple, CACHE: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
     """Starts to load the values."""
     if CACHE.FORMAT == "turboquant":
-        fetched = unpack.load_value_words(tile, CACHE, TILE.TOKENS)
+        fetched = turboquant_tiles.load_value_words(tile, CACHE, TILE.TOKENS)
     else:
         fetched = stock_tiles.load_value_words(tile, CACHE, TILE)
     return fetched
@@ -100,7 +105,7 @@ def fetch_values(tile: tl.tuple, CACHE: tl.constexpr, TILE: tl.constexpr) -> tl.
 def unpack_values(fetched: tl.tuple, CACHE: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
     """Returns the second product's operand, [TILE.PADDED_D, TILE.TOKENS]."""
     if CACHE.FORMAT == "turboquant":
-        b_values = unpack.value_codes(fetched, CACHE, TILE.TOKENS)
+        b_values = turboquant_tiles.value_codes(fetched, CACHE, TILE.TOKENS)
     else:
         b_values = stock_tiles.widen_values(fetched, CACHE, TILE)
     return to_operand_order(b_values, 4, TILE.K_WIDTH)
@@ -110,7 +115,7 @@ def unpack_values(fetched: tl.tuple, CACHE: tl.constexpr, TILE: tl.constexpr) ->
 def to_columns(b_tile: tl.tensor, CACHE: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
     """Returns the second product's result as [rows, TILE.PADDED_D], with its columns in order."""
     if CACHE.FORMAT == "turboquant":
-        b_rows = unpack.to_columns(b_tile)
+        b_rows = turboquant_tiles.to_columns(b_tile)
     else:
         b_rows = stock_tiles.to_columns(b_tile, CACHE, TILE)
     return b_rows

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from genesis_kernels.turboquant import unpack
+from genesis_kernels.attention import turboquant_tiles
 from genesis_kernels.turboquant.layout import SlotLayout
 
 TOKENS_PER_PROGRAM = 64
@@ -32,13 +32,17 @@ def _expand_tile(
     o_out = i_head.to(tl.int64) * head_stride + o_token[:, None] * CACHE.D + o_column[None, :]
     m_out = (o_token < num_tokens)[:, None] & (o_column < CACHE.D)[None, :]
 
-    scale_words = unpack.load_scale_words(tile, CACHE, TILE_TOKENS, K_WIDTH=4)
-    b_factor, b_scale, b_midpoint = unpack.token_scales(scale_words, CACHE, K_WIDTH=4)
-    key_words = unpack.load_key_words(tile, CACHE, TILE_TOKENS, K_WIDTH=4)
-    b_keys = unpack.keys(key_words, unpack.load_codebook(p_centroids, CACHE), CACHE)
+    scale_words = turboquant_tiles.load_scale_words(tile, CACHE, TILE_TOKENS, K_WIDTH=4)
+    b_factor, b_scale, b_midpoint = turboquant_tiles.token_scales(scale_words, CACHE, K_WIDTH=4)
+    key_words = turboquant_tiles.load_key_words(tile, CACHE, TILE_TOKENS, K_WIDTH=4)
+    b_keys = turboquant_tiles.keys(
+        key_words, turboquant_tiles.load_codebook(p_centroids, CACHE), CACHE
+    )
     tl.store(p_keys + o_out, b_keys * b_factor[:, None], m_out)
-    value_words = unpack.load_value_words(tile, CACHE, TILE_TOKENS)
-    b_codes = unpack.to_columns(unpack.value_codes(value_words, CACHE, TILE_TOKENS))
+    value_words = turboquant_tiles.load_value_words(tile, CACHE, TILE_TOKENS)
+    b_codes = turboquant_tiles.to_columns(
+        turboquant_tiles.value_codes(value_words, CACHE, TILE_TOKENS)
+    )
     tl.store(p_values + o_out, b_midpoint[:, None] + b_codes * b_scale[:, None], m_out)
 
 

@@ -16,7 +16,9 @@ is traded for one more bit of fraction. `reference.to_pages` gives every bit's p
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+from genesis_kernels.attention.geometry import SUB_BLOCK_TOKENS, CacheGeometry, check_head_size
 
 if TYPE_CHECKING:
     import torch
@@ -28,23 +30,6 @@ PRESETS = {
     "turboquant_k3v4_nc": (3, 4),
     "turboquant_3bit_nc": (3, 3),
 }
-SUB_BLOCK_TOKENS = 16
-
-
-class CacheGeometry(NamedTuple):
-    """A cache as the kernels see it: constants, with strides and offsets in 32-bit words."""
-
-    FORMAT: str
-    D: int
-    KEY_BITS: int
-    VALUE_BITS: int
-    NUM_KV_HEADS: int
-    BLOCK_SIZE: int
-    BLOCK_STRIDE: int
-    HEAD_STRIDE: int
-    VALUES_OFFSET: int
-    RANGES_OFFSET: int
-    FACTORS_OFFSET: int
 
 
 @dataclass(frozen=True)
@@ -64,8 +49,7 @@ class SlotLayout:
 
     def __post_init__(self) -> None:
         size = self.head_size
-        if size % 16 or not 64 <= size <= 512:
-            raise ValueError(f"head size {size} is not a multiple of 16 from 64 to 512")
+        check_head_size(size)
         if self.coded_keys and size & (size - 1):
             raise ValueError(f"head size {size} has no Hadamard rotation; use turboquant_k8v4")
 

@@ -2,8 +2,9 @@
 
 import torch
 
+from genesis_kernels.attention.geometry import SUB_BLOCK_TOKENS
 from genesis_kernels.hadamard import hadamard
-from genesis_kernels.turboquant.layout import SUB_BLOCK_TOKENS, SlotLayout
+from genesis_kernels.turboquant.layout import SlotLayout
 
 
 def _unpack_codes(packed: torch.Tensor, bits: int) -> torch.Tensor:

@@ -5,7 +5,6 @@ TurboQuant's pages up to theirs. Here their blocks are shortened to fit TurboQua
 """
 
 import copy
-import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,7 +17,9 @@ from vllm.v1.attention.backends.registry import AttentionBackendEnum
 from vllm.v1.core import kv_cache_planning
 from vllm.v1.kv_cache_interface import AttentionSpec
 
-from genesis_kernels.attention.pages import FLASH_ATTENTION_MAX_HEAD_SIZE, INT8, SUB_BLOCK_TOKENS
+from genesis_kernels.attention.geometry import FLASH_ATTENTION_MAX_HEAD_SIZE
+from genesis_kernels.attention.pages import INT8
+from genesis_kernels.turboquant.page_fitting import compressed_block, fitting_block
 from genesis_lab.overlay.hooks import around
 
 
@@ -86,20 +87,6 @@ def _sort_specs(specs: Iterable[Any]) -> tuple[list[AttentionSpec], list[Attenti
     return compressed, [spec for spec in attention if not spec.kv_quant_mode.is_turboquant]
 
 
-def block_step(compressed_bytes: int, other_bytes: int) -> int:
-    """Returns the shortest TurboQuant block whose page holds a block of a wider layer."""
-    return SUB_BLOCK_TOKENS * math.ceil(other_bytes / compressed_bytes)
-
-
-def fitting_block(block_size: int, page_bytes: int, other_bytes: int) -> int:
-    """Returns the longest block of a wider layer that fits the page, and divides its block.
-
-    vLLM reuses a prefix only in lengths that are whole blocks of every layer.
-    """
-    sizes = range(SUB_BLOCK_TOKENS, page_bytes // other_bytes + 1, SUB_BLOCK_TOKENS)
-    return max(size for size in sizes if block_size % size == 0)
-
-
 def _fit_pages(layer_configs: dict[str, Any]) -> dict[str, Any]:
     """Returns the layers with the pages of all others fitted into TurboQuant's."""
     specs = [layer.spec for layer in layer_configs.values()]
@@ -107,8 +94,8 @@ def _fit_pages(layer_configs: dict[str, Any]) -> dict[str, Any]:
     if not compressed or not others:
         return layer_configs
     token_bytes = max(map(_bytes_per_token, compressed))
-    step = block_step(token_bytes, max(map(_bytes_per_token, others)))
-    block_size = max(compressed[0].block_size, step)
+    widest = max(map(_bytes_per_token, others))
+    block_size = compressed_block(compressed[0].block_size, token_bytes, widest)
     page_bytes = block_size * token_bytes
 
     def fitted(spec: Any) -> Any:
@@ -155,5 +142,5 @@ def install() -> None:
         if compressed and others:
             widths = (max(map(_bytes_per_token, specs)) for specs in (compressed, others))
             cache_config = config.cache_config
-            cache_config.block_size = math.lcm(cache_config.block_size, block_step(*widths))
+            cache_config.block_size = compressed_block(cache_config.block_size, *widths)
         stock(config, backend)

@@ -17,7 +17,8 @@ FLASHINFER_WORKSPACE_BYTES = 256 << 20
 
 def _keys_and_values(pages: Pages) -> tuple[torch.Tensor, ...]:
     """Returns views [blocks, block_size, KV heads, head size], with INT8's scales at the end."""
-    return pages.data.view(ELEMENT_TYPES[pages.format]).transpose(1, 2).chunk(2, dim=-1)
+    slots = pages.data.view(ELEMENT_TYPES[pages.format]).transpose(1, 2)
+    return tuple(slots.chunk(2, dim=-1))
 
 
 def _window_size(scoring: Scoring) -> tuple[int, int]:

@@ -13,8 +13,9 @@ from vllm.v1.attention.backend import CommonAttentionMetadata
 from vllm.v1.attention.backends import fa_utils
 
 from genesis_kernels.attention.batch import Batch, Scoring
+from genesis_kernels.attention.geometry import FLASH_ATTENTION_MAX_HEAD_SIZE
 from genesis_kernels.attention.launch import default_launch
-from genesis_kernels.attention.pages import FLASH_ATTENTION_MAX_HEAD_SIZE, Pages
+from genesis_kernels.attention.pages import Pages
 from genesis_kernels.attention.split import MAX_SPLIT_QUERY_LEN, paged_attention
 from genesis_lab.overlay import tuned
 

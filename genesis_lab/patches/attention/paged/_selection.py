@@ -13,11 +13,11 @@ from vllm.platforms import current_platform
 from vllm.v1.attention.backend import AttentionType
 from vllm.v1.attention.backends.registry import AttentionBackendEnum
 
-from genesis_kernels.attention.pages import check_head_size
+from genesis_kernels.attention.geometry import check_head_size
+from genesis_lab.catalogue.features import DEFAULT_BACKEND_MARK
 from genesis_lab.overlay.hooks import around
 from genesis_lab.patches.attention.paged import _beside_turboquant
 from genesis_lab.patches.attention.paged._formats import page_format
-from genesis_lab.server.consumer_kernels import DEFAULT_BACKEND_MARK
 
 # Why layers of this process were left to stock, each cause once.
 reasons: list[str] = []

@@ -10,8 +10,9 @@ import torch
 
 from genesis_kernels.attention import reference, split
 from genesis_kernels.attention.batch import Batch, Scoring
+from genesis_kernels.attention.geometry import check_head_size
 from genesis_kernels.attention.launch import LaunchConfig, default_launch
-from genesis_kernels.attention.pages import ELEMENT_TYPES, Pages, check_head_size
+from genesis_kernels.attention.pages import ELEMENT_TYPES, Pages
 from genesis_kernels.attention.samples import random_pages
 from genesis_lab.catalogue.kernel import Kernel, Knob, Rival, Settings, Shape
 from genesis_lab.catalogue.model_shape import ModelShape

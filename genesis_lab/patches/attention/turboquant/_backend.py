@@ -15,7 +15,7 @@ from vllm.v1.attention.backends import turboquant_attn as stock
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 from vllm.v1.kv_cache_interface import AttentionSpec
 
-from genesis_kernels.attention.pages import FLASH_ATTENTION_MAX_HEAD_SIZE
+from genesis_kernels.attention.geometry import FLASH_ATTENTION_MAX_HEAD_SIZE
 from genesis_kernels.turboquant.expand import expand
 from genesis_kernels.turboquant.layout import SlotLayout
 from genesis_kernels.turboquant.store import store

@@ -9,7 +9,7 @@ from vllm.config import VllmConfig
 from vllm.v1.attention.backend import AttentionLayer, max_decode_query_len
 from vllm.v1.attention.backends import turboquant_attn as stock
 
-from genesis_kernels.attention.pages import FLASH_ATTENTION_MAX_HEAD_SIZE
+from genesis_kernels.attention.geometry import FLASH_ATTENTION_MAX_HEAD_SIZE
 from genesis_kernels.attention.sparsity import Sparsity
 from genesis_kernels.attention.split import MAX_SPLIT_QUERY_LEN
 from genesis_kernels.turboquant import prefix

@@ -1,10 +1,13 @@
-"""Device functions that unpack a tile of the cache into the float16 operands of two products.
+"""Device functions that unpack a tile of a TurboQuant cache into the operands of two products.
 
-Each load is in the tensor core's order: see `attention.operands`.
+Each load is in the tensor core's order: see `operands`.
 
 A `tile` is a tuple of a pointer to the KV head's first sub-block in block 0, a pointer to the
 request's row of the block table, the tile's first token, and the end of the tokens to read.
 """
+
+# Triton has no lists, so tuples grow and change their type.
+# mypy: disable-error-code="assignment"
 
 import triton
 import triton.language as tl
@@ -122,7 +125,7 @@ def _look_up_centroids(b_words: tl.tensor, codebook: tl.tuple, SIGNED: tl.conste
             b_high = select_bits(b_words << (4 * half), b_high, 0x80808080)
         b_first_pair = permute_bytes(b_low, b_high, uint32(0x5140))
         b_second_pair = permute_bytes(b_low, b_high, uint32(0x7362))
-        pairs += (b_first_pair, b_second_pair)  # type: ignore[assignment]
+        pairs += (b_first_pair, b_second_pair)
     return as_half2(join_four(pairs[0], pairs[1], pairs[2], pairs[3]))  # type: ignore[misc]
 
 
