@@ -26,7 +26,7 @@ _HOST_TIME = "the host time that it saves is lost in the noise of a boot"
 RECORDINGS = {
     "GL1": Recording(_GPU_MEMORY, ("cliff-27b-mechanisms",)),
     "GL2": Recording("stock's fault is in its code for GPUs below SM 8.9", ("turboquant-ampere",)),
-    "GL3": Recording(_KERNEL_TIME, ("attention-speed", "attention-kernels", "attention-output")),
+    "GL3": Recording(_KERNEL_TIME, ("attention-speed",)),
     "GL4": Recording(_BYTES_READ, ("head-kernels", "decode-speed", "draft-acceptance")),
     "GL5": Recording(_BYTES_READ, ("head-kernels", "decode-speed", "shortlist-exactness")),
     "GL6": Recording(_BYTES_READ, ("decode-speed", "draft-acceptance")),

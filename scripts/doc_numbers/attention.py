@@ -12,6 +12,7 @@ from scripts.doc_numbers.formatting import in_thousands, min_to_max, scientific
 from scripts.doc_numbers.passages import README, Passage, Sentence, Table
 
 MEDIUM, LONG = 32768, 100_000
+MIN_SPEED = 0.95
 FORMATS = {
     "bfloat16": "BF16",
     "float16": "FP16",
@@ -39,6 +40,8 @@ SERVED = (
 
 def _served() -> Iterator[Passage]:
     served = recorded.attention_speeds()
+    _, record = recorded.benchmark("attention-speed")
+    yield Sentence(f"at a set rate of {record['acceptance_length']} tokens a step")
     speed, seconds = served["tok_s"], served["first_token_seconds"]
     yield Table(
         "| Server | Context |",
@@ -96,9 +99,9 @@ def _long_contexts(results: pd.DataFrame) -> Table:
 
 
 def _slower_cases(results: pd.DataFrame) -> Table:
-    """Returns the cases under 0.95 of stock's kernel, or from 32K of the fastest one."""
+    """Returns the cases under MIN_SPEED of stock's kernel, or from 32K of the fastest one."""
     rival = results["best_us"].where(results["context"] >= MEDIUM, results["stock_us"])
-    slower = results.assign(rival_us=rival)[rival / results["ours_us"] < 0.95]
+    slower = results.assign(rival_us=rival)[rival / results["ours_us"] < MIN_SPEED]
     rows = [
         (
             case.layer,
@@ -118,6 +121,7 @@ def _slower_cases(results: pd.DataFrame) -> Table:
 def _kernels() -> Iterator[Passage]:
     results = _kernel_results()
     yield _long_contexts(results)
+    yield Sentence(f"ours has under {MIN_SPEED} of the speed")
     yield _slower_cases(results)
     yield Sentence(
         f"Of {len(results)} cases, the worst row is off by {scientific(results.error.max())}"

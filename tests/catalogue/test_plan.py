@@ -16,6 +16,7 @@ OTHER_RECOMMENDED += [
     "P27",
     "P61c",
     "PN56",
+    "GL3",
     "GL4",
     "GL5",
     "GL6",

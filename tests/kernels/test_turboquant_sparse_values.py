@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from genesis_kernels.attention import split
+from genesis_kernels.attention import split, tiles
 from genesis_kernels.attention.sparsity import Sparsity, TileCounts
 from genesis_kernels.turboquant import reference
 from tests.kernels.test_turboquant_attention import DEVICE, THREE_BIT, assert_close, make_batch
@@ -17,6 +17,17 @@ TILE_TOKENS = 64
 @pytest.fixture(autouse=True)
 def four_splits_of_two_tiles(monkeypatch):
     monkeypatch.setattr(split, "fill_gpu", lambda *_: 4)
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="counts the interpreter's calls")
+def test_the_values_of_a_skipped_tile_are_not_read(monkeypatch):
+    fetches = []
+    fetch_values = tiles.fetch_values
+    monkeypatch.setattr(tiles, "fetch_values", lambda *a: fetches.append(a) or fetch_values(*a))
+    counts = TileCounts(torch.device(DEVICE))
+    batch_attending_to(0).run_kernel(sparsity=Sparsity(counts, threshold=1e-2))
+    seen, skipped = counts.on_host.tolist()
+    assert skipped and len(fetches) == seen - skipped
 
 
 def batch_attending_to(*tokens, nats=14):

@@ -20,14 +20,17 @@ from scripts.recorded import DATA
 
 NOTEBOOK = str(shipped.NOTEBOOKS / "ablation.ipynb")
 TEXTS = re.compile(r"<!-- (.*?) -->")
+# Arms of stock that lost their port to another server, as docs/results.md says.
+LOST_BOOTS = {"attention-output": ["stock, INT8"]}
 
 
 @pytest.mark.parametrize("name", recorded.names("ablation"))
 def test_a_recorded_ablation_is_whole_and_is_that_of_the_shipped_experiment(name):
     run = recorded.ablation(name)
     assert run.experiment.model_dump() == registry.load_experiment(name).model_dump()
-    assert set(decisions.outputs(run)["boots"]) == {run.experiment.rounds}
-    assert failed_boots.failures(run).empty
+    lost = LOST_BOOTS.get(name, [])
+    assert set(decisions.outputs(run)["boots"].drop(lost)) == {run.experiment.rounds}
+    assert len(failed_boots.failures(run)) == len(lost)
 
 
 @pytest.mark.parametrize("name", recorded.names("cliff"))

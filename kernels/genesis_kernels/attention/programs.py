@@ -184,7 +184,7 @@ def attend_split(
         # The next loads take the registers that the product has just freed.
         if TILE.PREFETCH == BOTH:
             fetched_keys = tiles.fetch_keys(next_tile, CACHE, TILE)
-        else:
+        elif p_tile_counts is None:
             fetched_values = tiles.fetch_values(tile, CACHE, TILE)
 
         if TILE.MASKS_EVERY_TILE:
@@ -225,6 +225,9 @@ def attend_split(
             weighed = ()
             for i in tl.static_range(PARTS):
                 weighed += (softmax.weigh(states[i], scores[i], scales, b_keys.dtype),)
+            if p_tile_counts is not None:
+                # Only now, so that a skipped tile's values are never read.
+                fetched_values = tiles.fetch_values(tile, CACHE, TILE)
             b_values = tiles.unpack_values(fetched_values, CACHE, TILE)
             added = ()
             for i in tl.static_range(PARTS):

@@ -65,6 +65,11 @@ class MetadataBuilder(stock.AttentionMetadataBuilder[Metadata]):
         return Metadata(segments, common.causal, images)
 
 
+def _with_adjacent_heads(rows: torch.Tensor) -> torch.Tensor:
+    """Returns [tokens, heads, head_size] as the kernels take it. Most models need no copy."""
+    return rows if rows[:1].is_contiguous() else rows.contiguous()
+
+
 class AttentionImpl(stock.AttentionImpl[Metadata]):
     def __init__(
         self,
@@ -107,6 +112,7 @@ class AttentionImpl(stock.AttentionImpl[Metadata]):
         slot_mapping: torch.Tensor,
     ) -> None:
         if kv_cache.numel() and len(slot_mapping):
+            key, value = _with_adjacent_heads(key), _with_adjacent_heads(value)
             store(key, value, self.pages(layer, kv_cache), slot_mapping)
 
     def forward(
@@ -123,6 +129,7 @@ class AttentionImpl(stock.AttentionImpl[Metadata]):
         if attn_metadata is None:
             # vLLM is measuring memory, and has no cache yet.
             return output.zero_()
+        query = _with_adjacent_heads(query)
         pages = self.pages(layer, kv_cache)
         scoring = replace(
             self.scoring,

@@ -27,10 +27,14 @@ def _distinct_layers(vllm_config: VllmConfig) -> list[AttentionLayer]:
 
 
 def _attend(
-    layer: AttentionLayer, pages: Pages, segment_shape: tuple[int, int, bool, bool]
+    layer: AttentionLayer,
+    pages: Pages,
+    max_query_len: int,
+    num_reqs: int,
+    is_decode: bool,
+    has_images: bool,
 ) -> None:
     """Launches a segment of empty requests, which read nothing of the cache."""
-    max_query_len, num_reqs, is_decode, has_images = segment_shape
     impl = layer.impl
     query = pages.data.new_zeros((1, impl.num_heads, impl.head_size), dtype=layer.dtype)
 
@@ -59,4 +63,4 @@ def warm_up(vllm_config: VllmConfig) -> None:
         for length, num_reqs, has_images in itertools.product(
             launch_lens, request_counts, image_cases
         ):
-            _attend(layer, pages, (length, num_reqs, length <= max_decode_len, has_images))
+            _attend(layer, pages, length, num_reqs, length <= max_decode_len, has_images)

@@ -48,7 +48,7 @@ class Layer:
         )
         segments = _segments.cut(step, MAX_DECODE_LEN)
         metadata = _backend.Metadata(segments, case.scoring.causal, batch.images)
-        out = torch.full_like(case.query, torch.nan)
+        out = case.query.new_full(case.query.shape, torch.nan)
         self.impl.forward(self, case.query, None, None, self.kv_cache, metadata, out)
         return out, [segment.batch.max_query_len for segment in segments]
 
@@ -66,6 +66,13 @@ def test_each_kind_of_request_gets_its_own_launch(requests, launch_lens):
     case = make_case(E4M3, requests, group_size=2, num_kv_heads=1, window=100)
     out, launched = Layer(case).step(case)
     assert launched == launch_lens
+    assert_close(out, case.expected())
+
+
+def test_a_query_whose_heads_alternate_with_gates():
+    case = make_case(E4M3, [(4, 70)], group_size=2)
+    gated = torch.cat([case.query, torch.full_like(case.query, torch.nan)], dim=-1)
+    out, _ = Layer(case).step(replace(case, query=gated[..., :64]))
     assert_close(out, case.expected())
 
 
