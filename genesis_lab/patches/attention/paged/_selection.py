@@ -32,8 +32,9 @@ def _named_backend(config: VllmConfig) -> str | None:
         return None
     marks = config.additional_config
     is_default = isinstance(marks, dict) and marks.get(DEFAULT_BACKEND_MARK)
-    drafters = config.speculative_config and config.speculative_config.attention_backend
-    if is_default and attention.backend == AttentionBackendEnum.TRITON_ATTN != drafters:
+    default = AttentionBackendEnum.TRITON_ATTN
+    draft_backend = config.speculative_config and config.speculative_config.attention_backend
+    if is_default and attention.backend == default and draft_backend != default:
         return None
     return str(attention.backend.name)
 
