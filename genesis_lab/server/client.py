@@ -110,10 +110,13 @@ class Client:
     def detokenize(self, tokens: Sequence[int]) -> str:
         return str(self._request_json("/detokenize", {"tokens": tokens})["prompt"])
 
-    def tokenize_chat(self, messages: Sequence[Message]) -> list[int]:
-        """Returns a chat's token ids. Without a chat template, it is tokenised as plain text."""
+    def tokenize_chat(self, messages: Sequence[Message], **options: Any) -> list[int]:
+        """Returns a chat's token ids. Without a chat template, it is tokenised as plain text.
+
+        `options` are more fields of the request, such as `chat_template_kwargs`.
+        """
         try:
-            response = self._request_json("/tokenize", {"messages": messages})
+            response = self._request_json("/tokenize", {"messages": messages, **options})
         except RequestRejected as error:
             if "chat template" not in str(error):
                 raise

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from genesis_lab.schema import Section, lower_case
 from genesis_lab.server.client import Client
-from genesis_lab.workloads import needles, prompt_file
+from genesis_lab.workloads import agent, needles, prompt_file, rewrites
 
 QUESTIONS = {
     "prose": (
@@ -34,6 +34,8 @@ QUESTIONS = {
         "Write a Go HTTP server for a to-do list, with create, list, update and delete.",
     ),
 }
+# The kinds whose right answer is a source file.
+CODING_KINDS = ("copy", "edit", "agent")
 # The default length of a `perplexity` workload's passages.
 PASSAGE_TOKENS = 2000
 MIN_PASSAGE_TOKENS = 64
@@ -69,7 +71,7 @@ class Workload(Section):
     """One entry of an experiment's `workloads`: the requests to send, and how to sample them."""
 
     kind: Annotated[
-        Literal["prose", "code", "length", "needle", "file", "perplexity"],
+        Literal["prose", "code", "copy", "edit", "agent", "length", "needle", "file", "perplexity"],
         BeforeValidator(lower_case),
     ]
     prompt_tokens: int | None = Field(None, ge=1, le=2**21)
@@ -128,7 +130,7 @@ class Workload(Section):
             parts.append(f"{self.prompt_tokens:,}-token {noun}")
         if self.file:
             parts.append(Path(self.file).name)
-        elif self.kind in QUESTIONS:
+        elif self.kind in (*QUESTIONS, *CODING_KINDS):
             parts.append(self.kind)
         if self.shared_tokens:
             parts.append(f"{self.shared_tokens:,} shared")
@@ -138,6 +140,11 @@ class Workload(Section):
             parts.append("sampled")
         return ", ".join(filter(None, parts))
 
+    @property
+    def shares_prefix(self) -> bool:
+        """Whether its requests are meant to hit the prefix cache."""
+        return self.kind == "agent" or bool(self.shared_tokens)
+
     def sampling(self, round_: int, request: int) -> dict[str, Any]:
         """Returns a request's sampling parameters, if any. Every arm gets the same seeds."""
         if not self.temperature:
@@ -145,11 +152,25 @@ class Workload(Section):
         parameters = self.model_dump(include={"temperature", "top_p", "top_k"})
         return parameters | {"seed": 1000 * round_ + request}
 
+    def _exchange(self, request: int) -> rewrites.Exchange:
+        if self.kind == "agent":
+            return agent.exchange(request, self.streams)
+        return rewrites.copy(request) if self.kind == "copy" else rewrites.edit(request)
+
+    def written_answer(self, request: int) -> str | None:
+        """Returns the right reply to a request of `copy`, `edit` or `agent`, or else None."""
+        return self._exchange(request).answer if self.kind in CODING_KINDS else None
+
     def prompt(self, client: Client, round_: int, request: int) -> list[int]:
         """Returns the token ids of a request's prompt. Warm-up requests have negative numbers."""
         if self.file:
             chats = prompt_file.read(self.file)
             return client.tokenize_chat(chats[request % len(chats)])
+        if self.kind in CODING_KINDS:
+            # A reasoning model would spend the timed tokens on thinking, and never reach the file.
+            return client.tokenize_chat(
+                self._exchange(request).messages, chat_template_kwargs={"enable_thinking": False}
+            )
         if self.prompt_tokens is None:
             question = QUESTIONS[self.kind][request % len(QUESTIONS[self.kind])]
             return client.tokenize_chat([{"role": "user", "content": question}])

@@ -53,11 +53,13 @@ class Answer:
     @property
     def replay_key(self) -> tuple[object, ...]:
         """Returns what a replay depends on. Answers with the same key are replayed once."""
-        return self.prompt_digest, self.token_ids, self.stock_choices
+        # An agent's turn finds in the cache what the same trial's earlier turns left there.
+        trial = self.trial if self.workload.kind == "agent" else None
+        return self.prompt_digest, self.token_ids, self.stock_choices, trial
 
     @property
     def is_batched(self) -> bool:
-        return self.prompt_tokens <= MAX_BATCHED_PROMPT_TOKENS and not self.workload.shared_tokens
+        return self.prompt_tokens <= MAX_BATCHED_PROMPT_TOKENS and not self.workload.shares_prefix
 
     def prompt(self, client: Client) -> list[int]:
         """Builds the prompt again. Raises a ServerError if it is not the one that the arm got."""
@@ -77,7 +79,7 @@ class Answer:
 def _score(client: Client, answer: Answer) -> Score:
     """Returns where the reference would have chosen another token, and by how much."""
     # Like the arm, the reference then reads a shared prefix from its cache.
-    salt = digest(answer.trial.encode()) if answer.workload.shared_tokens else None
+    salt = digest(answer.trial.encode()) if answer.workload.shares_prefix else None
     steps = client.replay(answer.prompt(client), answer.token_ids, top_logprobs=1, salt=salt)
     stock_choices = []
     regret = 0.0

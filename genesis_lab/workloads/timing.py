@@ -100,7 +100,7 @@ class Timing:
         client = server.client
         # Differences, so that the boot's dummy runs and the warm-up do not count.
         engaged_before = engagement_counts(server.receipts())
-        salt = uuid.uuid4().hex if workload.shared_tokens else None
+        salt = uuid.uuid4().hex if workload.shares_prefix else None
         numbers = range(-workload.warm_ups, workload.requests)
         all_prompts = [workload.prompt(client, self.round, number) for number in numbers]
         self._send(workload, client, all_prompts[: workload.warm_ups], salt)

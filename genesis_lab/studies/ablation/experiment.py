@@ -28,8 +28,8 @@ from genesis_lab.server import models
 from genesis_lab.server.spec import Device, ServerSpec
 from genesis_lab.studies.ablation import designs
 from genesis_lab.studies.ablation.designs import ALL
-from genesis_lab.workloads import perplexity, prompt_file
-from genesis_lab.workloads.prompts import Workload
+from genesis_lab.workloads import perplexity, prompt_file, source_files
+from genesis_lab.workloads.prompts import CODING_KINDS, Workload
 
 _SAMPLED = {"warm_ups": 3, "requests": 5, "temperature": 0.6, "top_p": 0.95, "top_k": 20}
 # The protocol of club-3090's benchmarks.
@@ -205,6 +205,8 @@ class AblationExperiment(ServerExperiment):
         for workload in self.perplexity_workloads:
             perplexity.read(workload.file)
             files.append(workload.file or str(perplexity.DEFAULT_TEXT))
+        if any(workload.kind in CODING_KINDS for workload in self.workloads):
+            files += [str(source.packaged_path) for source in source_files.FILES]
         return super().input_digests() | {Path(file).name: file_digest(file) for file in files}
 
     def _check_design(self) -> None:
