@@ -4,6 +4,8 @@ import itertools
 
 import torch
 
+from genesis_kernels.gdn.verify import GatedNorm, Gates
+
 
 def prefill(
     query: torch.Tensor,
@@ -33,6 +35,43 @@ def prefill(
             state += betas[t] * (values[t] - state @ keys[t]) * keys[t].mT
             out[t] = (state @ queries[t])[..., 0]
     return out * scale, states
+
+
+def verify(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    gates: Gates,
+    state: torch.Tensor,
+    norm: GatedNorm | None = None,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns `verify.verify`'s output for one request, and its state after each token."""
+    _, value_size, key_size = state.shape
+
+    def normalised(rows: torch.Tensor) -> torch.Tensor:
+        heads = rows.double().view(len(rows), -1, key_size)
+        return heads * (heads.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
+
+    softplus = torch.nn.functional.softplus(gates.a.double() + gates.dt_bias)
+    inputs = (
+        normalised(query),
+        normalised(key),
+        value.view(len(value), -1, value_size),
+        -gates.A_log.double().exp() * softplus,
+        gates.b.double().sigmoid() * gates.beta_scale,
+    )
+    outputs, states = [], [state[None]]
+    for start in range(len(value)):
+        span = torch.tensor([start, start + 1])
+        out, new_state = prefill(*inputs, span, states[-1], scale=key_size**-0.5)
+        outputs.append(out[start])
+        states.append(new_state)
+    out = torch.stack(outputs)
+    if norm:
+        activation = getattr(torch.nn.functional, norm.activation)
+        out = torch.nn.functional.rms_norm(out, [value_size], norm.weight.double(), norm.eps)
+        out *= activation(norm.gate.double())
+    return out, torch.cat(states[1:])
 
 
 def convolve_drafts_(

@@ -1,0 +1,1 @@
+"""Drafts from a request's own text: the earlier place that ends as the text does now."""
