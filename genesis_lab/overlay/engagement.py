@@ -1,6 +1,6 @@
 """Counts how often each patched path really ran in this process.
 
-Python does not run when a CUDA graph replays. So what is counted during a capture is previous with
+Python does not run when a CUDA graph replays. So what is counted during a capture is kept with
 that graph, and added at each of its replays.
 """
 
@@ -22,9 +22,9 @@ _watched: dict[str, Callable[[], int]] = {}
 os.register_at_fork(after_in_child=_totals.clear)
 
 
-def count(patch_id: str) -> None:
-    """Records one run of a patched path."""
-    _current_counts[patch_id] += 1
+def count(patch_id: str, times: int = 1) -> None:
+    """Records one run of a patched path, or several."""
+    _current_counts[patch_id] += times
 
 
 @contextlib.contextmanager

@@ -1,8 +1,9 @@
 """Changing one method of vLLM, or one launch of a kernel, in memory."""
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 Wrapper = TypeVar("Wrapper", bound=Callable[..., Any])
@@ -29,6 +30,17 @@ def around_if_imported(module_name: str, name: str, wrapper: Callable[..., Any])
     module = sys.modules.get(module_name)
     if module and not hasattr(getattr(module, name), "__wrapped__"):
         around(module, name)(wrapper)
+
+
+@contextlib.contextmanager
+def temporarily(owner: object, name: str, value: object) -> Iterator[None]:
+    """Sets `owner.name` for the code inside it."""
+    previous = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, previous)
 
 
 class _WrappedKernel:

@@ -5,10 +5,14 @@ import torch
 from genesis_kernels.attention import split
 from genesis_kernels.attention.launch import LaunchConfig
 from genesis_kernels.attention.sparsity import Sparsity, TileCounts
+from genesis_kernels.gdn.commit import Boundaries, Committer
 from genesis_kernels.gdn.convolution import convolve_drafts_
+from genesis_kernels.gdn.pages import Pages, note_dtypes, note_shapes
+from genesis_kernels.gdn.verify import GatedNorm, Gates, verify
 from genesis_kernels.head import ops, rough
 from genesis_kernels.int8.marlin import MarlinWeight
 from genesis_kernels.int8.ops import Int8Layer, Tiles
+from genesis_kernels.lookup.search import Lookup
 from genesis_kernels.narrow import product
 from genesis_kernels.norm.residual import add_rms_norm
 from genesis_kernels.swiglu import in_place
@@ -123,6 +127,28 @@ def small_kernel_builds(architecture, num_rows):
         )
         logits = hidden.new_empty(num_rows, 248320, dtype=torch.float32)
         tournament.cut_(logits, integers, integers.float(), max_k=20)
+    return listed
+
+
+def long_block_builds(architecture, state_dtype):
+    """Returns the builds of the lookup, and of the 27B's GDN layer with one state."""
+    builds.set_target_architecture(architecture)
+    value = torch.empty(16, 48, 128, dtype=torch.bfloat16, device="meta")
+    key, gate = value.new_empty(16, 16 * 128), value.new_empty(16, 48)
+    integers = value.new_empty(2, dtype=torch.int32)
+    shapes = (48, 128, 128), *note_shapes(16, (48, 128, 128), 16)
+    dtypes = getattr(torch, state_dtype), *note_dtypes(value.dtype)
+    parts = zip(shapes, dtypes, strict=True)
+    pages = Pages(*(value.new_empty(2, *shape, dtype=dtype) for shape, dtype in parts))
+    gates = Gates(gate, gate, gate[0].float(), gate[0])
+    with builds.record_builds() as listed:
+        for norm in (None, GatedNorm(value, value[0, 0], 1e-6, "silu")):
+            verify(key, key, value.flatten(1), gates, pages, integers[:1], integers, value, norm)
+        commit = Committer([(pages, integers[:, None])])
+        for boundaries in (None, Boundaries(1024, integers, integers)):
+            commit(integers, integers.bool(), integers, boundaries)
+        texts = integers.new_empty(2, 262144)
+        Lookup(2, 31, 248320, value.device)(texts, integers, integers, 262144)
     return listed
 
 

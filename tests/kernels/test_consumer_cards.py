@@ -99,6 +99,11 @@ def test_the_small_kernels_of_a_decode_step_fit(oversized_builds, architecture):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_kernels_of_a_long_block_fit(oversized_builds, architecture):
+    assert oversized_builds("long_block_builds", architecture, [("float32",), ("float16",)]) == []
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_int8_prefill_fits(oversized_builds, architecture):
     # The 27B's feed-forward layer, as GPTQ and as AWQ with small groups, and Gemma's widest input.
     layers = [(34816, 5120, 128, False), (5120, 17408, 32, True), (5376, 21504, 128, False)]

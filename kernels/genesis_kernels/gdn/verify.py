@@ -135,6 +135,12 @@ def _verify_kernel(
     b_key_scale = _inverse_norms(b_key)
     b_query_scale = _inverse_norms(b_query) * K**-0.5
 
+    b_high, b_low = halves(b_state, b_key.dtype)
+    b_zeros = tl.zeros((V, BLOCK_TOKENS), tl.float32)
+    b_decay = tl.exp(b_log_decay)
+    b_recalled = dot_halves(b_high, b_low, b_key, b_zeros) * (b_decay * b_key_scale)[None, :]
+    b_out = dot_halves(b_high, b_low, b_query, b_zeros) * b_decay[None, :]
+
     # [earlier token, later token]: how much of the one's update the other reads.
     b_is_earlier = i_token[:, None] < i_token[None, :]
     b_between = tl.exp(tl.minimum(b_log_decay[None, :] - b_log_decay[:, None], 0))
@@ -144,12 +150,6 @@ def _verify_kernel(
     b_key_reads = tl.where(b_is_earlier, b_key_reads * (b_key_scale * b_beta)[None, :], 0)
     b_query_reads = tl.dot(tl.trans(b_key), b_query, input_precision="ieee") * b_between
     b_inverse = _invert(b_key_reads, num_tokens)
-
-    b_high, b_low = halves(b_state, b_key.dtype)
-    b_zeros = tl.zeros((V, BLOCK_TOKENS), tl.float32)
-    b_decay = tl.exp(b_log_decay)
-    b_recalled = dot_halves(b_high, b_low, b_key, b_zeros) * (b_decay * b_key_scale)[None, :]
-    b_out = dot_halves(b_high, b_low, b_query, b_zeros) * b_decay[None, :]
     b_update = _precise_dot((b_value.to(tl.float32) - b_recalled) * b_beta[None, :], b_inverse)
     b_out = (b_out + _precise_dot(b_update, b_query_reads)) * b_query_scale[None, :]
 
