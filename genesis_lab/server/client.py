@@ -13,6 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 # A checkpoint's own penalty would make the greedy token differ from the most likely one.
 _GREEDY = {"temperature": 0, "repetition_penalty": 1, "ignore_eos": True}
+# Any other finish reason, such as "abort", is a failure.
+_PROPER_ENDS = ("length", "stop", "repetition")
 
 # One message of a chat, in the format of the OpenAI API.
 Message = dict[str, Any]
@@ -51,6 +53,8 @@ class Generation:
     # The time from the first chunk to the last, and the tokens that came after the first chunk.
     decode_seconds: float
     decode_tokens: int
+    # "length" if it ran out of tokens.
+    finish_reason: str = "length"
 
 
 class Client:
@@ -181,7 +185,7 @@ class Client:
         }
         token_ids: list[int] = []
         arrivals: list[tuple[float, dict[str, int]]] = []
-        finished = False
+        finish_reason = None
         start = time.perf_counter()
         with self._request("/v1/completions", body, timeout) as response:
             for line in response.iter_lines():
@@ -192,12 +196,12 @@ class Client:
                 if "error" in chunk:
                     raise ServerError(f"the stream ended in an error: {chunk['error']}")
                 for choice in chunk["choices"]:
-                    finished = finished or choice.get("finish_reason") in ("length", "stop")
+                    finish_reason = choice.get("finish_reason") or finish_reason
                     if choice.get("token_ids"):
                         token_ids += choice["token_ids"]
                         # A chunk holds several tokens under speculation: only `usage` counts them.
                         arrivals.append((elapsed, chunk["usage"]))
-        if not finished or not arrivals:
+        if finish_reason not in _PROPER_ENDS or not arrivals:
             raise ServerError(f"the stream stopped after {len(token_ids)} of {max_tokens} tokens")
         first_time, first_usage = arrivals[0]
         last_time, last_usage = arrivals[-1]
@@ -209,6 +213,7 @@ class Client:
             wall_seconds=last_time,
             decode_seconds=last_time - first_time,
             decode_tokens=last_usage["completion_tokens"] - first_usage["completion_tokens"],
+            finish_reason=str(finish_reason),
         )
 
     def _score_prompt(self, prompt: Sequence[int]) -> list[dict[str, Any]]:

@@ -1,17 +1,32 @@
 """Builds the prompts of each kind of workload. Every arm gets the same prompt per request."""
 
 import hashlib
+import json
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from genesis_lab.schema import Section, lower_case
-from genesis_lab.server.client import Client
-from genesis_lab.workloads import agent, needles, prompt_file, rewrites
+from genesis_lab.server import options
+from genesis_lab.server.client import Client, Message
+from genesis_lab.workloads import agent, arithmetic, needles, prompt_file, request_fields, rewrites
+from genesis_lab.workloads.request_fields import TEMPLATE_OPTIONS
 
+Kind = Literal[
+    "prose",
+    "code",
+    "copy",
+    "edit",
+    "agent",
+    "arithmetic",
+    "length",
+    "needle",
+    "file",
+    "perplexity",
+]
 QUESTIONS = {
     "prose": (
         "Write a long story about a lighthouse keeper who finds a message in a bottle.",
@@ -36,6 +51,15 @@ QUESTIONS = {
 }
 # The kinds whose right answer is a source file.
 CODING_KINDS = ("copy", "edit", "agent")
+# The request fields that a workload has a key of its own for.
+_OWN_KEYS = {
+    "max_tokens": "output_tokens",
+    "temperature": "temperature",
+    "top_p": "top_p",
+    "top_k": "top_k",
+}
+# In a workload's name, a longer value of a request field is shown as its digest.
+MAX_SHOWN_VALUE_LENGTH = 32
 # The default length of a `perplexity` workload's passages.
 PASSAGE_TOKENS = 2000
 MIN_PASSAGE_TOKENS = 64
@@ -67,13 +91,17 @@ def filler(client: Client, length: int, seed: str) -> list[int]:
     return tokens[:length]
 
 
+def _field_label(name: str, value: Any) -> str:
+    text = json.dumps(value, sort_keys=True)
+    if len(text) > MAX_SHOWN_VALUE_LENGTH:
+        text = digest(text.encode())[:6]
+    return f"{name}={text}"
+
+
 class Workload(Section):
     """One entry of an experiment's `workloads`: the requests to send, and how to sample them."""
 
-    kind: Annotated[
-        Literal["prose", "code", "copy", "edit", "agent", "length", "needle", "file", "perplexity"],
-        BeforeValidator(lower_case),
-    ]
+    kind: Annotated[Kind, BeforeValidator(lower_case)]
     prompt_tokens: int | None = Field(None, ge=1, le=2**21)
     output_tokens: int = Field(256, ge=8, le=2**16)
     requests: int = Field(3, ge=1, le=1000)
@@ -84,6 +112,12 @@ class Workload(Section):
     temperature: float = Field(0, ge=0, le=10)
     top_p: float = Field(1, gt=0, le=1)
     top_k: int = Field(0, ge=0)
+    request: Annotated[dict[str, Any], AfterValidator(request_fields.normalised)] = Field(
+        default_factory=dict
+    )
+
+    # Apart from `request`, so that the workload has the same name in every arm.
+    _overrides: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     def _check_perplexity(self) -> None:
         allowed_keys = {"kind", "file", "prompt_tokens", "requests"}
@@ -107,6 +141,10 @@ class Workload(Section):
             self.kind == "length" and self.shared_tokens < (self.prompt_tokens or 0)
         ):
             raise ValueError("shared_tokens are the first of a longer prompt, of the kind `length`")
+        if field := next((name for name in self.request if name in _OWN_KEYS), None):
+            raise ValueError(f"write `{_OWN_KEYS[field]}` beside `kind`, not {field} in `request`")
+        if self.prompt_tokens and TEMPLATE_OPTIONS in self.request:
+            raise ValueError(f"`{self.kind}` uses no chat template, so no {TEMPLATE_OPTIONS}")
         if self.requests < self.streams:
             raise ValueError(f"{self.streams} streams need at least as many requests")
         if self.kind == "needle" and (
@@ -130,7 +168,7 @@ class Workload(Section):
             parts.append(f"{self.prompt_tokens:,}-token {noun}")
         if self.file:
             parts.append(Path(self.file).name)
-        elif self.kind in (*QUESTIONS, *CODING_KINDS):
+        elif self.kind in (*QUESTIONS, *CODING_KINDS, "arithmetic"):
             parts.append(self.kind)
         if self.shared_tokens:
             parts.append(f"{self.shared_tokens:,} shared")
@@ -138,6 +176,7 @@ class Workload(Section):
             parts.append(f"{self.streams} streams")
         if self.temperature:
             parts.append("sampled")
+        parts += [_field_label(name, self.request[name]) for name in sorted(self.request)]
         return ", ".join(filter(None, parts))
 
     @property
@@ -145,12 +184,52 @@ class Workload(Section):
         """Whether its requests are meant to hit the prefix cache."""
         return self.kind == "agent" or bool(self.shared_tokens)
 
+    def with_fields(self, fields: Mapping[str, Any]) -> Self:
+        """Returns a copy of the same name whose requests have these fields. None removes one."""
+        copy = self.model_copy()
+        copy._overrides = options.merge(self._overrides, fields, keep_removals=True)
+        return copy
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The fields that its own `request` and an arm's set."""
+        return options.merge(self.request, self._overrides)
+
+    @property
+    def max_tokens(self) -> int:
+        return int(self.fields.get("max_tokens", self.output_tokens))
+
+    @property
+    def is_sampled(self) -> bool:
+        return bool(self.fields.get("temperature", self.temperature))
+
+    @property
+    def is_checkable(self) -> bool:
+        """Whether each token should be the model's most likely one, as the output check assumes."""
+        return not (self.is_sampled or request_fields.steering(self.fields))
+
+    @property
+    def _ignores_eos(self) -> bool:
+        has_an_end = self.kind == "arithmetic" or request_fields.GRAMMARS & self.fields.keys()
+        return bool(self.fields.get("ignore_eos", not has_an_end))
+
+    @property
+    def may_stop_early(self) -> bool:
+        """Whether an answer of fewer than `max_tokens` is as it should be."""
+        return not self._ignores_eos or bool(request_fields.STOP_RULES & self.fields.keys())
+
     def sampling(self, round_: int, request: int) -> dict[str, Any]:
-        """Returns a request's sampling parameters, if any. Every arm gets the same seeds."""
-        if not self.temperature:
-            return {}
-        parameters = self.model_dump(include={"temperature", "top_p", "top_k"})
-        return parameters | {"seed": 1000 * round_ + request}
+        """Returns what a request sets beside its prompt and length. Arms get the same seeds."""
+        parameters: dict[str, Any] = {}
+        if self.is_sampled:
+            parameters = self.model_dump(include={"temperature", "top_p", "top_k"})
+            parameters["seed"] = 1000 * round_ + request
+        if not self._ignores_eos:
+            parameters["ignore_eos"] = False
+        sent_otherwise = ("max_tokens", TEMPLATE_OPTIONS)
+        return parameters | {
+            name: value for name, value in self.fields.items() if name not in sent_otherwise
+        }
 
     def _exchange(self, request: int) -> rewrites.Exchange:
         if self.kind == "agent":
@@ -161,19 +240,28 @@ class Workload(Section):
         """Returns the right reply to a request of `copy`, `edit` or `agent`, or else None."""
         return self._exchange(request).answer if self.kind in CODING_KINDS else None
 
-    def prompt(self, client: Client, round_: int, request: int) -> list[int]:
-        """Returns the token ids of a request's prompt. Warm-up requests have negative numbers."""
+    def _chat(self, round_: int, request: int) -> Sequence[Message]:
         if self.file:
             chats = prompt_file.read(self.file)
-            return client.tokenize_chat(chats[request % len(chats)])
+            return chats[request % len(chats)]
         if self.kind in CODING_KINDS:
-            # A reasoning model would spend the timed tokens on thinking, and never reach the file.
-            return client.tokenize_chat(
-                self._exchange(request).messages, chat_template_kwargs={"enable_thinking": False}
-            )
-        if self.prompt_tokens is None:
+            return self._exchange(request).messages
+        if self.kind == "arithmetic":
+            question = arithmetic.question(round_, request).text
+        else:
             question = QUESTIONS[self.kind][request % len(QUESTIONS[self.kind])]
-            return client.tokenize_chat([{"role": "user", "content": question}])
+        return [{"role": "user", "content": question}]
+
+    def _template_fields(self) -> dict[str, Any]:
+        # A reasoning model would spend the timed tokens on thinking, and never reach the file.
+        defaults = {"enable_thinking": False} if self.kind in CODING_KINDS else {}
+        template_options = options.merge(defaults, self.fields.get(TEMPLATE_OPTIONS, {}))
+        return {TEMPLATE_OPTIONS: template_options} if template_options else {}
+
+    def prompt(self, client: Client, round_: int, request: int) -> list[int]:
+        """Returns the token ids of a request's prompt. Warm-up requests have negative numbers."""
+        if self.prompt_tokens is None:
+            return client.tokenize_chat(self._chat(round_, request), **self._template_fields())
         tokens = filler(client, self.prompt_tokens, f"{self.prompt_tokens}/{round_}/{request}")
         tokens[: self.shared_tokens] = filler(client, self.shared_tokens, f"shared/{round_}")
         if self.kind == "needle":

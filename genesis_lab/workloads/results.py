@@ -16,7 +16,10 @@ class TimedRequest(TypedDict):
     # From the first chunk to the last, and the tokens that came after the first.
     decode_seconds: float
     decode_tokens: int
+    finish_reason: NotRequired[str]
     loops: NotRequired[bool]
+    # Only in an `arithmetic` workload.
+    correct: NotRequired[bool]
     # Only in a `needle` workload.
     recalled: NotRequired[bool]
 
@@ -28,6 +31,8 @@ class TimedWorkload(TypedDict):
     accepted: int
     # By patch, how often it ran during these requests.
     engaged: dict[str, int]
+    # What else the patches counted meanwhile, such as "GL8 accepted".
+    counters: NotRequired[dict[str, int]]
     seconds: NotRequired[float]
     joules: NotRequired[float | None]
     cache_queries: NotRequired[int]

@@ -2,16 +2,17 @@
 
 import time
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import cast
 
-from genesis_lab.overlay.receipts import engagement_counts
+from genesis_lab.overlay.receipts import Receipt, engagement_counts
 from genesis_lab.server import log, log_stats
 from genesis_lab.server.client import Client, Generation
 from genesis_lab.server.gpu_monitor import GpuMonitor
 from genesis_lab.server.launch import Server
-from genesis_lab.workloads import loops, needles
+from genesis_lab.workloads import arithmetic, loops, needles
 from genesis_lab.workloads.prompts import Workload, digest
 from genesis_lab.workloads.results import TimedRequest, TimedWorkload, TimingResult
 from genesis_lab.workloads.streams import map_concurrently
@@ -37,6 +38,16 @@ def _cache_tokens(server: Server) -> int | None:
     return log_stats.memory_stats(log.tail(server.log)).cache_tokens
 
 
+def _patch_counters(receipts: Sequence[Receipt]) -> Counter[str]:
+    """Returns what the patches count beside their engagement, over all of a server's processes."""
+    return sum((Counter(receipt.get("counters", {})) for receipt in receipts), Counter())
+
+
+def _stopped_short(workload: Workload, result: TimedWorkload) -> bool:
+    shortest = min(request["output_tokens"] for request in result["requests"])
+    return shortest < workload.max_tokens and not workload.may_stop_early
+
+
 @dataclass(frozen=True)
 class Timing:
     """A task that warms a server up, then times each workload of one round on it."""
@@ -52,8 +63,7 @@ class Timing:
             for workload in self.workloads:
                 result = self._time_workload(workload, server, monitor)
                 results.append(result)
-                output_lengths = (request["output_tokens"] for request in result["requests"])
-                if any(length < workload.output_tokens for length in output_lengths):
+                if _stopped_short(workload, result):
                     monitor.flags.add(STOPPED_SHORT)
                 if result["compiled"]:
                     monitor.flags.add(COMPILED)
@@ -70,17 +80,19 @@ class Timing:
         }
 
     def _warm_up(self, client: Client) -> None:
-        """Sends a short form of each workload, once per prompt length and concurrency."""
-        warmed_shapes = set()
+        """Sends a short form of each workload, once per prompt length, concurrency and fields."""
+        warmed_shapes = []
         for workload in self.workloads:
-            changes = {"output_tokens": WARM_UP_OUTPUT_TOKENS, "shared_tokens": 0}
+            changes = {"shared_tokens": 0}
             if workload.prompt_tokens:
                 changes["prompt_tokens"] = min(workload.prompt_tokens, WARM_UP_PROMPT_TOKENS)
-                shape = (changes["prompt_tokens"], workload.streams)
+                shape = (changes["prompt_tokens"], workload.streams, workload.fields)
                 if shape in warmed_shapes:
                     continue
-                warmed_shapes.add(shape)
-            shortened = workload.model_copy(update=changes)
+                warmed_shapes.append(shape)
+            shortened = workload.model_copy(update=changes).with_fields(
+                {"max_tokens": WARM_UP_OUTPUT_TOKENS, "min_tokens": None}
+            )
             prompt = shortened.prompt(client, self.round, request=-1)
             self._send(shortened, client, [prompt] * shortened.streams)
 
@@ -89,23 +101,44 @@ class Timing:
     ) -> list[Generation]:
         def generate(request: int) -> Generation:
             sampling = workload.sampling(self.round, request)
-            return client.generate(prompts[request], workload.output_tokens, salt=salt, **sampling)
+            return client.generate(prompts[request], workload.max_tokens, salt=salt, **sampling)
 
         return map_concurrently(generate, range(len(prompts)), workload.streams)
+
+    def _record(
+        self,
+        workload: Workload,
+        client: Client,
+        number: int,
+        prompt: list[int],
+        generation: Generation,
+    ) -> TimedRequest:
+        """Returns what a run saves of one request, with its mark if it has a right answer."""
+        request = cast(TimedRequest, {"prompt_digest": digest(prompt), **asdict(generation)})
+        request["loops"] = loops.ends_in_a_loop(generation.token_ids)
+        if workload.kind == "needle":
+            text = client.detokenize(generation.token_ids).lower()
+            request["recalled"] = needles.passphrase(self.round, number) in text
+        if workload.kind == "arithmetic":
+            given = arithmetic.final_number(client.detokenize(generation.token_ids))
+            is_right = given == arithmetic.question(self.round, number).answer
+            # A reply that was cut off may still have been thinking.
+            request["correct"] = is_right and generation.finish_reason == "stop"
+        return request
 
     def _time_workload(
         self, workload: Workload, server: Server, monitor: GpuMonitor
     ) -> TimedWorkload:
         """Returns what a run saves of one workload: its time, energy, counters and requests."""
         client = server.client
-        # Differences, so that the boot's dummy runs and the warm-up do not count.
-        engaged_before = engagement_counts(server.receipts())
         salt = uuid.uuid4().hex if workload.shares_prefix else None
         numbers = range(-workload.warm_ups, workload.requests)
         all_prompts = [workload.prompt(client, self.round, number) for number in numbers]
         self._send(workload, client, all_prompts[: workload.warm_ups], salt)
         prompts = all_prompts[workload.warm_ups :]
 
+        # Differences, so that the boot's dummy runs and the warm-ups do not count.
+        receipts_before = server.receipts()
         log_offset = log.size(server.log)
         counters_before = client.counters()
         joules_before = monitor.energy_joules()
@@ -118,15 +151,13 @@ class Timing:
             for name, value in client.counters().items()
             if "total" in name
         }
+        receipts_after = server.receipts()
+        engaged_before = engagement_counts(receipts_before)
 
-        requests = []
-        for number, (prompt, generation) in enumerate(zip(prompts, generations, strict=True)):
-            request = cast(TimedRequest, {"prompt_digest": digest(prompt), **asdict(generation)})
-            request["loops"] = loops.ends_in_a_loop(generation.token_ids)
-            if workload.kind == "needle":
-                text = client.detokenize(generation.token_ids).lower()
-                request["recalled"] = needles.passphrase(self.round, number) in text
-            requests.append(request)
+        requests = [
+            self._record(workload, client, number, prompt, generation)
+            for number, (prompt, generation) in enumerate(zip(prompts, generations, strict=True))
+        ]
         draft_positions = sum(name.startswith(ACCEPTED_BY_POSITION) for name in increments)
         return {
             "name": workload.name,
@@ -144,6 +175,7 @@ class Timing:
             "requests": requests,
             "engaged": {
                 patch_id: count - engaged_before[patch_id]
-                for patch_id, count in engagement_counts(server.receipts()).items()
+                for patch_id, count in engagement_counts(receipts_after).items()
             },
+            "counters": dict(_patch_counters(receipts_after) - _patch_counters(receipts_before)),
         }

@@ -1,4 +1,4 @@
-"""An arm: the patches, options and place in which one server differs from an experiment's."""
+"""An arm: the patches, options, request fields and place in which it differs from the rest."""
 
 import json
 import re
@@ -14,6 +14,7 @@ from genesis_lab.runs.experiment import is_recorded
 from genesis_lab.schema import Section
 from genesis_lab.server import options
 from genesis_lab.server.spec import Container
+from genesis_lab.workloads import request_fields
 
 STOCK = "stock"
 MAX_ARMS = 64
@@ -100,6 +101,16 @@ def _check_engine(engine: dict[str, Any], info: ValidationInfo) -> dict[str, Any
     return engine if is_recorded(info) else check_engine(engine)
 
 
+def check_request(fields: dict[str, Any]) -> dict[str, Any]:
+    fields = request_fields.normalised(fields)
+    request_fields.check(fields)
+    return fields
+
+
+def _check_request(fields: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+    return fields if is_recorded(info) else check_request(fields)
+
+
 def _check_url(url: str) -> str:
     if not re.fullmatch(r"https?://[^/\s?#]+(/[^\s?#]*)?", url.strip(), re.IGNORECASE):
         raise InputError("it is not an address such as http://127.0.0.1:8000.")
@@ -111,6 +122,7 @@ def _check_url(url: str) -> str:
 Patches = Annotated[list[str], BeforeValidator(split_if_text), AfterValidator(_check_patches)]
 Variables = Annotated[dict[str, str], BeforeValidator(_check_variables)]
 EngineOptions = Annotated[dict[str, Any], AfterValidator(_check_engine)]
+RequestFields = Annotated[dict[str, Any], AfterValidator(_check_request)]
 Name = Annotated[str, Field(min_length=1, max_length=48, pattern=r"^[^\x00-\x1f\x7f]+$")]
 
 
@@ -134,14 +146,17 @@ class Arm(Section):
     patches: Patches = Field(default_factory=list)
     engine: EngineOptions = Field(default_factory=dict)
     env: Variables = Field(default_factory=dict)
+    request: RequestFields = Field(default_factory=dict)
     python: str | None = None
     container: ContainerOptions | None = None
     url: Annotated[str, AfterValidator(_check_url)] | None = None
 
     @model_validator(mode="after")
     def _is_in_one_place(self) -> Self:
-        if self.url and any(self.model_dump(exclude={"url"}).values()):
-            raise InputError("a server at a `url` is measured as it is, so it takes no other key.")
+        if self.url and any(self.model_dump(exclude={"url", "request"}).values()):
+            raise InputError(
+                "a server at a `url` is measured as it is, so it takes no other key than `request`."
+            )
         if self.python and self.container:
             raise InputError("give `python` or `container`, not both.")
         return self
@@ -152,6 +167,8 @@ class Arm(Section):
             patches=[*self.patches, *other.patches],
             engine=options.merge(self.engine, other.engine, keep_removals=True),
             env=self.env | other.env,
+            request=options.merge(self.request, other.request, keep_removals=True),
             python=other.python or self.python,
             container=other.container or self.container,
+            url=other.url or self.url,
         )

@@ -237,9 +237,12 @@ class ServerExperiment(Experiment):
                 raise InputError(f"arm {name!r}: {error}") from None
 
     def _check_sweep(self) -> None:
+        changes_servers = any(not factor.startswith(sweeps.REQUEST_PREFIX) for factor in self.sweep)
         for name, arm in self.arms.items() if self.sweep else ():
-            if arm.url:
-                raise InputError(f"arm {name!r} is measured as it is, so it cannot be swept.")
+            if arm.url and changes_servers:
+                raise InputError(
+                    f"arm {name!r} is measured as it is, so only `request` can be swept."
+                )
             for setting, factor in itertools.product(sweeps.settings_of(arm), self.sweep):
                 if sweeps.overlap(setting, factor):
                     raise InputError(f"arm {name!r} sets {setting}, and `sweep` sets {factor}.")

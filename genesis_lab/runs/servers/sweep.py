@@ -1,4 +1,4 @@
-"""A sweep: factors with several levels, each an engine option or a variable."""
+"""A sweep: factors with several levels, each an engine option, a variable or a request field."""
 
 import itertools
 import json
@@ -10,11 +10,23 @@ from pydantic import AfterValidator, ValidationInfo
 
 from genesis_lab.errors import InputError
 from genesis_lab.runs.experiment import is_recorded
-from genesis_lab.runs.servers.arms import MAX_ARMS, Arm, check_engine, check_variables
+from genesis_lab.runs.servers.arms import (
+    MAX_ARMS,
+    Arm,
+    check_engine,
+    check_request,
+    check_variables,
+)
 from genesis_lab.schema import snake_case
+from genesis_lab.server.options import known_options
+from genesis_lab.workloads.request_fields import SETTABLE
 
 ENV_PREFIX = "env."
-# A factor is named as in "kv_cache_dtype", "speculative_config.method" or "env.NAME".
+REQUEST_PREFIX = "request."
+# A level is part of its arm's name, which a grammar would make unreadable.
+MAX_REQUEST_LEVEL_LENGTH = 48
+# A factor is named as in "kv_cache_dtype", "speculative_config.method", "env.NAME" or
+# "request.thinking_token_budget".
 Levels = dict[str, Any]
 
 
@@ -28,8 +40,12 @@ def flattened(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def settings_of(arm: Arm) -> Levels:
-    """Returns the options and variables that an arm sets, named as factors are."""
-    return dict([*flattened(arm.engine), *flattened(arm.env, ENV_PREFIX)])
+    """Returns the options, variables and request fields of an arm, named as factors are."""
+    return {
+        **dict(flattened(arm.engine)),
+        **dict(flattened(arm.env, ENV_PREFIX)),
+        **dict(flattened(arm.request, REQUEST_PREFIX)),
+    }
 
 
 def overlap(one: str, other: str) -> bool:
@@ -42,6 +58,8 @@ def _arm_at(factor: str, level: Any) -> Arm:
         return Arm.model_construct(env={factor.removeprefix(ENV_PREFIX): level})
     for key in reversed(factor.split(".")):
         level = {key: level}
+    if factor.startswith(REQUEST_PREFIX):
+        return Arm.model_construct(request=level["request"])
     return Arm.model_construct(engine=level)
 
 
@@ -49,14 +67,29 @@ def _factor_name(key: str) -> str:
     section, _, rest = key.strip().partition(".")
     if section.lower() == "env":
         return ENV_PREFIX + rest
+    if section.lower() == "request":
+        # The keys inside a field are the user's own, such as a chat template's variables.
+        field, dot, inner_keys = rest.partition(".")
+        if not field:
+            raise InputError("name a field of the request, as in request.thinking_token_budget.")
+        return f"{REQUEST_PREFIX}{snake_case(field)}{dot}{inner_keys}"
     if section.lower() == "engine":
         return _factor_name(rest)
     return ".".join(map(snake_case, key.split(".")))
 
 
 def _checked_level(factor: str, level: Any) -> Any:
-    """Returns the level in the form that `engine` or `env` would give it."""
+    """Returns the level in the form that `engine`, `env` or `request` would give it."""
     arm = _arm_at(factor, level)
+    if arm.request:
+        check_request(arm.request)
+        label = level_label(level)
+        if len(label) > MAX_REQUEST_LEVEL_LENGTH or not label.isprintable():
+            raise InputError(
+                f"a level of {factor} is too long to name an arm, or has a line break. Give each "
+                "level a name under `arms`, with its own `request`."
+            )
+        return level
     if arm.env:
         (text,) = check_variables(arm.env).values()
         return text
@@ -78,6 +111,8 @@ def _check_sweep(sweep: dict[str, Any], info: ValidationInfo) -> dict[str, list[
             factor = ENV_PREFIX + key
         if factor == "patches":
             raise InputError("list patches under `patches`, and each is tried at every level.")
+        if factor in SETTABLE and factor not in known_options():
+            raise InputError(f"{factor} is a field of a request: write {REQUEST_PREFIX}{factor}.")
         if not isinstance(levels, list) or not 2 <= len(levels) <= MAX_ARMS:
             raise InputError(f"{factor} needs a list of 2 to {MAX_ARMS} levels.")
         if twin := next((other for other in checked if overlap(factor, other)), None):

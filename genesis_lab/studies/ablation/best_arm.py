@@ -43,4 +43,8 @@ def choose(run: AblationRun, named: str | None) -> BestArm:
     elif checks.loc[arm, "output"] == decisions.UNCHECKED:
         message = f"The output of {arm} was not checked: {checks.loc[arm, 'why']}."
         findings.append(Finding("warning", message))
+    request = run.experiment.all_arms[arm].request
+    if fields := [name for name, value in request.items() if value is not None]:
+        message = f"{arm} sets {join_truncated(fields)} in its requests, and not in its server."
+        findings.append(Finding("warning", message, "Send the same from your client."))
     return BestArm(arm, run.experiment.servers[arm], findings)

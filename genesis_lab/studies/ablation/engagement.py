@@ -93,14 +93,14 @@ def _traffic(run: AblationRun, arm: str, workload: Workload) -> Traffic:
         prefix_cache_hits=sum(result.get("cache_hits", 0) for result in results),
         speculative=bool(server.speculation),
         drafts=sum(result["drafts"] for result in results),
-        sampled=workload.temperature > 0,
+        sampled=workload.is_sampled,
     )
 
 
 def _why_unreached(run: AblationRun, arm: str, patch_id: str, workload_name: str) -> str:
     """Returns nothing if the patch should have run, as it always should during the boot."""
     patch = _declaration(patch_id)
-    for workload in run.experiment.timed_workloads:
+    for workload in run.experiment.timed_workloads_of(arm):
         if patch and workload.name == workload_name:
             with contextlib.suppress(InputError):
                 return patch.why_unreached(_traffic(run, arm, workload)) or ""

@@ -28,8 +28,9 @@ from genesis_lab.server import models
 from genesis_lab.server.spec import Device, ServerSpec
 from genesis_lab.studies.ablation import designs
 from genesis_lab.studies.ablation.designs import ALL
-from genesis_lab.workloads import perplexity, prompt_file, source_files
+from genesis_lab.workloads import perplexity, prompt_file, request_fields, source_files
 from genesis_lab.workloads.prompts import CODING_KINDS, Workload
+from genesis_lab.workloads.request_fields import THINKING_BUDGET
 
 _SAMPLED = {"warm_ups": 3, "requests": 5, "temperature": 0.6, "top_p": 0.95, "top_k": 20}
 # The protocol of club-3090's benchmarks.
@@ -71,6 +72,23 @@ def _expand_factors(factors: Any) -> Any:
 
 def _design_name(word: Any) -> Any:
     return snake_case(word).replace("_", "-").replace(" ", "-") if isinstance(word, str) else word
+
+
+def _check_thinking_budget(workload: Workload, server: ServerSpec) -> None:
+    budget = workload.fields.get(THINKING_BUDGET)
+    if budget is None:
+        return
+    has_unseen_options = server.url or (server.container and server.container.compose)
+    if not (has_unseen_options or {"reasoning_parser", "reasoning_config"} & server.engine.keys()):
+        raise InputError(
+            f"{THINKING_BUDGET} needs engine.reasoning_parser, such as qwen3, or "
+            "engine.reasoning_config: vLLM must know where thinking starts and ends."
+        )
+    if workload.kind == "arithmetic" and budget >= workload.max_tokens:
+        raise InputError(
+            f"a {THINKING_BUDGET} of {budget:,} leaves no room for an answer in "
+            f"{workload.max_tokens:,} tokens. Raise the workload's output_tokens."
+        )
 
 
 class Reference(Section):
@@ -133,6 +151,11 @@ class AblationExperiment(ServerExperiment):
     def timed_workloads(self) -> list[Workload]:
         """Never empty, since a cost in perplexity is reported beside a speed."""
         return [w for w in self.workloads if w.kind != "perplexity"] or DEFAULT_WORKLOADS
+
+    def timed_workloads_of(self, arm: str) -> list[Workload]:
+        """Returns the timed workloads with the arm's `request` fields on top of their own."""
+        fields = self.all_arms[arm].request
+        return [workload.with_fields(fields) for workload in self.timed_workloads]
 
     @property
     def perplexity_workloads(self) -> list[Workload]:
@@ -242,6 +265,16 @@ class AblationExperiment(ServerExperiment):
 
     def _check_can_run(self) -> None:
         super()._check_can_run()
+        for number, workload in enumerate(self.workloads, 1):
+            try:
+                request_fields.check(workload.request)
+            except InputError as error:
+                raise InputError(f"workloads.{number}.request: {error}") from None
+        for arm in self.servers:
+            try:
+                self._check_workloads_of(arm)
+            except InputError as error:
+                raise InputError(f"arm {arm!r}: {error}") from None
         names = [workload.name for workload in self.workloads]
         if len(set(names)) < len(names):
             raise InputError(f"the workload {max(names, key=names.count)!r} is given twice.")
@@ -258,7 +291,13 @@ class AblationExperiment(ServerExperiment):
         super()._check_server(server)
         if self.side_by_side and "kv_cache_memory_bytes" not in server.engine and not server.url:
             raise InputError("side_by_side needs engine.kv_cache_memory_bytes, or one takes all.")
-        timed = [(w.prompt_tokens or 1) + w.output_tokens for w in self.timed_workloads]
+
+    def _check_workloads_of(self, arm: str) -> None:
+        server = self.servers[arm]
+        workloads = self.timed_workloads_of(arm)
+        for workload in workloads:
+            _check_thinking_budget(workload, server)
+        timed = [(w.prompt_tokens or 1) + w.max_tokens for w in workloads]
         scored = [(w.prompt_tokens or 1) + 1 for w in self.perplexity_workloads]
         needed = max(timed + scored)
         limit = server.engine.get("max_model_len")

@@ -11,6 +11,7 @@ from genesis_lab.server import options, precision
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.trials import SCORING, TIMING
+from genesis_lab.workloads import request_fields
 from genesis_lab.workloads.results import AnswerDistance, AnswerScore, TimingResult
 from genesis_lab.workloads.scoring import REFERENCE_ENGINE, Answer, Scoring
 
@@ -20,12 +21,15 @@ UNCOMPRESSED = "reference (uncompressed)"
 def why_unchecked(experiment: AblationExperiment, arm: str) -> str | None:
     """Returns why the arm's output cannot be checked, or None if it can."""
     server = experiment.servers[arm]
+    workloads = experiment.timed_workloads_of(arm)
+    steering = {name for workload in workloads for name in request_fields.steering(workload.fields)}
     reasons = {
         "a server that was already running": server.url,
         "dummy weights": server.dummy_weights,
         "synthetic acceptance": server.synthetic_acceptance,
-        "every workload is sampled": all(
-            workload.temperature for workload in experiment.timed_workloads
+        "every workload is sampled": all(workload.is_sampled for workload in workloads),
+        f"its requests set {', '.join(sorted(steering))}": not any(
+            workload.is_checkable for workload in workloads
         ),
     }
     return next((why for why, holds in reasons.items() if holds), None)
@@ -91,8 +95,8 @@ def stock_references(experiment: AblationExperiment) -> dict[str, tuple[ServerSp
 def _answers(experiment: AblationExperiment, trial: Trial[TimingResult]) -> Iterator[Answer]:
     assert trial.round is not None
     results = trial.result["workloads"]
-    for workload, result in zip(experiment.timed_workloads, results, strict=True):
-        if workload.temperature:
+    for workload, result in zip(experiment.timed_workloads_of(trial.arm), results, strict=True):
+        if not workload.is_checkable:
             continue
         for number, request in enumerate(result["requests"]):
             yield Answer(

@@ -19,7 +19,8 @@ def timing_job(experiment: AblationExperiment, arm: str, round_: int) -> Job:
     if not (server.url or server.python or server.container):
         # Without it, vLLM logs only a kernel's first compile, which the warm-up may have had.
         server = replace(server, engine={"jit_monitor_verbose": True} | server.engine)
-    return Job(TIMING.name, arm, round_, server, Timing(experiment.timed_workloads, round_))
+    task = Timing(experiment.timed_workloads_of(arm), round_)
+    return Job(TIMING.name, arm, round_, server, task)
 
 
 def _timing_jobs_left(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:

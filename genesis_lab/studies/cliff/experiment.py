@@ -109,6 +109,11 @@ class CliffExperiment(ServerExperiment):
             raise InputError("give utilisation or cache_gib, not both: a cache size overrides it.")
         return self
 
+    def _check_can_run(self) -> None:
+        super()._check_can_run()
+        if any(arm.request for arm in self.all_arms.values()):
+            raise InputError("a cliff sends its own requests, so `request` is for ablations.")
+
     def _check_server(self, server: ServerSpec) -> None:
         super()._check_server(server)
         engine = server.engine
