@@ -63,7 +63,7 @@ LEVELS = FrameSpec(
         Column(
             "base_arm", TEXT, "The entry of `patches` or `arms` that it was made from, or stock."
         ),
-        Column("factor", TEXT, "The option or variable."),
+        Column("factor", TEXT, "The option, variable or request field."),
         Column("level", TEXT, "Its level, as text."),
         Column("value", NUMBER, "The level, if it is a number."),
     ),

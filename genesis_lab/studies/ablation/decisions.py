@@ -179,10 +179,12 @@ def geometric_means(requests: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 def rates(sums: pd.DataFrame) -> dict[str, pd.Series]:
     """Returns the rates that follow from the counters of `tables.workloads`, or their sums."""
     drafts = sums["drafts"].where(sums["drafts"] > 0)
+    accepted = sums["accepted"].where(sums["accepted"] > 0)
     cache_queries = sums["cache_queries"].where(sums["cache_queries"] > 0)
     return {
         "total_tok_s": sums["output_tokens"] / sums["seconds"],
         "acceptance_length": 1 + sums["accepted"] / drafts,
+        "context_share": sums["accepted_from_context"] / accepted,
         "cache_hit_rate": sums["cache_hits"] / cache_queries,
         "joules_per_token": sums["joules"] / sums["output_tokens"],
     }

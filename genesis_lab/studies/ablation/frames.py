@@ -8,7 +8,7 @@ import pandas as pd
 from genesis_lab.report import server_frames
 from genesis_lab.report.frames import COUNT, FLAG, NUMBER, TEXT, Column, FrameSpec
 from genesis_lab.report.server_frames import ARM, BOOT
-from genesis_lab.studies.ablation import decisions, factors, perplexity, tables
+from genesis_lab.studies.ablation import decisions, factors, perplexity, scores, tables
 from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.ablation.trials import TIMING
 
@@ -42,8 +42,11 @@ REQUESTS = FrameSpec(
             "decode_tok_s", NUMBER, "The tokens after the first chunk, over their time.", "tok/s"
         ),
         Column("wall_tok_s", NUMBER, "All output tokens over the whole request.", "tok/s"),
+        Column("wall_s", NUMBER, "From sending it until its last token.", "s"),
         Column("loops", FLAG, "Whether the answer ends in a repetition loop."),
         Column("recalled", FLAG, "For a needle, whether the answer holds its passphrase."),
+        Column("correct", FLAG, "For `arithmetic`, whether it ended with the right number."),
+        Column("cut_off", FLAG, "For `arithmetic`, whether it was stopped before its end."),
     ),
     _requests,
 )
@@ -80,7 +83,11 @@ BOOTS = FrameSpec(
 
 def _workloads(run: AblationRun) -> pd.DataFrame:
     rows = tables.workloads(run)
-    return rows.assign(duration_s=rows["seconds"], **decisions.rates(rows))
+    return rows.assign(
+        duration_s=rows["seconds"],
+        accepted_from_drafter=rows["accepted"] - rows["accepted_from_context"],
+        **decisions.rates(rows),
+    )
 
 
 WORKLOADS = FrameSpec(
@@ -96,6 +103,13 @@ WORKLOADS = FrameSpec(
         Column("total_tok_s", NUMBER, "The throughput of all its streams.", "tok/s"),
         Column("drafts", COUNT, "The steps that verified drafts."),
         Column("accepted", COUNT, "The draft tokens that were accepted.", "tokens"),
+        Column(
+            "accepted_from_context",
+            COUNT,
+            "Those that GL8, n-gram or suffix lookup copied. Missing if the method is unknown.",
+            "tokens",
+        ),
+        Column("accepted_from_drafter", COUNT, "The rest, which a model proposed.", "tokens"),
         Column("acceptance_length", NUMBER, "1 + accepted / drafts.", "tokens"),
         Column("cache_hit_rate", NUMBER, "The share of prompt tokens from the prefix cache."),
         Column("joules_per_token", NUMBER, "The GPUs' energy, prefill included.", "J/token"),
@@ -186,6 +200,27 @@ PERPLEXITY = FrameSpec(
     ),
     perplexity.costs,
 )
+SCORES = FrameSpec(
+    "scores",
+    "an arm's answers to one `arithmetic` workload",
+    (
+        WORKLOAD,
+        ARM,
+        Column("questions", COUNT, "The questions of all its boots."),
+        Column("correct", COUNT, "Those that it answered right."),
+        Column(
+            "cut_off", COUNT, "The answers that were stopped before their end, and so are wrong."
+        ),
+        Column("score", NUMBER, "correct / questions."),
+        Column("score_low", NUMBER, "The lower end of its own 95% interval, by Wilson's method."),
+        Column("score_high", NUMBER, "The upper end."),
+        Column("answer_s", NUMBER, "The mean time from a request to its last token.", "s"),
+        Column("answer_low_s", NUMBER, "The lower end of its own 95% interval over boots.", "s"),
+        Column("answer_high_s", NUMBER, "The upper end. Both are missing with one boot.", "s"),
+        Column("output_tokens", NUMBER, "An answer's mean length, thinking included.", "tokens"),
+    ),
+    scores.scores,
+)
 ENGAGEMENT = FrameSpec(
     "engagement",
     "a patch, in one workload of one boot",
@@ -206,6 +241,7 @@ FRAMES = (
     WORKLOADS,
     OUTPUTS,
     PERPLEXITY,
+    SCORES,
     FACTOR_EFFECTS,
     ENGAGEMENT,
     server_frames.LEVELS,

@@ -16,19 +16,24 @@ SPEEDS = ["ttft_s", "prefill_tok_s", "wall_tok_s", "decode_tok_s"]
 
 
 _REQUEST_COLUMNS = ["arm", "boot", "round", "workload", "request", "prompt"]
-_OPTIONAL_NUMBERS = ["prompt_tokens", "output_tokens", "loops", "recalled", *SPEEDS]
+_MARKS = ["loops", "recalled", "correct", "cut_off"]
+_OPTIONAL_NUMBERS = ["prompt_tokens", "output_tokens", "wall_s", *_MARKS, *SPEEDS]
 
 
 def _measurements(request: TimedRequest) -> dict[str, object]:
     ttft = request["first_token_seconds"]
     # An answer that arrives in one chunk has no decode time.
     has_decode = bool(request["decode_tokens"])
+    is_scored = "correct" in request
     return {
         "prompt": request["prompt_digest"],
         "prompt_tokens": request["prompt_tokens"],
         "output_tokens": request["output_tokens"],
         "loops": request.get("loops"),
         "recalled": request.get("recalled"),
+        "correct": request.get("correct"),
+        "cut_off": request.get("finish_reason") != "stop" if is_scored else None,
+        "wall_s": request["wall_seconds"],
         "ttft_s": ttft,
         "prefill_tok_s": request["prompt_tokens"] / ttft or None,
         "wall_tok_s": request["output_tokens"] / request["wall_seconds"],

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from genesis_lab.runs.memo import cached_per_run
-from genesis_lab.studies.ablation import samples
+from genesis_lab.studies.ablation import draft_sources, samples
 from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.ablation.trials import TIMING
 
@@ -28,6 +28,9 @@ def workloads(run: AblationRun) -> pd.DataFrame:
             "round": trial.round,
             "workload": workload["name"],
             "accepted_by_position": workload.get("accepted_by_position", []),
+            "accepted_from_context": draft_sources.accepted_from_context(
+                run.experiment.servers.get(trial.arm), workload
+            ),
             "output_tokens": sum(request["output_tokens"] for request in workload["requests"]),
             **{key: workload.get(key) for key in _WORKLOAD_NUMBERS},
             **{key: trial.result.get(key) for key in _BOOT_NUMBERS},
@@ -36,7 +39,7 @@ def workloads(run: AblationRun) -> pd.DataFrame:
         for workload in trial.result["workloads"]
     ]
     labels = ["arm", "boot", "round", "workload", "accepted_by_position"]
-    numbers = ["output_tokens", *_WORKLOAD_NUMBERS, *_BOOT_NUMBERS]
+    numbers = ["output_tokens", "accepted_from_context", *_WORKLOAD_NUMBERS, *_BOOT_NUMBERS]
     return pd.DataFrame(rows, columns=labels + numbers).astype(dict.fromkeys(numbers, float))
 
 

@@ -38,7 +38,7 @@ def draw(run: AblationRun, ax: Axes | None = None) -> Figure:
         return finish_in_axes(ax, caveat_sentence(run))
     how = "A factor's ratio is its share: its gain averaged over the orders of adding them all."
     footer = f"{forest.footer(run, rows)} {how}"
-    return add_title_and_footer(figure_of(target), findings.headline(run), footer)
+    return add_title_and_footer(figure_of(target), findings.speed_headline(run), footer)
 
 
 def draw_by_factor_or_arm(run: AblationRun, ax: Axes | None = None) -> Figure:

@@ -9,7 +9,13 @@ from genesis_lab.report import failed_boots, real_use
 from genesis_lab.report.provenance import join_with_and
 from genesis_lab.studies.ablation import decisions, tables
 from genesis_lab.studies.ablation.experiment import AblationRun
-from genesis_lab.studies.ablation.report import design_findings, idle_patches, quality
+from genesis_lab.studies.ablation.report import (
+    acceptance,
+    design_findings,
+    idle_patches,
+    quality,
+    score_findings,
+)
 from genesis_lab.studies.ablation.report.design_findings import ratio_text
 from genesis_lab.studies.ablation.search import SEARCH
 from genesis_lab.workloads import timing
@@ -54,7 +60,16 @@ def _why_no_change(run: AblationRun) -> str:
 
 
 def headline(run: AblationRun) -> str:
-    """Returns the one thing to know: wrong output first, then the largest change in speed."""
+    """Returns the one thing to know: wrong output first, then scores, then the change in speed."""
+    return _headline(run, score_findings.headline(run))
+
+
+def speed_headline(run: AblationRun) -> str:
+    """Returns the title of a figure of speeds, which shows no scores."""
+    return _headline(run, None)
+
+
+def _headline(run: AblationRun, score_finding: str | None) -> str:
     experiment = run.experiment
     baseline = experiment.baseline_arm
     if experiment.design == "blame":
@@ -69,7 +84,7 @@ def headline(run: AblationRun) -> str:
         parts.append(f"Needles that {baseline} finds are lost with {join_with_and(forgetful)}")
     elif experiment.design == "screening":
         parts.append(design_findings.screen_headline(run))
-    elif change := _largest_change(run):
+    elif change := score_finding or _largest_change(run):
         parts.append(change)
     elif not wrong:
         parts.append(_why_no_change(run))
@@ -131,6 +146,9 @@ def arm_paragraphs(run: AblationRun) -> dict[str, str]:
         parts = [
             f"{arm}:",
             _speed_sentence(verdicts[verdicts["arm"] == arm], run.experiment.baseline_arm),
+            *acceptance.source_sentences(run, arm),
+            *score_findings.score_sentences(run, arm),
+            *score_findings.idle_budget_sentences(run, arm),
             *quality.cost_sentences(run, arm),
             quality.output_sentence(run, arm),
             *quality.needle_sentences(run, recall, arm),

@@ -176,4 +176,4 @@ def draw(run: AblationRun, ax: Axes | None = None) -> Figure:
     draw_speed(speed_ax, rows, speed_label)
     speed_ax.tick_params(axis="y", length=0)
     label_rows(first_ax, rows)
-    return add_title_and_footer(figure, findings.headline(run), footer(run, rows))
+    return add_title_and_footer(figure, findings.speed_headline(run), footer(run, rows))

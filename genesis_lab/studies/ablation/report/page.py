@@ -1,5 +1,7 @@
 """The parts of an ablation's report that are words and tables."""
 
+import json
+
 import pandas as pd
 
 from genesis_lab.report import blocks, failed_boots
@@ -7,15 +9,16 @@ from genesis_lab.report.blocks import Block, format_numbers, paragraph, table
 from genesis_lab.report.provenance import caveats, join_with_and, provenance
 from genesis_lab.runs.servers.arms import Arm
 from genesis_lab.server import options
-from genesis_lab.studies.ablation import decisions, factors, perplexity, tables
+from genesis_lab.studies.ablation import decisions, factors, perplexity, scores, tables
 from genesis_lab.studies.ablation.experiment import AblationRun
-from genesis_lab.studies.ablation.report import findings, idle_patches, quality
+from genesis_lab.studies.ablation.report import acceptance, findings, idle_patches, quality
 from genesis_lab.studies.ablation.trials import TIMING
 
 
 def _arm_settings(arm: Arm) -> str:
     places = arm.model_dump(include={"python", "container", "url"}, exclude_none=True)
-    settings = arm.engine | arm.env | places
+    request = {f"request.{name}": json.dumps(value) for name, value in arm.request.items()}
+    settings = arm.engine | arm.env | request | places
     return " ".join(f"{name}={value}" for name, value in settings.items()) or "-"
 
 
@@ -35,7 +38,8 @@ def _arms_table(run: AblationRun) -> pd.DataFrame:
 def setup(run: AblationRun) -> Block:
     experiment = run.experiment
     workloads = [
-        f"{workload.name} ({workload.requests} x {workload.output_tokens} tokens)"
+        f"{workload.name} ({workload.requests} x {'up to ' if workload.may_stop_early else ''}"
+        f"{workload.output_tokens} tokens)"
         for workload in experiment.timed_workloads
     ]
     block = paragraph(experiment.title or "Ablation", "h3") + paragraph(provenance(run))
@@ -65,16 +69,31 @@ def speed(run: AblationRun) -> Block:
     rows = decisions.verdicts_with_metrics(run)
     worst_increases = perplexity.costs(run).groupby("arm")["increase"].max()
     rows["perplexity"] = rows["arm"].map(worst_increases)
+    if not acceptance.has_both_sources(rows["context_share"]):
+        rows["context_share"] = None
     columns = {
         "TTFT (s)": ("ttft_s", ".3f"),
         "wall (tok/s)": ("wall_tok_s", ".1f"),
         "decode (tok/s)": ("decode_tok_s", ".1f"),
         "acceptance length": ("acceptance_length", ".2f"),
+        "accepted from context": ("context_share", ".0%"),
         "peak memory (GiB)": ("peak_gib", ".2f"),
         "KV cache (tokens)": ("cache_tokens", ",.0f"),
         "perplexity over uncompressed": ("perplexity", "+.1%"),
     }
-    return table(_measured_columns(rows, columns).assign(verdict=rows["verdict"]))
+    speeds = table(_measured_columns(rows, columns).assign(verdict=rows["verdict"]))
+    return speeds if scores.scores(run).empty else speeds + _scores(run)
+
+
+def _scores(run: AblationRun) -> Block:
+    columns = {
+        "time to an answer (s)": ("answer_s", ",.1f"),
+        "tokens per answer": ("output_tokens", ",.0f"),
+        "questions": ("questions", ","),
+        "right": ("score", ".0%"),
+        "cut off": ("cut_off", ","),
+    }
+    return table(_measured_columns(scores.scores(run), columns))
 
 
 def more_speed(run: AblationRun) -> Block:
@@ -89,10 +108,7 @@ def more_speed(run: AblationRun) -> Block:
         "power limit (W)": ("power_limit_w", ".0f"),
     }
     frame = _measured_columns(rows, columns)
-    by_position = [
-        " ".join(f"{rate:.2f}" for rate in rates if pd.notna(rate))
-        for rates in rows["acceptance_by_position"]
-    ]
+    by_position = [acceptance.by_position_text(rates) for rates in rows["acceptance_by_position"]]
     if any(by_position):
         frame["accepted by draft position"] = [rates or "-" for rates in by_position]
     return table(frame, "No boot has finished.")

@@ -7,7 +7,13 @@ from genesis_lab.report.blocks import Block
 from genesis_lab.report.sections import Sections
 from genesis_lab.report.style import Picture
 from genesis_lab.studies.ablation.experiment import AblationRun
-from genesis_lab.studies.ablation.report import factor_forest, page, quality_plot, sweep_plot
+from genesis_lab.studies.ablation.report import (
+    factor_forest,
+    page,
+    quality_plot,
+    score_plot,
+    sweep_plot,
+)
 
 
 class Ablation(Sections[AblationRun]):
@@ -27,7 +33,12 @@ class Ablation(Sections[AblationRun]):
         return self._picture(figure, "sweep", ax)
 
     def quality(self, ax: Axes | None = None) -> Picture | Block:
-        """Returns decode speed against perplexity, or against the user's own score."""
+        """Returns decode speed against perplexity, or against the user's own score.
+
+        With an `arithmetic` workload, it is the time to an answer against the right answers.
+        """
+        if figure := score_plot.draw(self._run, ax):
+            return self._picture(figure, "quality", ax)
         if quality_plot.points(self._run).empty:
             why = "This needs a lossy patch, a `perplexity` workload or a `score_command`."
             return self._block(blocks.nothing_to_show(why))
