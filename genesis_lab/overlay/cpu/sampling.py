@@ -1,6 +1,7 @@
 """Torch for the sampler's vocabulary-wide kernels, which take seconds in Triton's interpreter."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -51,11 +52,15 @@ def token_ranks(
 
 def install() -> None:
     """Puts these functions in the place of the sampler's kernels."""
+    from vllm.triton_utils import tl
     from vllm.v1.sample.ops import topk_topp_sampler
     from vllm.v1.worker.gpu.sample import logprob, sampler
+    from vllm.v1.worker.gpu.spec_decode import rejection_sampler_utils
 
     sampler.gumbel_sample = gumbel_sample
     logprob.compute_token_logprobs = token_logprobs
     around_launch(logprob, "_ranks_kernel")(token_ranks)
     # This module's token_logits switch between its Triton and its torch top-k and top-p.
     topk_topp_sampler.HAS_TRITON = False
+    # Rejecting a sampled draft calls libdevice, which the interpreter lacks.
+    rejection_sampler_utils.tldevice = SimpleNamespace(log1p=lambda x: tl.log(1 + x))
