@@ -14,13 +14,17 @@ from genesis_lab.report import real_use
 from genesis_lab.server import models
 from genesis_lab.server.local import LocalServer
 from genesis_lab.server.spec import ServerSpec
+from genesis_lab.studies import registry
 from genesis_lab.studies.ablation import decisions
 from genesis_lab.workloads import perplexity
 from genesis_lab.workloads.prompts import Workload
 
 pytestmark = pytest.mark.boot
+BOUNDED_THINKING = registry.load_experiment("bounded-thinking")
 ENGINE = {
-    "max_model_len": 512,
+    # Room for an agent's second turn.
+    "max_model_len": 3072,
+    "reasoning_config": BOUNDED_THINKING.engine["reasoning_config"],
     "speculative_config": {"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_max": 2},
 }
 ASKS_THE_SERVER = (
@@ -64,13 +68,72 @@ def test_workloads_checks_and_the_users_score(server, tmp_path):
     own = metrics.loc["own.jsonl"]
     assert len(own["acceptance_by_position"]) == 2
     assert 1 + sum(own["acceptance_by_position"]) == pytest.approx(own["acceptance_length"])
-    assert real_use.results(run)["result"].tolist() == ["passed", "scored 512"]
+    assert real_use.results(run)["result"].tolist() == ["passed", "scored 3072"]
 
     shown = notebook.ablation(out=run.folder)
     assert "a server that was already running" in repr(shown.setup())
     assert "accepted by draft position" in repr(shown.more_speed())
     assert "Say: one" not in "".join(path.read_text() for path in run.folder.rglob("*.json"))
     assert server.client.is_healthy()
+
+
+def test_files_are_written_back_and_an_agents_second_turn_hits_the_cache(server, tmp_path):
+    run = measure(
+        tmp_path,
+        arms={"mine": {"url": server.url}},
+        workloads=[
+            {"kind": "copy", "requests": 1, "output_tokens": 24},
+            {"kind": "edit", "requests": 1, "output_tokens": 8},
+            {"kind": "agent", "requests": 2, "output_tokens": 8},
+        ],
+    )
+    (trial,) = run.trials
+    assert trial.cause is None and trial.result["flags"] == []
+    copy, edit, agent = trial.result["workloads"]
+    written = server.client.detokenize(copy["requests"][0]["token_ids"])
+    assert Workload(kind="copy").written_answer(0)[:30] in written
+    assert copy["accepted"] > 0
+    assert copy["cache_hits"] == edit["cache_hits"] == 0
+
+    first, second = (request["prompt_tokens"] for request in agent["requests"])
+    assert agent["cache_queries"] == first + second
+    # All of the first turn but its last, partial block.
+    assert first - 128 < agent["cache_hits"] <= first + 8
+
+
+def test_a_thinking_budget_ends_the_thinking_and_the_answers_are_marked(server, tmp_path):
+    budgets = [0, 32]
+    (workload,) = BOUNDED_THINKING.saved_keys()["workloads"]
+    run = measure(
+        tmp_path,
+        arms={"mine": {"url": server.url}},
+        sweep={"request.thinking_token_budget": budgets},
+        workloads=[workload | {"requests": 2, "output_tokens": 44}],
+    )
+    client = server.client
+    marker_tokens = len(client.tokenize(ENGINE["reasoning_config"]["reasoning_end_str"]))
+    for budget, trial in zip(budgets, run.trials, strict=True):
+        assert trial.cause is None and trial.result["flags"] == []
+        for request in trial.result["workloads"][0]["requests"]:
+            token_ids = list(request["token_ids"])
+            assert "Answer: [" not in client.detokenize(token_ids[:budget])
+            assert "Answer: [" in client.detokenize(token_ids[: budget + marker_tokens])
+
+    shown = notebook.ablation(out=run.folder)
+    requests = shown.frames["requests"]
+    # SmolLM2 can halve 12. It fails the question of two steps, and runs on if it may think.
+    assert requests["correct"].tolist() == [True, False, True, False]
+    assert requests["cut_off"].tolist() == [False, False, False, True]
+    assert shown.quality().caption.startswith("The quickest to answer is mine, thinking_token")
+
+
+def test_a_request_that_the_server_rejects_fails_the_boot_with_its_cause(server, tmp_path):
+    (trial,) = measure(
+        tmp_path,
+        arms={"a": {"url": server.url, "request": {"min_p": 7}}},
+        workloads=[{"kind": "prose", "temperature": 1}],
+    ).trials
+    assert trial.outcome == "run_failed" and "min_p" in trial.cause
 
 
 def test_a_texts_score_is_that_of_transformers(server):
