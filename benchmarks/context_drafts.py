@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from decode_counts import decode_counts, follow
+from decode_counts import decode_counts, follow, memory_stats
 from decode_speed import parse_arguments
 from questions import MODELS
 from record import write_record
@@ -35,13 +35,23 @@ ENGINE = {
 }
 DRAFT_MODEL = {"method": "draft_model", "model": DRAFTER, "num_speculative_tokens": 3}
 NGRAM = {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 5}
-# By name: the speculative config, and the patches.
-ARMS: dict[str, tuple[dict[str, Any] | None, tuple[str, ...]]] = {
-    "no speculation": (None, ()),
-    "drafter": (DRAFT_MODEL, ()),
-    "drafter and GL8": (DRAFT_MODEL, ("GL8",)),
-    "n-gram, 15 drafts": (NGRAM | {"num_speculative_tokens": 15}, ()),
-    "n-gram, 31 drafts": (NGRAM | {"num_speculative_tokens": 31}, ()),
+
+
+def server_spec(speculation: dict[str, Any] | None, *patches: str, **env: str) -> ServerSpec:
+    engine = ENGINE | ({"speculative_config": speculation} if speculation else {})
+    return ServerSpec(TARGET, engine, env, patches, consumer_kernels=True, commits=MODELS)
+
+
+ON_EVERY_LOAD = {
+    "no speculation": server_spec(None),
+    "drafter": server_spec(DRAFT_MODEL),
+    "drafter and GL8": server_spec(DRAFT_MODEL, "GL8"),
+}
+ARMS = ON_EVERY_LOAD | {
+    "n-gram, 15 drafts": server_spec(NGRAM | {"num_speculative_tokens": 15}),
+    "n-gram, 31 drafts": server_spec(NGRAM | {"num_speculative_tokens": 31}),
+    "drafter and GL8, 63 drafts": server_spec(DRAFT_MODEL, "GL8", GENESIS_GL8_MAX_DRAFTS="63"),
+    "drafter, GL8 and recommended": server_spec(DRAFT_MODEL, "GL8", "recommended"),
 }
 # More than any file has.
 FILE_TOKENS = 1024
@@ -52,6 +62,7 @@ class Load:
     workload: Workload
     # Whether the server is made to follow the written answer, in place of its own.
     is_replayed: bool = False
+    on_every_arm: bool = False
 
 
 def make_loads() -> dict[str, Load]:
@@ -59,20 +70,15 @@ def make_loads() -> dict[str, Load]:
         return Workload(**{"kind": kind, "requests": 4, "output_tokens": FILE_TOKENS} | more)
 
     return {
-        "copy": Load(files("copy")),
+        "copy": Load(files("copy"), on_every_arm=True),
         "edit": Load(files("edit")),
-        "edit, replayed": Load(files("edit"), is_replayed=True),
-        "agent, replayed": Load(files("agent"), is_replayed=True),
-        "prose": Load(Workload(kind="prose", requests=8)),
+        "edit, replayed": Load(files("edit"), is_replayed=True, on_every_arm=True),
+        "agent, replayed": Load(files("agent", requests=3), is_replayed=True),
+        "prose": Load(Workload(kind="prose", requests=6), on_every_arm=True),
         "code": Load(Workload(kind="code", requests=4)),
         "prose, 8 streams": Load(Workload(kind="prose", requests=32, streams=8)),
-        "copy, 8 streams": Load(files("copy", requests=16, streams=8)),
+        "copy, 8 streams": Load(files("copy", requests=8, streams=8)),
     }
-
-
-def server_spec(speculation: dict[str, Any] | None, patches: tuple[str, ...]) -> ServerSpec:
-    engine = ENGINE | ({"speculative_config": speculation} if speculation else {})
-    return ServerSpec(TARGET, engine, {}, patches, consumer_kernels=True, commits=MODELS)
 
 
 def take_turn(server: LocalServer, load: Load, requests: range) -> dict[str, Any]:
@@ -108,23 +114,25 @@ def measure(servers: dict[str, LocalServer]) -> Iterator[dict[str, Any]]:
 
     map_concurrently(warm_up, list(servers.values()), len(servers))
     for load_name, load in make_loads().items():
-        turns: dict[str, list[dict[str, Any]]] = {name: [] for name in servers}
+        names = [name for name in servers if load.on_every_arm or name in ON_EVERY_LOAD]
+        turns: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
         for first in range(0, load.workload.requests, load.workload.streams):
             requests = range(first, first + load.workload.streams)
-            for name, server in servers.items():
-                turns[name].append(take_turn(server, load, requests))
+            for name in names:
+                turns[name].append(take_turn(servers[name], load, requests))
         for name, counts in turns.items():
             yield {
                 "load": load_name,
                 "arm": name,
                 "streams": load.workload.streams,
+                "graphs_gib": memory_stats(servers[name]).graphs_gib,
                 "turns": counts,
             }
 
 
 def main() -> None:
     arguments = parse_arguments(__doc__, list(ARMS))
-    specs = {name: server_spec(*ARMS[name]) for name in arguments.only}
+    specs = {name: ARMS[name] for name in arguments.only}
     results = []
     with (
         tempfile.TemporaryDirectory() as scratch,

@@ -14,11 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from decode_counts import decode_counts, follow
+from decode_counts import decode_counts, follow, memory_stats
 from decode_speed import (
     COUNTING_ENV,
     DFLASH2,
-    boot_facts,
     call_worker,
     parse_arguments,
     random_prompt,
@@ -26,7 +25,7 @@ from decode_speed import (
 from record import write_record
 from side_by_side import booted
 
-from genesis_lab.server import log_stats, synthetic
+from genesis_lab.server import synthetic
 from genesis_lab.server.command import GIB
 from genesis_lab.server.local import LocalServer
 from genesis_lab.server.spec import ServerSpec
@@ -49,16 +48,29 @@ MTP = {"speculative_config": {"method": "mtp", "num_speculative_tokens": 3}}
 DFLASH = {"speculative_config": DFLASH2, "max_num_seqs": 2}
 NO_DRAFTS = {"kv_cache_memory_bytes": 4 * GIB}
 INT8_CACHE = {"kv_cache_dtype": "int8_per_token_head", "kv_cache_memory_bytes": 4 * GIB}
-WITHOUT = {"GENESIS_DISABLE_GL13": "1"}
-# By name, whose first part is its comparison: the model, its options, and its variables.
-ARMS: dict[str, tuple[str, dict[str, Any], dict[str, str]]] = {
-    "27B, no speculation": (synthetic.SHAPE_27B, NO_DRAFTS, {}),
-    "27B, without": (synthetic.SHAPE_27B, MTP, WITHOUT),
-    "27B, with": (synthetic.SHAPE_27B, MTP, {}),
-    "DFlash2, without": (synthetic.SHAPE_27B, DFLASH, WITHOUT),
-    "DFlash2, with": (synthetic.SHAPE_27B, DFLASH, {}),
-    "35B, without": (synthetic.SHAPE_35B_INT4, MTP | INT8_CACHE, WITHOUT),
-    "35B, with": (synthetic.SHAPE_35B_INT4, MTP | INT8_CACHE, {}),
+NGRAM = {
+    "speculative_config": {"method": "ngram", "num_speculative_tokens": 15, "prompt_lookup_max": 5},
+    "max_num_seqs": 2,
+}
+
+
+def arm(model: str, engine: dict[str, Any], with_both: bool = False) -> ServerSpec:
+    """Returns a server under `recommended`, with or without both GL8 and GL13."""
+    patches = ("recommended", "GL8") if with_both else ("recommended",)
+    env = COUNTING_ENV if with_both else COUNTING_ENV | {"GENESIS_DISABLE_GL13": "1"}
+    return ServerSpec(model, ENGINE | engine, env, patches, consumer_kernels=True)
+
+
+# Arms whose names begin alike boot together.
+ARMS = {
+    "35B, without": arm(synthetic.SHAPE_35B_INT4, MTP | INT8_CACHE),
+    "35B, with": arm(synthetic.SHAPE_35B_INT4, MTP | INT8_CACHE, with_both=True),
+    "27B, no speculation": arm(synthetic.SHAPE_27B, NO_DRAFTS),
+    "27B, without": arm(synthetic.SHAPE_27B, MTP),
+    "27B, with": arm(synthetic.SHAPE_27B, MTP, with_both=True),
+    "DFlash2, without": arm(synthetic.SHAPE_27B, DFLASH),
+    "DFlash2, with": arm(synthetic.SHAPE_27B, DFLASH, with_both=True),
+    "DFlash2, n-gram in its place": arm(synthetic.SHAPE_27B, NGRAM),
 }
 
 
@@ -85,6 +97,10 @@ LOADS = {
 }
 
 
+def looks_up(spec: ServerSpec) -> bool:
+    return "GL8" in spec.plan.settings or spec.speculation.get("method") == "ngram"
+
+
 def take_turn(server: LocalServer, load: Load) -> dict[str, float]:
     streams = server.engine["max_num_seqs"] if load.fills_batch else 1
 
@@ -98,21 +114,17 @@ def take_turn(server: LocalServer, load: Load) -> dict[str, float]:
 
 
 def measure(names: list[str], logs: Path) -> Iterator[dict[str, Any]]:
-    specs = {
-        name: ServerSpec(
-            model, ENGINE | engine, env | COUNTING_ENV, ("recommended",), consumer_kernels=True
-        )
-        for name, (model, engine, env) in ARMS.items()
-        if name in names
-    }
+    specs = {name: ARMS[name] for name in names}
     with booted(specs, "cuda", logs) as booting:
         if causes := {name: cause for name, (_, cause) in booting.items() if cause}:
             raise SystemExit(f"Some servers did not boot: {causes}")
         servers = {name: server for name, (server, _) in booting.items()}
         turns: dict[str, dict[str, list[dict[str, float]]]] = {name: {} for name in servers}
         for load_name, load in LOADS.items():
-            # Without GL8 a copy's steps are those of new text.
-            takers = [n for n in servers if load.answer is new_text or n.endswith(", with")]
+            # Without a lookup, a copy's steps are those of new text.
+            takers = [name for name in names if load.answer is new_text or looks_up(ARMS[name])]
+            if not takers:
+                continue
             warm_up = [servers[name] for name in takers]
             map_concurrently(
                 lambda server, load=load: take_turn(server, load), warm_up, len(takers)
@@ -120,13 +132,16 @@ def measure(names: list[str], logs: Path) -> Iterator[dict[str, Any]]:
             for _, name in itertools.product(range(TURNS), takers):
                 turns[name].setdefault(load_name, []).append(take_turn(servers[name], load))
         for name, server in servers.items():
-            memory = log_stats.memory_stats(server.log.read_text(errors="replace"))
+            memory = memory_stats(server)
             yield {
                 "arm": name,
-                **boot_facts(server),
-                "env": ARMS[name][2],
+                "model": server.spec.model,
+                "patches": list(server.spec.plan.settings),
+                "engine": server.engine,
+                "weights_gib": memory.weights_gib,
+                "graphs_gib": memory.graphs_gib,
                 "cache_tokens": memory.cache_tokens,
-                "state_bytes": call_worker(server, "state_bytes"),
+                "state_bytes": int(call_worker(server, "state_bytes")),
                 "loads": turns[name],
             }
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import httpx
 from decode_speed import counts as patch_counts
 
+from genesis_lab.server import log_stats
 from genesis_lab.server.local import LocalServer
 
 METRICS = {
@@ -23,7 +24,7 @@ RECEIPTS = {"copied": "GL8 accepted", "long_steps": "GL8 long steps"}
 
 def _read(server: LocalServer) -> Counter[str]:
     metrics = server.client.counters()
-    engaged = patch_counts(server)
+    engaged = patch_counts(server) if "GL8" in server.spec.plan.settings else Counter()
     counts = {name: metrics.get(metric, 0) for name, metric in METRICS.items()}
     return Counter(counts | {name: engaged[key] for name, key in RECEIPTS.items()})
 
@@ -39,6 +40,10 @@ def decode_counts(server: LocalServer) -> Iterator[dict[str, float]]:
     counts["tokens"] -= counts["requests"]
     # Without speculation, each token is a step.
     counts["steps"] = counts["steps"] or counts["tokens"]
+
+
+def memory_stats(server: LocalServer) -> log_stats.BootMemoryStats:
+    return log_stats.memory_stats(server.log.read_text(errors="replace"))
 
 
 def follow(

@@ -5,14 +5,15 @@ from typing import Any
 
 class Extension:
     model_runner: Any
+    vllm_config: Any
 
     def state_bytes(self) -> int:
-        """Returns the bytes of a sequence's pages, with their padding and those for drafts."""
-        from vllm.v1.kv_cache_interface import MambaSpec
+        """Returns what vLLM reserves: padded pages, with those for drafts and prefix caching."""
+        from vllm.v1.kv_cache_interface import KVCacheLayerConfig, MambaSpec
 
-        groups = self.model_runner.kv_cache_config.kv_cache_groups
         return sum(
-            len(group.layer_names) * spec.page_size_bytes * (1 + spec.num_speculative_blocks)
-            for group in groups
-            if isinstance(spec := group.kv_cache_spec, MambaSpec)
+            KVCacheLayerConfig(group.manager_config, spec).max_memory_usage_bytes(self.vllm_config)
+            for group in self.model_runner.kv_cache_config.kv_cache_groups
+            for spec in group.kv_cache_specs.values()
+            if isinstance(spec, MambaSpec)
         )

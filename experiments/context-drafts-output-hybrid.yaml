@@ -15,7 +15,7 @@ engine:
 
 arms:
   GL13: {patches: [GL13]}
-  recommended: {patches: [recommended]}
+  recommended and GL8: {patches: [recommended, GL8]}
 rounds: 1
 side_by_side: true
 

@@ -20,7 +20,7 @@ engine:
 arms:
   drafter: {}
   drafter and GL8: {patches: [GL8]}
-  recommended: {patches: [recommended]}
+  recommended and GL8: {patches: [recommended, GL8]}
 rounds: 1
 side_by_side: true
 

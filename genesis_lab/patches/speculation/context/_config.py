@@ -3,15 +3,19 @@
 The drafter, the grid of CUDA graphs and the warm-up's largest batch keep the user's own depth.
 """
 
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from vllm.config import VllmConfig
 
+from genesis_lab.catalogue.model_shape import ModelShape
+from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay.hooks import around, temporarily
 from genesis_lab.patches.speculation import one_state
 from genesis_lab.patches.speculation._device import why_not_on_this_device
+from genesis_lab.patches.speculation._memory import GdnStates
 from genesis_lab.patches.speculation.context._lengths import long_lengths, max_requests
 
 # In `additional_config`, which reaches every process.
@@ -74,6 +78,22 @@ def _why_not(config: VllmConfig) -> str | None:
     return why_not_on_this_device()
 
 
+def _is_named() -> bool:
+    return "GL8" in resolve(os.environ).named
+
+
+def _is_paid_for(config: VllmConfig, depth: int, longest: int) -> bool:
+    """Returns whether every launch that boots without GL8 and GL13 also boots with them."""
+    model, cache = config.model_config, config.cache_config
+    if not model.is_hybrid:
+        return False
+    shape = ModelShape(model.hf_text_config.to_dict(), config.parallel_config.tensor_parallel_size)
+    states = GdnStates(
+        shape, model.dtype.itemsize, cache.mamba_ssm_cache_dtype, cache.enable_prefix_caching
+    )
+    return states.pay_for_long_blocks(depth, longest)
+
+
 def _decide(config: VllmConfig, max_drafts: int) -> dict[str, object]:
     if reason := _why_not(config):
         return {"reason": reason}
@@ -82,6 +102,8 @@ def _decide(config: VllmConfig, max_drafts: int) -> dict[str, object]:
     depth = config.speculative_config.num_speculative_tokens
     if not (lengths := long_lengths(depth, max_drafts)):
         return {"reason": f"the drafter already proposes {depth} tokens"}
+    if not _is_named() and not _is_paid_for(config, depth, lengths[-1]):
+        return {"reason": "its CUDA graphs would take memory from the cache; list GL8 to run it"}
     return {"drafter_depth": depth, "long_lengths": list(lengths)}
 
 

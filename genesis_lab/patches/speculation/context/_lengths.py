@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 # As in the kernel, which this module must not import.
 MAX_MATCH = 32
-MIDDLE_LENGTH = 15
+# With the token before them, these fill tiles of 16 and 32 rows.
+MIDDLE_LENGTHS = (15, 31)
 # A long step has at most this many rows. Beyond them, rows are no longer cheap on any card.
 MAX_ROWS = 64
 # What is kept of the record of earlier copies when one ends.
@@ -24,7 +25,7 @@ MARGIN = 1.1
 
 def long_lengths(drafter_depth: int, max_drafts: int) -> tuple[int, ...]:
     """Returns the lengths above the drafter's own, in rising order. Each has CUDA graphs."""
-    lengths = sorted({min(MIDDLE_LENGTH, max_drafts), max_drafts})
+    lengths = sorted({min(length, max_drafts) for length in (*MIDDLE_LENGTHS, max_drafts)})
     return tuple(length for length in lengths if length > drafter_depth)
 
 

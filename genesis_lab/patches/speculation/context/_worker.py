@@ -13,11 +13,9 @@ from vllm.v1.worker.gpu.states import RequestState
 from vllm.v1.worker.gpu.structured_outputs import StructuredOutputsWorker
 
 from genesis_lab.overlay.hooks import around, temporarily
+from genesis_lab.patches.speculation._memory import MAX_TOKENS_ON_GPU
 from genesis_lab.patches.speculation.context import _config, _proposer
 from genesis_lab.patches.speculation.context._lengths import MAX_ROWS, max_requests
-
-# vLLM keeps the requests' tokens in host memory, from where a lookup reads them over PCIe.
-MAX_TOKENS_ON_GPU = 2**22
 
 
 def _init_runner(
@@ -27,6 +25,7 @@ def _init_runner(
     if not _config.blocks(vllm_config) or num_tokens > MAX_TOKENS_ON_GPU:
         return stock(runner, vllm_config, *args)
 
+    # From host memory, a lookup would read them over PCIe.
     def with_tokens_on_gpu(**arguments: Any) -> RequestState:
         return RequestState(**arguments | {"use_dense_all_token_ids": True})
 

@@ -11,7 +11,7 @@ MAX_DRAFTS = Tunable(
     "GENESIS_GL8_MAX_DRAFTS",
     "31",
     "the most drafts in a block; a model with GDN layers takes at most 15",
-    number(int, 2, 31),
+    number(int, 2, 63),
 )
 ROW_COST = Tunable(
     "GENESIS_GL8_ROW_COST",
