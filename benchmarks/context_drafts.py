@@ -133,14 +133,14 @@ def measure(servers: dict[str, LocalServer]) -> Iterator[dict[str, Any]]:
 def main() -> None:
     arguments = parse_arguments(__doc__, list(ARMS))
     specs = {name: ARMS[name] for name in arguments.only}
-    results = []
     with (
         tempfile.TemporaryDirectory() as scratch,
         booted(specs, "cuda", arguments.logs or Path(scratch)) as servers,
     ):
-        if causes := {name: cause for name, (_, cause) in servers.items() if cause}:
-            raise SystemExit(f"Some servers did not boot: {causes}")
-        for row in measure({name: server for name, (server, _) in servers.items()}):
+        results = [{"arm": name, "cause": cause} for name, (_, cause) in servers.items() if cause]
+        for row in measure(
+            {name: server for name, (server, cause) in servers.items() if not cause}
+        ):
             results.append(row)
             write_record(arguments.target, results, models=MODELS, drafter=DRAFT_MODEL, ngram=NGRAM)
 

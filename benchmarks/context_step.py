@@ -45,12 +45,13 @@ ENGINE = {
     "worker_extension_cls": "state_bytes.Extension",
 }
 MTP = {"speculative_config": {"method": "mtp", "num_speculative_tokens": 3}}
-DFLASH = {"speculative_config": DFLASH2, "max_num_seqs": 2}
+DFLASH = {"speculative_config": DFLASH2, "max_num_seqs": 2, "kv_cache_memory_bytes": 5 * GIB}
 NO_DRAFTS = {"kv_cache_memory_bytes": 4 * GIB}
 INT8_CACHE = {"kv_cache_dtype": "int8_per_token_head", "kv_cache_memory_bytes": 4 * GIB}
 NGRAM = {
     "speculative_config": {"method": "ngram", "num_speculative_tokens": 15, "prompt_lookup_max": 5},
     "max_num_seqs": 2,
+    "kv_cache_memory_bytes": 6 * GIB,
 }
 
 
@@ -116,13 +117,12 @@ def take_turn(server: LocalServer, load: Load) -> dict[str, float]:
 def measure(names: list[str], logs: Path) -> Iterator[dict[str, Any]]:
     specs = {name: ARMS[name] for name in names}
     with booted(specs, "cuda", logs) as booting:
-        if causes := {name: cause for name, (_, cause) in booting.items() if cause}:
-            raise SystemExit(f"Some servers did not boot: {causes}")
-        servers = {name: server for name, (server, _) in booting.items()}
+        yield from ({"arm": name, "cause": cause} for name, (_, cause) in booting.items() if cause)
+        servers = {name: server for name, (server, cause) in booting.items() if not cause}
         turns: dict[str, dict[str, list[dict[str, float]]]] = {name: {} for name in servers}
         for load_name, load in LOADS.items():
             # Without a lookup, a copy's steps are those of new text.
-            takers = [name for name in names if load.answer is new_text or looks_up(ARMS[name])]
+            takers = [name for name in servers if load.answer is new_text or looks_up(ARMS[name])]
             if not takers:
                 continue
             warm_up = [servers[name] for name in takers]
