@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from decode_counts import decode_counts, follow, memory_stats
+from decode_counts import decode_counts, follow
 from decode_speed import parse_arguments
 from questions import MODELS
 from record import write_record
@@ -125,7 +125,6 @@ def measure(servers: dict[str, LocalServer]) -> Iterator[dict[str, Any]]:
                 "load": load_name,
                 "arm": name,
                 "streams": load.workload.streams,
-                "graphs_gib": memory_stats(servers[name]).graphs_gib,
                 "turns": counts,
             }
 

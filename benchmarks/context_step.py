@@ -139,7 +139,6 @@ def measure(names: list[str], logs: Path) -> Iterator[dict[str, Any]]:
                 "patches": list(server.spec.plan.settings),
                 "engine": server.engine,
                 "weights_gib": memory.weights_gib,
-                "graphs_gib": memory.graphs_gib,
                 "cache_tokens": memory.cache_tokens,
                 "state_bytes": int(call_worker(server, "state_bytes")),
                 "loads": turns[name],
