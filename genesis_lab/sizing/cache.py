@@ -9,6 +9,7 @@ from genesis_kernels.turboquant.layout import PRESETS
 from genesis_kernels.turboquant.page_fitting import compressed_block, fitting_block
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.errors import InputError
+from genesis_lab.sizing import context_drafts
 from genesis_lab.sizing.deployment import Deployment
 
 BLOCK_TOKENS = 64
@@ -100,20 +101,6 @@ class _CachedLayer(NamedTuple):
     is_sliding_drafter: bool = False
 
 
-def _gdn_state_bytes(deployment: Deployment) -> int:
-    """Returns the size of one GDN layer's convolution state and recurrent state."""
-    num_k_heads, num_v_heads, head_k_dim, head_v_dim = deployment.model.gdn()
-    conv_dim = 2 * num_k_heads * head_k_dim + num_v_heads * head_v_dim
-    conv_length = deployment.model.size("linear_conv_kernel_dim") - 1 + deployment.drafts
-    conv_bytes = conv_dim * conv_length * deployment.dtype_bytes
-
-    ssm_dtype = deployment.spec.engine.get("mamba_ssm_cache_dtype", "auto")
-    if ssm_dtype == "auto":
-        ssm_dtype = deployment.model.setting("mamba_ssm_dtype")
-    ssm_dtype_bytes = 4 if ssm_dtype == "float32" else deployment.dtype_bytes
-    return conv_bytes + num_v_heads * head_v_dim * head_k_dim * ssm_dtype_bytes
-
-
 def _drafts_with_dflash(deployment: Deployment) -> bool:
     return deployment.spec.speculation.get("method") == "dflash"
 
@@ -176,10 +163,9 @@ def _hybrid_layout(
     group_size = most if most < 1.5 * fewest else fewest
     steps_in_flight = 1 if deployment.spec.engine.get("async_scheduling") is False else 2
     tokens_in_flight = steps_in_flight * deployment.max_num_batched_tokens
-    gdn_states = 1 + deployment.drafts
-    if deployment.prefix_caching:
-        # A state is also kept at the last block's edge and at a checkpoint.
-        gdn_states += 2
+    drafts = context_drafts.longest_block(deployment)
+    has_one_state = context_drafts.has_one_state(deployment)
+    gdn_states = context_drafts.gdn_states(deployment).pages(drafts, has_one_state)
 
     groups = []
     for layer, count in layer_counts.items():
@@ -190,7 +176,7 @@ def _hybrid_layout(
             group_block_tokens = fitting_block(block_tokens, page_bytes, bytes_per_token)
         max_blocks = None
         if sliding_window and is_sliding_drafter and _drafts_with_dflash(deployment):
-            tail_blocks = _cdiv(sliding_window + deployment.drafts, group_block_tokens) + 1
+            tail_blocks = _cdiv(sliding_window + drafts, group_block_tokens) + 1
             max_blocks = (steps_in_flight + 1) * tail_blocks
         group = KVCacheGroup(
             count=_cdiv(count, group_size),
@@ -228,5 +214,8 @@ def layout(deployment: Deployment, default_block_tokens: int = BLOCK_TOKENS) -> 
         block_tokens = compressed_block(block_tokens, max_bytes_per_token, widest)
     if "gdn" in kinds:
         # A page of attention must hold one recurrent state.
-        block_tokens *= _cdiv(_gdn_state_bytes(deployment), block_tokens * max_bytes_per_token)
+        state_bytes = context_drafts.gdn_states(deployment).page_bytes(
+            context_drafts.longest_block(deployment), context_drafts.has_one_state(deployment)
+        )
+        block_tokens *= _cdiv(state_bytes, block_tokens * max_bytes_per_token)
     return _hybrid_layout(deployment, layers, block_tokens, block_tokens * max_bytes_per_token)

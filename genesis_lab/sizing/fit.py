@@ -12,7 +12,7 @@ from genesis_lab.server import gpus
 from genesis_lab.server.command import GIB
 from genesis_lab.server.options import read_integer
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.sizing import cache, cheap_heads, int8_prefill, scratch, weights
+from genesis_lab.sizing import cache, cheap_heads, context_drafts, int8_prefill, scratch, weights
 from genesis_lab.sizing.allowances import Allowances, Interval, for_assumed_bits, for_emulated_gpu
 from genesis_lab.sizing.deployment import Deployment
 
@@ -32,6 +32,7 @@ UNKNOWN_DRAFTER_BYTES = Interval(0.1, 0.6, 2.5).times(GIB)
 CONTEXT = "CUDA context"
 HEAD_COPY = "4-bit head"
 INT8_PREFILL = "INT8 prefill"
+LONG_BLOCKS = "long blocks"
 WORKSPACE = "attention workspace"
 GRAPHS = "CUDA graphs"
 BUFFERS = "buffers"
@@ -105,6 +106,7 @@ class Fit:
         """The bytes that patches add, in order of claim, and whether each may step aside."""
         deployment = self.deployment
         parts = {
+            LONG_BLOCKS: (context_drafts.own_bytes(deployment), False),
             HEAD_COPY: (cheap_heads.copy_bytes(deployment), cheap_heads.may_step_aside(deployment)),
             INT8_PREFILL: (
                 int8_prefill.needed_bytes(deployment, self.assumed_bits),

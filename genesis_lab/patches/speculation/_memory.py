@@ -8,8 +8,11 @@ from genesis_lab.catalogue.model_shape import ModelShape
 CACHED_STATES = 2
 # vLLM keeps the requests' tokens in host memory. GL8 moves up to this many to the GPU.
 MAX_TOKENS_ON_GPU = 2**22
-# What the CUDA graphs of long steps add.
-GRAPH_BYTES = 128 * 2**20
+# GL8's CUDA graphs and buffers, which took 0.07 to 0.09 GiB in data/context-memory.json.
+OWN_BYTES = 96 * 2**20
+# Longer notes also make the cache's blocks coarser, which wastes about as much again.
+MIN_FREED_BYTES = 2 * OWN_BYTES
+NEEDS_MEMORY = "it would take memory from the cache"
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,12 @@ class GdnStates:
         layers = self.model.layer_kinds().count("gdn")
         return layers * self.pages(drafts, one_state) * self.page_bytes(drafts, one_state)
 
-    def pay_for_long_blocks(self, drafter_depth: int, longest: int) -> bool:
-        """Returns whether GL13 frees, in a single sequence, all that GL8 takes."""
-        stock_bytes = self.sequence_bytes(drafter_depth, one_state=False)
-        return stock_bytes - self.sequence_bytes(longest, one_state=True) >= GRAPH_BYTES
+
+def why_not_by_preset(states: GdnStates, drafter_depth: int, longest: int) -> str | None:
+    """Returns why GL8 runs on a model with GDN layers only if it is listed by its id, or None."""
+    if states.model.has_experts:
+        return "a mixture's steps wait for the host, to which it adds work"
+    stock_bytes = states.sequence_bytes(drafter_depth, one_state=False)
+    if stock_bytes - states.sequence_bytes(longest, one_state=True) < MIN_FREED_BYTES:
+        return NEEDS_MEMORY
+    return None

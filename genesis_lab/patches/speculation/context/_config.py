@@ -15,8 +15,12 @@ from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay.hooks import around, temporarily
 from genesis_lab.patches.speculation import one_state
 from genesis_lab.patches.speculation._device import why_not_on_this_device
-from genesis_lab.patches.speculation._memory import GdnStates
-from genesis_lab.patches.speculation.context._lengths import long_lengths, max_requests
+from genesis_lab.patches.speculation._memory import NEEDS_MEMORY, GdnStates, why_not_by_preset
+from genesis_lab.patches.speculation.context._lengths import (
+    EXACT_ACCEPTANCE,
+    long_lengths,
+    max_requests,
+)
 
 # In `additional_config`, which reaches every process.
 KEY = "genesis_context_drafts"
@@ -51,7 +55,7 @@ def _why_not(config: VllmConfig) -> str | None:
     parallel = config.parallel_config
     if speculation.method not in METHODS or speculation.use_multi_module_mtp():
         return "drafts come from neither single-module MTP, DFlash, EAGLE nor a draft model"
-    if speculation.rejection_sample_method not in ("standard", "block"):
+    if speculation.rejection_sample_method not in EXACT_ACCEPTANCE:
         return f"{speculation.rejection_sample_method} acceptance would keep wrong copies"
     if speculation.enable_adaptive_verification or speculation.uses_dynamic_speculative_decoding():
         return "the speculative config already varies the number of drafts"
@@ -78,20 +82,15 @@ def _why_not(config: VllmConfig) -> str | None:
     return why_not_on_this_device()
 
 
-def _is_named() -> bool:
-    return "GL8" in resolve(os.environ).named
-
-
-def _is_paid_for(config: VllmConfig, depth: int, longest: int) -> bool:
-    """Returns whether every launch that boots without GL8 and GL13 also boots with them."""
+def _why_not_by_preset(config: VllmConfig, depth: int, longest: int) -> str | None:
     model, cache = config.model_config, config.cache_config
     if not model.is_hybrid:
-        return False
+        return NEEDS_MEMORY
     shape = ModelShape(model.hf_text_config.to_dict(), config.parallel_config.tensor_parallel_size)
     states = GdnStates(
         shape, model.dtype.itemsize, cache.mamba_ssm_cache_dtype, cache.enable_prefix_caching
     )
-    return states.pay_for_long_blocks(depth, longest)
+    return why_not_by_preset(states, depth, longest)
 
 
 def _decide(config: VllmConfig, max_drafts: int) -> dict[str, object]:
@@ -102,8 +101,9 @@ def _decide(config: VllmConfig, max_drafts: int) -> dict[str, object]:
     depth = config.speculative_config.num_speculative_tokens
     if not (lengths := long_lengths(depth, max_drafts)):
         return {"reason": f"the drafter already proposes {depth} tokens"}
-    if not _is_named() and not _is_paid_for(config, depth, lengths[-1]):
-        return {"reason": "its CUDA graphs would take memory from the cache; list GL8 to run it"}
+    is_named = "GL8" in resolve(os.environ).named
+    if not is_named and (reason := _why_not_by_preset(config, depth, lengths[-1])):
+        return {"reason": f"{reason}; list GL8 by its id to run it"}
     return {"drafter_depth": depth, "long_lengths": list(lengths)}
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+# The values of `rejection_sample_method` that look at a draft before they accept it.
+EXACT_ACCEPTANCE = ("standard", "block")
 # As in the kernel, which this module must not import.
 MAX_MATCH = 32
 # With the token before them, these fill tiles of 16 and 32 rows.
