@@ -61,8 +61,8 @@ def stock_lookup(texts: torch.Tensor, lengths: torch.Tensor, rows: torch.Tensor)
         all_token_ids=SimpleNamespace(gpu=texts), total_len=SimpleNamespace(gpu=lengths)
     )
     speculator = NgramGPUSpeculator(config, lengths.device, requests)
-    unread = ("attn_metadata", "slot_mappings", "last_hidden_states", "aux_hidden_states")
-    unread += ("num_rejected", "next_prefill_tokens", "temperature", "seeds")
+    unread = ["attn_metadata", "slot_mappings", "last_hidden_states", "aux_hidden_states"]
+    unread += ["num_rejected", "next_prefill_tokens", "temperature", "seeds"]
     return functools.partial(
         speculator.propose,
         SimpleNamespace(num_reqs=1, idx_mapping=rows),
@@ -107,6 +107,7 @@ def time_gdn(num_requests: int, block_rows: int) -> dict[str, float]:
     draw = functools.partial(torch.randn, device="cuda", dtype=torch.bfloat16)
     widths = [KEY_HEADS * HEAD_SIZE] * 2 + [VALUE_HEADS * HEAD_SIZE]
     qkv = draw(num_rows, sum(widths))
+    query, key, value = qkv.split(widths, dim=1)
     a, b = draw(num_rows, 2 * VALUE_HEADS).chunk(2, dim=1)
     gates = Gates(a, b, draw(VALUE_HEADS).float(), draw(VALUE_HEADS))
     norm = GatedNorm(draw(num_rows, VALUE_HEADS, HEAD_SIZE), draw(HEAD_SIZE), 1e-6, "silu")
@@ -128,7 +129,7 @@ def time_gdn(num_requests: int, block_rows: int) -> dict[str, float]:
 
     def ours() -> None:
         for pages in layers:
-            verify(*qkv.split(widths, dim=1), gates, pages, our_pages, query_start_loc, out, norm)
+            verify(query, key, value, gates, pages, our_pages, query_start_loc, out, norm)
 
     commit_all = functools.partial(commit, integers[:num_requests], our_pages.bool(), num_accepted)
     times = median_us(stock, ours, commit_all)

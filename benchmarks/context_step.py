@@ -7,6 +7,7 @@ kernels, and take turns. Weights are dummies, so each server follows written ans
 times of its steps mean something.
 """
 
+import functools
 import itertools
 import tempfile
 from collections.abc import Callable, Iterator
@@ -126,9 +127,7 @@ def measure(names: list[str], logs: Path) -> Iterator[dict[str, Any]]:
             if not takers:
                 continue
             warm_up = [servers[name] for name in takers]
-            map_concurrently(
-                lambda server, load=load: take_turn(server, load), warm_up, len(takers)
-            )
+            map_concurrently(functools.partial(take_turn, load=load), warm_up, len(takers))
             for _, name in itertools.product(range(TURNS), takers):
                 turns[name].setdefault(load_name, []).append(take_turn(servers[name], load))
         for name, server in servers.items():

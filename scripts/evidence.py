@@ -63,6 +63,8 @@ CITED_ARMS = (
     CitedArm("prefill-output-dense", "recommended", ("P38", "GL1", "PN12")),
     CitedArm("prefill-output-hybrid", "recommended", ("PN59",)),
     CitedArm("drafts-output-hybrid", "BF16 cache", ("GL9", "GL10")),
+    CitedArm("context-drafts-output", "drafter and GL8", ("GL8",)),
+    CitedArm("context-drafts-output-hybrid", "GL13", ("GL13",)),
 )
 TUNING_RUNS = ("tune-attention", "tune-fp8", "tune-marlin", "tune-moe")
 
@@ -272,6 +274,27 @@ def _int8_prefill_findings() -> Iterator[Finding]:
     yield Finding("GL7", "int8-quality", f"Two sizes of SmolLM2 in INT4, {record['where']}", text)
 
 
+def _context_draft_findings() -> Iterator[Finding]:
+    _, record = recorded.benchmark("context-drafts")
+    speeds = recorded.context_drafts().tok_s.unstack()
+    ratios = speeds["drafter and GL8"] / speeds["drafter"]
+    text = (
+        f"Against the drafter alone it copies a file {ratios['copy']:.1f}x as fast, follows an "
+        f"edit {ratios['edit, replayed']:.1f}x, and writes prose {ratios['prose']:.2f}x."
+    )
+    setting = f"SmolLM2-135M drafting for SmolLM2-360M, {record['where']}"
+    yield Finding("GL8", "context-drafts", setting, text)
+
+    arms, record = recorded.benchmark("context-step")
+    mib = arms.set_index("arm").state_bytes / 2**20
+    text = (
+        f"A sequence's GDN states take {mib['27B, with']:,.0f} MiB with 15 drafts, against "
+        f"stock's {mib['27B, without']:,.0f} with 3."
+    )
+    setting = f"The 27B shape with prefix caching, {record['where']}"
+    yield Finding("GL13", "context-step", setting, text)
+
+
 def _all_findings() -> Iterator[Finding]:
     for cited in CITED_ARMS:
         yield from _ablation_findings(cited)
@@ -292,6 +315,7 @@ def _all_findings() -> Iterator[Finding]:
     yield from _draft_loss_findings()
     yield from _shortlist_findings()
     yield from _int8_prefill_findings()
+    yield from _context_draft_findings()
 
 
 def by_patch() -> dict[str, list[dict[str, str]]]:

@@ -146,3 +146,28 @@ def int8_costs() -> pd.DataFrame:
         tokens=blocks.map(lambda text: sum(tokens for tokens, _ in text)),
         perplexity=blocks.map(perplexity_of),
     )
+
+
+def _decode_totals(turns: dict[tuple[str, str], list[dict[str, float]]]) -> pd.DataFrame:
+    totals = pd.DataFrame({key: pd.DataFrame(counts).sum() for key, counts in turns.items()}).T
+    return totals.assign(
+        tok_s=totals.tokens / totals.seconds, step_ms=1000 * totals.seconds / totals.steps
+    )
+
+
+def context_drafts() -> pd.DataFrame:
+    """Returns the counts and speeds of `context_drafts.py`, by load and arm."""
+    results, _ = benchmark("context-drafts")
+    turns = {(row.load, row.arm): row.turns for row in results.itertuples()}
+    return _decode_totals(turns).rename_axis(["load", "arm"])
+
+
+def context_steps() -> pd.DataFrame:
+    """Returns the counts and speeds of `context_step.py`, by arm and load."""
+    results, _ = benchmark("context-step")
+    turns = {
+        (row.arm, load): counts
+        for row in results.itertuples()
+        for load, counts in row.loads.items()
+    }
+    return _decode_totals(turns).rename_axis(["arm", "load"])

@@ -7,6 +7,7 @@ from scripts import recorded
 from scripts.doc_numbers import (
     attention,
     cheap_heads,
+    context_drafts,
     cpu_benchmarks,
     cpu_servers,
     gpu_servers,
@@ -24,6 +25,7 @@ from scripts.doc_numbers.passages import README, Passage, refresh_passage
 SOURCES = (
     attention,
     cheap_heads,
+    context_drafts,
     int8_prefill,
     gpu_servers,
     real_weights,

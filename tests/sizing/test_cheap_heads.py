@@ -15,8 +15,15 @@ from genesis_lab.sizing.fit import HEAD_COPY, LIKELY, fit_on_gpu
 from scripts import recorded
 from tests.sizing.configs import DENSE, HYBRID, MTP, make_deployment
 
+
+def as_recorded(run):
+    """Returns the run's server, whose `recommended` had a GDN state for each draft."""
+    spec = run.experiment.servers["recommended"]
+    return replace(spec, env=spec.env | {"GENESIS_DISABLE_GL13": "1"})
+
+
 FULL_CONTEXT = recorded.cliff("cliff-27b-recommended")
-SPEC = FULL_CONTEXT.experiment.servers["recommended"]
+SPEC = as_recorded(FULL_CONTEXT)
 LENGTH = SPEC.engine["max_model_len"]
 
 
@@ -47,7 +54,7 @@ def test_the_recorded_boot_has_the_predicted_cache():
 def test_on_a_tight_card_the_copy_steps_aside_unless_it_was_listed():
     run = recorded.cliff("cliff-27b-tight")
     assert run.trials[0].outcome == "ok" and run.trials[0].result["engaged"]["GL5"] == 0
-    tight = run.experiment.servers["recommended"]
+    tight = as_recorded(run)
     assert fit_on_gpu(tight).boots(LIKELY, LENGTH)
     assert HEAD_COPY not in fit_on_gpu(tight).breakdown(LIKELY, LENGTH)
     assert not fit_on_gpu(replace(tight, patches=("recommended", "GL5"))).boots(LIKELY, LENGTH)
