@@ -15,7 +15,7 @@ RETIRED = [patch for patch in all_patches().values() if patch.retired]
 
 def test_the_catalogue_has_every_id_and_each_retired_one_has_evidence():
     statuses = collections.Counter(patch.status for patch in all_patches().values())
-    assert statuses.total() == 140 and set(statuses) == {"live", "upstream", "gone", "rejected"}
+    assert statuses.total() == 142 and set(statuses) == {"live", "upstream", "gone", "rejected"}
     assert all(all(patch.evidence) and patch.status != "live" for patch in RETIRED)
 
 

@@ -20,10 +20,12 @@ OTHER_RECOMMENDED += [
     "GL4",
     "GL5",
     "GL6",
+    "GL8",
     "GL9",
     "GL10",
     "GL11",
     "GL12",
+    "GL13",
 ]
 
 

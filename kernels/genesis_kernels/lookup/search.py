@@ -161,4 +161,6 @@ class Lookup:
             NUM_DRAFTS=num_drafts,
             BLOCK_DRAFTS=triton.next_power_of_2(num_drafts),
             BLOCK_PLACES=BLOCK_PLACES,
+            # Left to itself, the compiler for SM 12.0 stops at 128 and spills.
+            maxnreg=168,
         )

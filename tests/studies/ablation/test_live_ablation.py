@@ -122,7 +122,10 @@ def test_the_notebook_shows_the_finding_and_saves_its_figures(run):
     }
     metrics = decisions.metrics(run).loc[("prose", "stock")]
     # One request has no variation, and a CPU no energy counter.
-    assert set(metrics.index[metrics.isna()]) == {"variation", "joules_per_token", "power_limit_w"}
+    missing = {"variation", "joules_per_token", "power_limit_w"}
+    if metrics["acceptance_length"] == 1:
+        missing.add("context_share")
+    assert set(metrics.index[metrics.isna()]) == missing
 
 
 @pytest.mark.slow
