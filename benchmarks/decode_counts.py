@@ -1,11 +1,9 @@
 """What a server's own metrics say of its decoding, and a request that follows a written answer."""
 
 import contextlib
-import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import httpx
 from decode_speed import counts as patch_counts
 
 from genesis_lab.server import log_stats
@@ -50,13 +48,5 @@ def follow(
     server: LocalServer, prompt: Sequence[int], answer: Sequence[int], salt: str | None = None
 ) -> None:
     """Makes the server decode the answer. A draft is accepted only if it is the answer's token."""
-    sampling = {"temperature": 0, "max_tokens": len(answer), "ignore_eos": True}
-    body = {
-        "token_ids": prompt,
-        "cache_salt": salt or uuid.uuid4().hex,
-        "sampling_params": sampling | {"trace_decode_token_ids": answer},
-    }
-    url = f"{server.url}/inference/v1/generate"
-    response = httpx.post(url, json=body, timeout=600, trust_env=False).raise_for_status()
-    if response.json()["choices"][0]["token_ids"] != list(answer):
+    if server.client.follow(prompt, answer, salt)["token_ids"] != list(answer):
         raise RuntimeError("The server did not follow the answer.")

@@ -231,6 +231,26 @@ class Client:
         """Returns the log-probability of each token after the first, given its prefix."""
         return [token["logprob"] for token in self._score_prompt(prompt)]
 
+    def follow(
+        self,
+        prompt: Sequence[int],
+        token_ids: Sequence[int],
+        salt: str | None = None,
+        **sampling: Any,
+    ) -> dict[str, Any]:
+        """Forces the server to decode exactly these tokens, and returns its reply's choice.
+
+        It then reads its KV cache as it would when generating, and accepts a draft only if that
+        is the given token. It needs `enable_trace_replay` and `enable_scale_out`.
+        """
+        sampling |= {"max_tokens": len(token_ids), "trace_decode_token_ids": token_ids}
+        body = {
+            "token_ids": prompt,
+            "cache_salt": salt or uuid.uuid4().hex,
+            "sampling_params": sampling | _GREEDY,
+        }
+        return dict(self._request_json("/inference/v1/generate", body)["choices"][0])
+
     def replay(
         self,
         prompt: Sequence[int],
@@ -238,24 +258,8 @@ class Client:
         top_logprobs: int,
         salt: str | None = None,
     ) -> list[dict[int, float]]:
-        """Returns, per token, its log-probability and those of the top tokens at its position.
-
-        The server is forced to decode exactly these tokens, so it reads its KV cache as it would
-        when generating. It needs `enable_trace_replay` and `enable_scale_out`.
-        """
-        sampling = {
-            "max_tokens": len(token_ids),
-            "logprobs": top_logprobs,
-            "trace_decode_token_ids": token_ids,
-        }
-        body = {
-            "token_ids": prompt,
-            "cache_salt": salt or uuid.uuid4().hex,
-            "sampling_params": sampling | _GREEDY,
-        }
-        steps = self._request_json("/inference/v1/generate", body)["choices"][0]["logprobs"][
-            "content"
-        ]
+        """Returns, per token of `follow`, its log-probability and those of the top tokens there."""
+        steps = self.follow(prompt, token_ids, salt, logprobs=top_logprobs)["logprobs"]["content"]
         if [step["token_id"] for step in steps] != list(token_ids):
             raise ServerError("the reference did not follow the tokens that it was given")
         return [
