@@ -12,15 +12,15 @@ from genesis_lab.studies.ablation.trials import TIMING
 KEYS = ["workload", "arm"]
 
 
-def _score_interval(correct: pd.Series, questions: pd.Series) -> dict[str, pd.Series]:
+def _score_interval(correct: pd.Series, questions: pd.Series) -> dict[str, list[float]]:
     """Returns Wilson's interval, which stays between 0 and 1 for few questions."""
-    z = stats.norm.ppf(1 - ALPHA / 2)
-    centre = (correct + z**2 / 2) / (questions + z**2)
-    spread = (correct * (questions - correct) / questions + z**2 / 4) ** 0.5
-    half_width = z * spread / (questions + z**2)
+    intervals = [
+        stats.binomtest(int(right), asked).proportion_ci(1 - ALPHA, method="wilson")
+        for right, asked in zip(correct, questions, strict=True)
+    ]
     return {
-        "score_low": (centre - half_width).mask(correct == 0, 0),
-        "score_high": (centre + half_width).mask(correct == questions, 1),
+        "score_low": [interval.low for interval in intervals],
+        "score_high": [interval.high for interval in intervals],
     }
 
 
