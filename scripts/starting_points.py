@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from genesis_lab.recommend import advice, experiment
-from genesis_lab.recommend.request import Cards, Request, find_purpose
+from genesis_lab.recommend.request import Cards, Request
 from genesis_lab.server import synthetic
+from genesis_lab.workloads.purposes import find_purpose
 from scripts import recorded
 
 CARDS = (Cards(1, 24), Cards(2, 24), Cards(2, 20))

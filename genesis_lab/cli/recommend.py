@@ -92,8 +92,9 @@ def recommend(
 ) -> None:
     """Give settings and patches for a model, its GPUs and a purpose, each with its evidence."""
     from genesis_lab.recommend import advice
-    from genesis_lab.recommend.request import Cards, Request, find_purpose
+    from genesis_lab.recommend.request import Cards, Request
     from genesis_lab.server import models
+    from genesis_lab.workloads.purposes import find_purpose
 
     cards = _detect_gpus() if card is None else Cards.parse(card)
     chosen_purpose = find_purpose(purpose)

@@ -6,10 +6,11 @@ import pytest
 from genesis_lab.cli import recommend
 from genesis_lab.errors import InputError
 from genesis_lab.recommend import advice
-from genesis_lab.recommend.request import PURPOSES, Cards, Request, find_purpose
+from genesis_lab.recommend.request import Cards, Request
 from genesis_lab.server import options, synthetic
 from genesis_lab.sizing.fit import LIKELY
 from genesis_lab.studies import registry
+from genesis_lab.workloads.purposes import PURPOSES, find_purpose
 from scripts import recorded, starting_points
 from tests.cli.test_commands import cli
 from tests.sizing.configs import DENSE, EXPERTS, HYBRID, SLIDING, TOWER
