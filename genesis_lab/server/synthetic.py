@@ -6,6 +6,7 @@ import os
 import shutil
 import string
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ TINY_GEMMA = f"{PREFIX}tiny-gemma"
 TINY_DFLASH = f"{PREFIX}tiny-dflash"
 SHAPE_27B = f"{PREFIX}qwen3.6-27b"
 SHAPE_27B_BF16_MTP = f"{PREFIX}qwen3.6-27b-bf16-mtp"
+SHAPE_27B_VISION = f"{PREFIX}qwen3.6-27b-vision"
 SHAPE_35B = f"{PREFIX}qwen3.6-35b"
 SHAPE_35B_INT4 = f"{PREFIX}qwen3.6-35b-int4"
 SHAPE_GEMMA_31B = f"{PREFIX}gemma-4-31b-int4"
@@ -32,6 +34,7 @@ MODELS: dict[str, dict[str, Any]] = {
     TINY_DFLASH: synthetic_configs.TINY_DFLASH,
     SHAPE_27B: synthetic_configs.QWEN_27B_INT4,
     SHAPE_27B_BF16_MTP: synthetic_configs.QWEN_27B_BF16_MTP,
+    SHAPE_27B_VISION: synthetic_configs.QWEN_27B_VISION,
     SHAPE_35B: synthetic_configs.QWEN_35B_BF16,
     SHAPE_35B_INT4: synthetic_configs.QWEN_35B_INT4,
     SHAPE_GEMMA_31B: synthetic_configs.GEMMA_31B_INT4,
@@ -41,7 +44,7 @@ WITH_WEIGHTS = (TINY, TINY_HYBRID, TINY_HYBRID_MTP, TINY_GEMMA, TINY_DFLASH)
 WITHOUT_WEIGHTS = tuple(name for name in MODELS if name not in WITH_WEIGHTS)
 
 
-def _write_tokenizer(target: Path, vocab_size: int) -> None:
+def _write_tokenizer(target: Path, vocab_size: int, special_tokens: Mapping[str, int]) -> None:
     """Writes a tokenizer with one token per character, so that any prompt works.
 
     The rest of the vocabulary is filler.
@@ -50,12 +53,25 @@ def _write_tokenizer(target: Path, vocab_size: int) -> None:
 
     symbols = ["<unk>", "<eos>", *string.ascii_letters, *" \n.,:()'_-"]
     symbols += [f"<{i}>" for i in range(len(symbols), vocab_size)]
+    for symbol, token_id in special_tokens.items():
+        symbols[token_id] = symbol
     vocabulary = {symbol: i for i, symbol in enumerate(symbols)}
     tokenizer = Tokenizer(models.BPE(vocabulary, merges=[], unk_token="<unk>"))
+    tokenizer.add_special_tokens(list(special_tokens))
     tokenizer.decoder = decoders.Fuse()
     tokenizer.save(str(target / "tokenizer.json"))
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<eos>"}
     (target / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def _write_processors(target: Path, config: Mapping[str, Any]) -> None:
+    """Writes what turns a request into the model's input."""
+    if "vision_config" not in config:
+        _write_tokenizer(target, config["vocab_size"], special_tokens={})
+        return
+    _write_tokenizer(target, config["text_config"]["vocab_size"], synthetic_configs.VISION_TOKENS)
+    for file, settings in synthetic_configs.VISION_PROCESSORS.items():
+        (target / file).write_text(json.dumps(settings))
 
 
 def folder(name: str) -> Path:
@@ -71,7 +87,7 @@ def folder(name: str) -> Path:
     staging = Path(tempfile.mkdtemp(dir=cache))
     try:
         (staging / "config.json").write_text(config)
-        _write_tokenizer(staging, MODELS[name]["vocab_size"])
+        _write_processors(staging, MODELS[name])
         if name in WITH_WEIGHTS:
             synthetic_weights.write(staging, MODELS[name])
         staging.rename(target)

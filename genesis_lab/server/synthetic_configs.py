@@ -46,7 +46,7 @@ def _layer_types(num_layers: int, other_type: str, full_every: int) -> list[str]
     ]
 
 
-_QWEN_27B_BF16 = _COMMON | {
+_QWEN_27B_BF16: Config = _COMMON | {
     "architectures": ["Qwen3_5ForCausalLM"],
     "model_type": "qwen3_5_text",
     "num_hidden_layers": 64,
@@ -70,6 +70,58 @@ _QWEN_27B_BF16 = _COMMON | {
 }
 QWEN_27B_INT4 = _QWEN_27B_BF16 | _int4(_ATTENTION + _GDN + _MLP, (_GDN_GATES, _MTP_FC))
 QWEN_27B_BF16_MTP = _QWEN_27B_BF16 | _int4(_ATTENTION + _GDN + _MLP, (_GDN_GATES, _WHOLE_MTP))
+
+# By the token's text, its id at the end of Qwen's vocabulary.
+VISION_TOKENS = {
+    "<|vision_start|>": 248053,
+    "<|vision_end|>": 248054,
+    "<|image_pad|>": 248056,
+    "<|video_pad|>": 248057,
+}
+_PATCHES = {"patch_size": 16, "temporal_patch_size": 2}
+QWEN_27B_VISION = {
+    "architectures": ["Qwen3_5ForConditionalGeneration"],
+    "model_type": "qwen3_5",
+    "dtype": "bfloat16",
+    "tie_word_embeddings": False,
+    "vision_start_token_id": VISION_TOKENS["<|vision_start|>"],
+    "vision_end_token_id": VISION_TOKENS["<|vision_end|>"],
+    "image_token_id": VISION_TOKENS["<|image_pad|>"],
+    "video_token_id": VISION_TOKENS["<|video_pad|>"],
+    "text_config": _without(_QWEN_27B_BF16, "architectures")
+    | {
+        "rope_parameters": _QWEN_27B_BF16["rope_parameters"]
+        | {"mrope_interleaved": True, "mrope_section": [11, 11, 10]}
+    },
+    "vision_config": {
+        "model_type": "qwen3_5",
+        "depth": 27,
+        "hidden_size": 1152,
+        "intermediate_size": 4304,
+        "hidden_act": "gelu_pytorch_tanh",
+        "num_heads": 16,
+        "num_position_embeddings": 2304,
+        "out_hidden_size": _QWEN_27B_BF16["hidden_size"],
+        "spatial_merge_size": 2,
+        "deepstack_visual_indexes": [],
+        **_PATCHES,
+    },
+    **_int4(_ATTENTION + _GDN + _MLP, (_GDN_GATES, _MTP_FC, r".*visual.*")),
+}
+_PROCESSOR = _PATCHES | {"merge_size": 2, "processor_class": "Qwen3VLProcessor"}
+# By file. The edges count pixels, and the longest decides how much memory vLLM keeps for images.
+VISION_PROCESSORS = {
+    "preprocessor_config.json": {
+        **_PROCESSOR,
+        "image_processor_type": "Qwen2VLImageProcessor",
+        "size": {"shortest_edge": 2**16, "longest_edge": 2**24},
+    },
+    "video_preprocessor_config.json": {
+        **_PROCESSOR,
+        "video_processor_type": "Qwen3VLVideoProcessor",
+        "size": {"shortest_edge": 2**12, "longest_edge": 3 * 2**23},
+    },
+}
 
 QWEN_35B_BF16 = _without(_QWEN_27B_BF16, "intermediate_size") | {
     "architectures": ["Qwen3_5MoeForCausalLM"],
