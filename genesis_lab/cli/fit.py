@@ -49,6 +49,17 @@ def _server_spec(
     return spec
 
 
+def _card_gb(card: str | None) -> float | None:
+    from genesis_lab.sizing.cards import parse_cards
+
+    if card is None:
+        return None
+    cards = parse_cards(card)
+    if cards.gpus > 1:
+        raise InputError(f"--card is one GPU here. For {cards}, name one and add -tp {cards.gpus}.")
+    return cards.card.gb
+
+
 def _predict(
     spec: "ServerSpec", card: float | None, log: Path | None, weight_bits: float | None
 ) -> dict[str, Any]:
@@ -101,8 +112,8 @@ def fit(
         str, typer.Argument(help="A model, its config.json, or an experiment. vLLM's flags follow.")
     ],
     card: Annotated[
-        float | None,
-        typer.Option(min=1, max=4096, help="GB per GPU, as sold; by default this machine's."),
+        str | None,
+        typer.Option(help="A GPU's name or its GB, as in 3090 or 24; by default this machine's."),
     ] = None,
     patches: Annotated[str | None, typer.Option(help="As in recommended or P38,GL1.")] = None,
     log: Annotated[Path | None, typer.Option(help="A boot log to calibrate from.")] = None,
@@ -116,7 +127,7 @@ def fit(
 ) -> None:
     """Predict where the memory goes, the KV cache size, and the longest prompt that survives."""
     spec = _server_spec(model, arm, context.args, patches)
-    result = _predict(spec, card, log, weight_bits)
+    result = _predict(spec, _card_gb(card), log, weight_bits)
     if as_json:
         print(json.dumps(result, indent=1))
     else:

@@ -16,6 +16,7 @@ from scripts.doc_numbers import (
     memory_predictions,
     random_weights,
     real_weights,
+    recommendations,
     simulations,
     tuning_runs,
 )
@@ -36,6 +37,7 @@ SOURCES = (
     cpu_benchmarks,
     simulations,
     memory_predictions,
+    recommendations,
 )
 
 

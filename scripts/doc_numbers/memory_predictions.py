@@ -1,18 +1,16 @@
 """Passages that set the memory model's predictions beside what was measured."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from genesis_lab.server.command import GIB
 from genesis_lab.sizing import weights
 from genesis_lab.sizing.deployment import Deployment
 from genesis_lab.sizing.fit import LIKELY, fit_on_gpu
 from genesis_lab.studies.cliff import memory_settings
-from scripts import memory_figures, recorded, starting_points
-from scripts.doc_numbers.passages import Passage, Sentence, Table
+from scripts import memory_figures, recorded
+from scripts.doc_numbers.passages import Passage, Sentence
 
 FIT = "docs/fit.md"
-RECOMMEND = "docs/recommend.md"
 # By the quantity's name in the record, the words of its row in the page.
 _ERROR_ROWS = {
     "weights, share": "Weights | {rows} | {median_error:.1%} (median) | {in_interval} |",
@@ -68,22 +66,8 @@ def _embedding_table() -> Sentence:
     return Sentence(f"takes {table_bytes / GIB:.2f} GiB of the host's RAM", "docs/long-context.md")
 
 
-def _starting_point_row(name: str, advice: dict[str, Any]) -> tuple[str, ...]:
-    if not advice["fits"]:
-        return name, "", "", "Does not fit", advice["basis"]
-    engine = advice["engine"]
-    cache = f"`{engine['kv_cache_dtype']}`"
-    if "speculative_config" in engine:
-        cache += ", MTP"
-    tokens_at_worst = advice["tokens_at_worst"]
-    worst_case = f"{tokens_at_worst:,}" if tokens_at_worst else "**Does not fit**"
-    return f"`{name}`", cache, f"{engine['max_model_len']:,}", worst_case, advice["basis"]
-
-
 def passages() -> Iterator[Passage]:
     yield _longest_prompts()
     yield _cache_blocks()
     yield _embedding_table()
     yield from _published_outcomes()
-    rows = [_starting_point_row(point.name, point.advice) for point in starting_points.points()]
-    yield Table("| Experiment | Cache", rows, RECOMMEND)
