@@ -16,6 +16,7 @@ class OutputFormat(StrEnum):
     COMPOSE = "compose"
     ENV = "env"
     COMMAND = "command"
+    SAME = "same"
 
 
 def export(
@@ -36,7 +37,7 @@ def export(
     image: Annotated[str | None, typer.Option(help="The image that the service runs.")] = None,
     assumptions: Assumptions = None,
 ) -> None:
-    """Write an arm as a compose file, an env file or a `vllm serve` line."""
+    """Write an arm as a compose file, an env file, a `vllm serve` line or an edit of your file."""
     from genesis_lab.deployments.porting import exporting
 
     text, findings, diff = exporting.export_arm(
@@ -49,10 +50,10 @@ def export(
         image=image,
         assumptions=assumptions or (),
     )
+    is_same = output_format is OutputFormat.SAME
     is_compose = output_format is OutputFormat.COMPOSE
-    if is_compose and into and out and out.resolve().parent != into.resolve().parent:
+    if (is_compose or is_same) and into and out and out.resolve().parent != into.resolve().parent:
         message = f"Its relative paths and .env are those beside {into}."
         findings.append(Finding("warning", message, "Move it there."))
-    # A copy of a private file stays private.
-    mode = into.stat().st_mode & 0o666 | 0o600 if into else file_output.DEFAULT_MODE
+    mode = file_output.mode_like(into, may_run=is_same) if into else file_output.DEFAULT_MODE
     file_output.write_result(text, findings, out, mode, diff)

@@ -12,6 +12,11 @@ from genesis_lab.findings import Finding, sorted_findings
 DEFAULT_MODE = 0o666
 
 
+def mode_like(original: Path, *, may_run: bool) -> int:
+    """Returns the mode for a copy, which stays private, and with `may_run` stays executable."""
+    return original.stat().st_mode & (0o777 if may_run else 0o666) | 0o600
+
+
 def write_result(
     text: str,
     findings: Iterable[Finding],

@@ -44,38 +44,49 @@ def read_service(compose: ComposeFile, name: str) -> Launch:
     return launch
 
 
-def _read_yaml(path: Path, environ: Mapping[str, str], assumptions: Sequence[str]) -> LaunchFile:
-    document, duplicate_keys = yaml_file.read_compose(path)
+def _read_yaml(
+    path: Path, environ: Mapping[str, str], assumptions: Sequence[str], text: str | None
+) -> LaunchFile:
+    document, duplicate_keys = (
+        yaml_file.read_compose(path) if text is None else yaml_file.parse_compose(text)
+    )
     if llama_swap.is_config(document):
         launches = llama_swap.read_launches(path, document, environ, assumptions)
         advice = "Keep one; the last was read."
-        findings = [Finding("error", f"{path.name}, {text}.", advice) for text in duplicate_keys]
+        findings = [Finding("error", f"{path.name}, {key}.", advice) for key in duplicate_keys]
         return _with_configs(LaunchFile("llama_swap", launches, findings))
     if isinstance(document, dict) and "services" not in document:
         if document.keys() & {"arms", "engine", "study"}:
             raise InputError("it is an experiment. `genesis-lab run FILE --dry-run` checks one.")
         if are_vllm_options(document):
-            return LaunchFile("vllm_config", [vllm_config.read_launch(path)])
-    compose = ComposeFile(path, environ, assumptions)
+            return LaunchFile("vllm_config", [vllm_config.read_launch(path, text)])
+    compose = ComposeFile(path, environ, assumptions, None if text is None else document)
     launches = [read_service(compose, name) for name in compose.document["services"]]
     return LaunchFile("compose", launches, compose.findings, compose)
 
 
 def read_launch_file(
-    path: Path, environ: Mapping[str, str], assumptions: Sequence[str] = ()
+    path: Path, environ: Mapping[str, str], assumptions: Sequence[str] = (), text: str | None = None
 ) -> LaunchFile:
-    """Returns what the file would start. `assumptions` are the values of `--assume`."""
+    """Returns what the file would start. `assumptions` are the values of `--assume`.
+
+    With `text`, the file is read as if it held that.
+    """
     match detect_format(path):
         case "yaml" | "json":
-            return _read_yaml(path, environ, assumptions)
+            return _read_yaml(path, environ, assumptions, text)
         case "script":
-            file = LaunchFile("command", script_file.read_launches(path, environ, assumptions))
+            file = LaunchFile(
+                "command", script_file.read_launches(path, environ, assumptions, text)
+            )
         case "systemd":
-            file = LaunchFile("systemd", systemd.read_launches(path, assumptions))
+            file = LaunchFile("systemd", systemd.read_launches(path, assumptions, text))
         case "powershell":
-            file = LaunchFile("powershell", powershell.read_launches(path, environ, assumptions))
+            file = LaunchFile(
+                "powershell", powershell.read_launches(path, environ, assumptions, text)
+            )
         case "batch":
-            file = LaunchFile("batch", batch.read_launches(path, environ, assumptions))
+            file = LaunchFile("batch", batch.read_launches(path, environ, assumptions, text))
         case _:
             raise InputError(
                 "it is not a compose file or a launch script, "

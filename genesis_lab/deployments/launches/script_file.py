@@ -92,24 +92,24 @@ def read_command(
         launch.add_variables(variables)
 
 
-def read_script(path: Path) -> str:
-    """Returns a script's text, without the colours that a copy from a terminal keeps."""
-    return COLOUR.sub("", read_text(path, MAX_SCRIPT_BYTES))
+def read_script(path: Path, text: str | None = None) -> str:
+    """Returns a script's text, or this one, without the colours of a copy from a terminal."""
+    return COLOUR.sub("", read_text(path, MAX_SCRIPT_BYTES) if text is None else text)
 
 
-def _without_traces_of_pasting(text: str) -> str:
+def without_traces_of_pasting(text: str) -> str:
     """Removes a prompt, and spaces after the backslash that continues a line."""
     text = re.sub(r"\A\s*\$ ", "", text)
     return re.sub(r"\\[ \t]+\n", "\\\n", text)
 
 
 def read_launches(
-    path: Path, environ: Mapping[str, str], assumptions: Sequence[str] = ()
+    path: Path, environ: Mapping[str, str], assumptions: Sequence[str] = (), text: str | None = None
 ) -> list[Launch]:
     """Returns one launch per start of vLLM, and raises InputError if there is none."""
     context = _new_context(assumptions)
     own_path = str(path.absolute())
-    script = _without_traces_of_pasting(read_script(path))
+    script = without_traces_of_pasting(read_script(path, text))
     call = invocations.ShellCall(script, own_path, [own_path], frozenset())
     ends = evaluator.Evaluator(context).start_shell(call, _new_shell(path.parent, environ))
     launches: list[Launch] = []

@@ -21,18 +21,18 @@ from genesis_lab.server import options
 OFFICIAL_WORKING_DIR = "/vllm-workspace"
 
 
-def _load(path: Path) -> tuple[dict[Any, Any], list[Finding]]:
+def _load(path: Path, text: str | None) -> tuple[dict[Any, Any], list[Finding]]:
     """Returns the file's mapping, and a finding for each duplicate key."""
     # Our own loader bounds the file. vLLM's then differs from it, as in reading `off` as false.
-    _, duplicates = yaml_file.read_compose(path)
+    _, duplicates = yaml_file.read_compose(path) if text is None else yaml_file.parse_compose(text)
     try:
-        document = yaml.safe_load(read_text(path, yaml_file.MAX_COMPOSE_BYTES))
+        document = yaml.safe_load(text or read_text(path, yaml_file.MAX_COMPOSE_BYTES))
     except (yaml.YAMLError, ValueError):
         raise InputError("it has a tag or a value that vLLM's YAML reader refuses.") from None
     if not isinstance(document, dict):
         raise InputError("it is not a mapping of options.")
     advice = "Keep one. The last counts."
-    return document, [Finding("warning", f"{path.name}, {text}.", advice) for text in duplicates]
+    return document, [Finding("warning", f"{path.name}, {key}.", advice) for key in duplicates]
 
 
 def _is_switch(name: str) -> bool:
@@ -54,9 +54,11 @@ def _option_words(key: str, name: str, value: Any) -> list[str]:
     return [f"--{key}={value}"]
 
 
-def _read_options(path: Path, overridden: Collection[str]) -> tuple[dict[str, Any], list[Finding]]:
+def _read_options(
+    path: Path, overridden: Collection[str], text: str | None = None
+) -> tuple[dict[str, Any], list[Finding]]:
     """Returns the file's options other than those in `overridden`, and what is wrong with them."""
-    document, findings = _load(path)
+    document, findings = _load(path, text)
     words = []
     for key, value in document.items():
         if not re.fullmatch(r"[A-Za-z][\w.+-]*", str(key)):
@@ -74,10 +76,10 @@ def _read_options(path: Path, overridden: Collection[str]) -> tuple[dict[str, An
     return engine, findings + flag_findings
 
 
-def read_launch(path: Path) -> Launch:
+def read_launch(path: Path, text: str | None = None) -> Launch:
     """Returns what `vllm serve --config` would start with this file alone."""
     # vLLM does not follow a config that a config names.
-    engine, findings = _read_options(path, overridden=["config"])
+    engine, findings = _read_options(path, overridden=["config"], text=text)
     return Launch("vllm", path.parent, is_vllm=True, engine=engine, findings=findings)
 
 

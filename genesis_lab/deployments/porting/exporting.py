@@ -12,8 +12,10 @@ from genesis_lab.deployments.porting import (
     winner,
     yaml_text,
 )
-from genesis_lab.deployments.porting.compose.diff import diff_lines
 from genesis_lab.deployments.porting.compose.export import export_compose
+from genesis_lab.deployments.porting.diff import diff_lines
+from genesis_lab.deployments.porting.in_place.export import export_in_place, is_the_arm
+from genesis_lab.deployments.porting.target import NoEditError
 from genesis_lab.errors import InputError
 from genesis_lab.files import decode_text, read_bytes
 from genesis_lab.findings import Finding
@@ -23,15 +25,49 @@ class Export(NamedTuple):
     text: str
     # What the user should know about it.
     findings: list[Finding]
-    # Against the user's compose file, if it is an edit of one.
+    # Against the user's file, if it is an edit of one.
     diff: list[str]
+
+
+def _text_as_saved(path: Path) -> str:
+    return decode_text(read_bytes(path, yaml_file.MAX_COMPOSE_BYTES))
 
 
 def _as_edit_of(path: Path, text: str, findings: list[Finding]) -> Export:
     """Gives the text the line ends of the file that it was made from, and compares the two."""
-    original = decode_text(read_bytes(path, yaml_file.MAX_COMPOSE_BYTES))
+    original = _text_as_saved(path)
     diff = diff_lines(original, text, path.name, "exported")
     return Export(text.replace("\n", "\r\n") if "\r\n" in original else text, findings, diff)
+
+
+def _export_same(
+    merged: settings.ExportSettings,
+    user_launch: origin.Origin,
+    image: str | None,
+    environ: Mapping[str, str],
+    header: str,
+) -> Export:
+    """Returns the user's file with the fewest edits, or a command if no edit gives the arm."""
+    if image and not user_launch.launch.in_container:
+        raise InputError(f"--image is for a container, and {user_launch.path} starts none.")
+    if is_the_arm(merged, user_launch, image):
+        note = Finding("note", "Your file starts this arm already, so nothing is changed.")
+        return Export(_text_as_saved(user_launch.path), [*merged.findings, note], diff=[])
+    try:
+        if user_launch.compose:
+            text, findings = export_compose(merged, user_launch, image, environ)
+            text = header + text
+        else:
+            text, findings = export_in_place(merged, user_launch, image, environ)
+    except NoEditError as error:
+        text = export_shell.format_command(merged, user_launch)
+        message = (
+            f"No edit of {user_launch.path.name} gives the arm, so this is a `vllm serve` line "
+            f"for a shell. The file would differ in {error.names}."
+        )
+        warning = Finding("warning", message, "Run it, or carry its settings over by hand.")
+        return Export(header + text, [*merged.findings, warning], diff=[])
+    return _as_edit_of(user_launch.path, text, merged.findings + findings)
 
 
 def export_arm(
@@ -47,12 +83,14 @@ def export_arm(
 ) -> Export:
     """Returns the arm as a file.
 
-    `source` is a run folder or an experiment. `into` is the user's compose file or script.
+    `source` is a run folder or an experiment. `into` is the user's launch file.
     """
     if service and not into:
         raise InputError("--service picks from the file that --into names.")
-    if image and output_format != "compose":
-        raise InputError("--image is for --format compose.")
+    if image and output_format not in ("compose", "same"):
+        raise InputError("--image is for --format compose or same.")
+    if output_format == "same" and not into:
+        raise InputError("--format same edits a copy of your file. Name that with --into.")
     best = winner.choose(source, arm)
     container = best.spec.container
     if container and container.compose and not into:
@@ -63,6 +101,8 @@ def export_arm(
     header = yaml_text.format_comment(
         [f"Exported by genesis-lab from {Path(source).name}: {best.arm}."]
     )
+    if output_format == "same" and user_launch:
+        return _export_same(merged, user_launch, image, environ, header)
     if output_format == "compose":
         text, findings = export_compose(merged, user_launch, image, environ)
         merged.findings += findings

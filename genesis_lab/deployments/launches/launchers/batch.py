@@ -236,11 +236,11 @@ class _Reader:
 
 
 def read_launches(
-    path: Path, environ: Mapping[str, str], assumptions: Sequence[str] = ()
+    path: Path, environ: Mapping[str, str], assumptions: Sequence[str] = (), text: str | None = None
 ) -> list[Launch]:
     """Returns one launch per start of vLLM, and raises InputError if there is none."""
     # A pasted line keeps its prompt.
-    text = re.sub(r"\A\s*[A-Z]:\\[^>\n]*>", "", read_script(path))
+    text = re.sub(r"\A\s*[A-Z]:\\[^>\n]*>", "", read_script(path, text))
     if max(map(len, text.replace("^\n", "").split("\n"))) > MAX_LINE_CHARS:
         raise InputError(f"a line has over {MAX_LINE_CHARS:,} characters, which cmd.exe refuses.")
     script = WindowsScript(path, environ, assumptions)

@@ -273,11 +273,11 @@ class _Reader:
 
 
 def read_launches(
-    path: Path, environ: Mapping[str, str], assumptions: Sequence[str] = ()
+    path: Path, environ: Mapping[str, str], assumptions: Sequence[str] = (), text: str | None = None
 ) -> list[Launch]:
     """Returns one launch per start of vLLM, and raises InputError if there is none."""
     # A pasted command keeps its prompts.
-    text = re.sub(r"(?m)^(PS [^>\n]*>|>>) ", "", read_script(path))
+    text = re.sub(r"(?m)^(PS [^>\n]*>|>>) ", "", read_script(path, text))
     script = WindowsScript(path, environ, assumptions)
     try:
         _Reader(script).run(powershell_syntax.parse(text))

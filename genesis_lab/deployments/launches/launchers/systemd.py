@@ -26,11 +26,12 @@ def _check_count(entries: Sequence[object], what: str) -> None:
         raise InputError(f"it has over {MAX_ENTRIES} {what}.")
 
 
-def _read_settings(path: Path) -> dict[str, list[str]]:
+def _read_settings(path: Path, text: str | None) -> dict[str, list[str]]:
     """Returns the values of each key of [Service], with the drop-ins beside the unit applied."""
     drop_ins = sorted(path.with_name(f"{path.name}.d").glob("*.conf"))
     _check_count(drop_ins, "drop-ins")
-    text = "\n\n".join(read_text(file, MAX_SCRIPT_BYTES) for file in [path, *drop_ins])
+    unit = read_text(path, MAX_SCRIPT_BYTES) if text is None else text
+    text = "\n\n".join([unit, *(read_text(file, MAX_SCRIPT_BYTES) for file in drop_ins)])
     if len(text) > MAX_SCRIPT_BYTES:
         raise InputError(f"with its drop-ins it is larger than {MAX_SCRIPT_BYTES // 1024} KiB.")
     settings: dict[str, list[str]] = {}
@@ -45,9 +46,9 @@ def _read_settings(path: Path) -> dict[str, list[str]]:
 class _Unit:
     """A unit's settings and variables. The variables of the user's shell never reach it."""
 
-    def __init__(self, path: Path, assumptions: Sequence[str]) -> None:
+    def __init__(self, path: Path, assumptions: Sequence[str], text: str | None) -> None:
         self._path = path
-        self._settings = _read_settings(path)
+        self._settings = _read_settings(path, text)
         self._assumptions = assumptions
         self._unknown_setup: Unknowns = {}
         self._findings: list[Finding] = []
@@ -55,9 +56,9 @@ class _Unit:
         self._variables = Variables({})
         for value in self._settings.get("Environment", []):
             for assignment in systemd_syntax.split(value):
-                name, equals, text = self._expand_specifiers(assignment).partition("=")
+                name, equals, assigned = self._expand_specifiers(assignment).partition("=")
                 if equals and name.isidentifier():
-                    self._variables.values[name] = text
+                    self._variables.values[name] = assigned
         # These override Environment=, wherever they stand.
         env_files = self._settings.get("EnvironmentFile", [])
         _check_count(env_files, "env files")
@@ -165,9 +166,11 @@ class _Unit:
                 yield launch
 
 
-def read_launches(path: Path, assumptions: Sequence[str] = ()) -> list[Launch]:
+def read_launches(
+    path: Path, assumptions: Sequence[str] = (), text: str | None = None
+) -> list[Launch]:
     """Returns one launch per start of vLLM, and raises InputError if there is none."""
-    if launches := list(_Unit(path, assumptions).launches()):
+    if launches := list(_Unit(path, assumptions, text).launches()):
         return launches
     raise InputError(
         "its ExecStart is no `vllm serve`, and no `docker run` of a vLLM image. "

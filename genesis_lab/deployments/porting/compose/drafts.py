@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from genesis_lab.deployments.bash import syntax
@@ -12,9 +11,10 @@ from genesis_lab.deployments.launches import patch_flags, shell
 from genesis_lab.deployments.launches.compose_merge import Service, as_list
 from genesis_lab.deployments.launches.interpolation import escape_dollars
 from genesis_lab.deployments.launches.launch import Launch, Mount
-from genesis_lab.deployments.porting.compose import patchers, script_edits, service_edits
-from genesis_lab.deployments.porting.compose.target import Target
+from genesis_lab.deployments.porting import patchers, script_edits
+from genesis_lab.deployments.porting.compose import service_edits
 from genesis_lab.deployments.porting.origin import Origin
+from genesis_lab.deployments.porting.target import Target
 from genesis_lab.errors import InputError
 from genesis_lab.findings import Finding, join_truncated
 from genesis_lab.privacy import mask_secrets
@@ -65,10 +65,8 @@ def _on_stock_vllm(service: Service, launch: Launch, target: Target) -> Draft:
     """Removes the mounts, the build and the variables that the arm ran without."""
     findings = []
     volumes = as_list(service.get("volumes"))
-    if dropped := [m for m in launch.mounts if m.replaces_vllm or m.is_original_genesis]:
-        names = join_truncated((PurePosixPath(mount.target).name for mount in dropped), 40)
-        message = f"Mounts that change vLLM are left out, as in the arm: {names}."
-        findings.append(Finding("warning", message))
+    if dropped := patchers.patching_mounts(launch):
+        findings.append(patchers.mounts_left_out(dropped))
         pairs = zip(volumes, launch.mounts, strict=True)
         volumes = [entry for entry, mount in pairs if mount not in dropped]
     service = dict(service)

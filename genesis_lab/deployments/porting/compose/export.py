@@ -14,28 +14,22 @@ from genesis_lab.deployments.launches.launch import Launch
 from genesis_lab.deployments.launches.launch_checks import OFFICIAL_IMAGE
 from genesis_lab.deployments.porting import yaml_text
 from genesis_lab.deployments.porting.compose import drafts, round_trip
-from genesis_lab.deployments.porting.compose.search import Search
-from genesis_lab.deployments.porting.compose.target import Difference, make_target
+from genesis_lab.deployments.porting.compose.service_search import ServiceSearch
 from genesis_lab.deployments.porting.origin import Origin
 from genesis_lab.deployments.porting.settings import (
     API_KEY_VARIABLE,
     ExportSettings,
     secret_options,
 )
-from genesis_lab.errors import InputError
+from genesis_lab.deployments.porting.target import (
+    NEEDS_OUR_IMAGE,
+    OUR_IMAGE,
+    NoEditError,
+    make_target,
+)
 from genesis_lab.files import read_text
 from genesis_lab.findings import Finding, join_truncated
 from genesis_lab.server.options import flag_name
-
-OUR_IMAGE = "genesis-lab"
-
-
-def _refusal(differences: set[Difference]) -> InputError:
-    names = join_truncated(map(str, sorted(differences)))
-    return InputError(
-        f"Nothing was written: read back, the file would not give the arm, but differ in {names}. "
-        "`--format command` shows what the arm needs."
-    )
 
 
 def _referenced_names(service: Service) -> set[str]:
@@ -49,7 +43,7 @@ class _Export:
         self._origin = origin
         self._launch = origin.launch
         self._environ = environ
-        self._target = make_target(settings, origin, image)
+        self._target = make_target(settings, origin, image, keeps_script=bool(origin.compose))
         self.findings: list[Finding] = []
         if origin.compose:
             service = origin.compose.service(self._launch.name)
@@ -66,17 +60,17 @@ class _Export:
         name = self._launch.name
         return readers.read_service(self._open({"services": {name: service}}), name)
 
-    def _search(self) -> Search:
+    def _search(self) -> ServiceSearch:
         compose = self._open({"services": {}})
         for draft in drafts.drafts(self._service, self._origin, self._target):
-            search = Search(
+            search = ServiceSearch(
                 draft.service, self._target, self._read, lambda t: compose.variables().expand(t)
             )
             search.run()
             if not search.differences:
                 self.findings += draft.findings
                 return search
-        raise _refusal(search.differences)
+        raise NoEditError(search.differences)
 
     def _with_api_key(self, service: Service, launch: Launch) -> Service:
         """Warns of the secret options that are lost, and keeps a server from losing its key."""
@@ -126,7 +120,7 @@ class _Export:
         written = self._open(yaml_file.parse_compose(text)[0])
         name = self._launch.name
         if differences := self._target.differences(readers.read_service(written, name)):
-            raise _refusal(differences)
+            raise NoEditError(differences)
         if original := self._origin.compose:
             others = [other for other in original.document["services"] if other != name]
             if heirs := [o for o in others if written.service(o) != original.service(o)]:
@@ -137,12 +131,11 @@ class _Export:
 
     def text(self) -> str:
         search = self._search()
-        service = self._with_api_key(search.service, search.launch)
+        service = self._with_api_key(search.best, search.launch)
         self.findings += self._changes_to_know(service, search.launch)
         if self._target.image == OUR_IMAGE:
             service = service | {"pull_policy": "never"}
-            advice = f"In a checkout of genesis-lab: docker build -t {OUR_IMAGE} ."
-            self.findings.append(Finding("note", "It needs our image.", advice))
+            self.findings.append(NEEDS_OUR_IMAGE)
         compose = self._origin.compose
         text = self._edited_text(compose, service) if compose else self._new_text(service)
         self._check(text)
@@ -154,7 +147,7 @@ def export_compose(
 ) -> tuple[str, list[Finding]]:
     """Returns the file's text, and what the user should know about it.
 
-    Raises InputError if no file could be made that gives the arm.
+    Raises NoEditError if no file could be made that gives the arm.
     """
     image = image or (OUR_IMAGE if settings.has_patches else OFFICIAL_IMAGE)
     origin = origin or Origin(Path("compose.yml"), Launch("vllm", Path()), compose=None)

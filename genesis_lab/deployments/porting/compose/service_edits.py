@@ -13,12 +13,10 @@ from genesis_lab.deployments.launches import flags, patch_flags
 from genesis_lab.deployments.launches.compose_file import as_text
 from genesis_lab.deployments.launches.compose_merge import Service
 from genesis_lab.deployments.launches.interpolation import escape_dollars
-from genesis_lab.deployments.porting.compose import script_edits
+from genesis_lab.deployments.porting import script_edits, spellings
 from genesis_lab.deployments.porting.settings import flag_words
 
 COMMAND_KEYS = ("entrypoint", "command")
-# Such a value needs no quotes in a shell or in JSON.
-_PLAIN_VALUE = re.compile(r"[\w./:@+-]+")
 
 
 class Slot(NamedTuple):
@@ -66,46 +64,12 @@ def _in_script(service: Service, edit: Callable[[str], str]) -> Iterator[Service
         yield slot.with_text(service, edit(slot.text(service)))
 
 
-def _spellings(value: Any) -> str:
-    """Returns a pattern for the ways in which a user writes the value."""
-    text = as_text(value)
-    if isinstance(value, float):
-        return rf"{re.escape(text)}0*|{re.escape(text.removesuffix('.0'))}"
-    if isinstance(value, int) and value >= 1000:
-        return rf"{text}|[\d.]+[kKM]"
-    return re.escape(text)
-
-
-def _replace_each(service: Service, name: str, pattern: str, new: str) -> Iterator[Service]:
+def replace_each(service: Service, name: str, pattern: str, new: str) -> Iterator[Service]:
     """Yields the service with one match replaced at a time, those near the name first."""
-    matches = []
-    previous = ""
-    for slot in _slots(service):
-        text = slot.text(service)
-        for match in re.finditer(rf"(?<![\w.])(?:{pattern})(?![\w.])", text):
-            line = text[: match.start()].rpartition("\n")[2]
-            surroundings = f"{slot.place} {previous[-100:]} {line}".lower().replace("-", "_")
-            if not line.lstrip().startswith("#"):
-                matches.append((name.lower() not in surroundings, slot, match))
-        previous = text
-    for _, slot, match in sorted(matches, key=lambda found: found[0]):
-        text = match.string
-        yield slot.with_text(service, text[: match.start()] + new + text[match.end() :])
-
-
-def value_edits(service: Service, name: str, old: Any, new: Any) -> Iterator[Service]:
-    """Changes a value where it is written, which keeps a `${NAME:-default}` around it."""
-    new_text = as_text(new)
-    is_list_of_sizes = isinstance(new, str) and re.fullmatch(r"[\w:,]+", new)
-    if old not in (None, "") and (_PLAIN_VALUE.fullmatch(new_text) or is_list_of_sizes):
-        yield from _replace_each(service, name, _spellings(old), new_text)
-
-
-def switch_edits(service: Service, name: str, old: bool, new: bool) -> Iterator[Service]:
-    """Turns a flag into its negation, where it is written."""
-    old_flag, new_flag = ("".join(flag_words(name, value)) for value in (old, new))
-    if old_flag and new_flag:
-        yield from _replace_each(service, name, re.escape(old_flag), new_flag)
+    slots = list(_slots(service))
+    texts = [(str(slot.place), slot.text(service)) for slot in slots]
+    for index, text in spellings.replace_each(texts, name, pattern, new):
+        yield slots[index].with_text(service, text)
 
 
 def _replace_in_list(words: list[Any], expanded: list[str], name: str, new: list[str]) -> list[Any]:
@@ -130,10 +94,8 @@ def option_edits(
         elif isinstance(old, str):
             yield service | {key: script_edits.replace_option(old, name, quoted)}
     yield from _in_script(service, lambda text: script_edits.replace_option(text, name, quoted))
-    # As within `FLAGS="--seed 1"` or `${EAGER:+--enforce-eager}`.
-    flag = "--(?:no-)?" + name.replace("_", "[-_]")
-    yield from _replace_each(service, name, rf"{flag}[= ]+(?!-)[\w./:@+-]+", quoted)
-    yield from _replace_each(service, name, rf"{flag}(?!-)", quoted)
+    for pattern in spellings.of_option(name):
+        yield from replace_each(service, name, pattern, quoted)
     if words:
         yield from _additions(service, name, items, quoted)
 

@@ -1,4 +1,4 @@
-"""Recognises the commands of an entrypoint that change vLLM's files."""
+"""Recognises the commands and mounts that change vLLM's files."""
 
 import contextlib
 import posixpath
@@ -8,10 +8,11 @@ from pathlib import Path, PurePosixPath
 
 from genesis_lab.deployments.bash import invocations, unknown
 from genesis_lab.deployments.bash.syntax import Simple
-from genesis_lab.deployments.launches.launch import Launch
+from genesis_lab.deployments.launches.launch import Launch, Mount
 from genesis_lab.deployments.limits import MAX_SCRIPT_BYTES
 from genesis_lab.errors import InputError
 from genesis_lab.files import read_text
+from genesis_lab.findings import Finding, join_truncated
 
 _FILE_WRITERS = ("cp", "mv", "ln", "rm", "install", "rsync", "tee", "sed")
 _INSTALLERS = ("pip", "pip3")
@@ -56,3 +57,12 @@ def patches_vllm(other_command: tuple[Simple | None, Sequence[str]], launch: Lau
         # Code that only looks up where vLLM is may stay.
         return bool(_VLLM_FILES.search(text) and _WRITES.search(text))
     return bool(_VLLM_FILES.search(text)) or any(_is_patch_script(s, launch) for s in scripts)
+
+
+def patching_mounts(launch: Launch) -> list[Mount]:
+    return [mount for mount in launch.mounts if mount.replaces_vllm or mount.is_original_genesis]
+
+
+def mounts_left_out(mounts: Sequence[Mount]) -> Finding:
+    names = join_truncated((PurePosixPath(mount.target).name for mount in mounts), 40)
+    return Finding("warning", f"Mounts that change vLLM are left out, as in the arm: {names}.")

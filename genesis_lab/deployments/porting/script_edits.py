@@ -1,4 +1,4 @@
-"""Edits the text of an entrypoint's script, and leaves all else in it as it is written."""
+"""Edits the text of a bash script, and leaves all else in it as it is written."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,21 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from genesis_lab.deployments.bash import syntax
 from genesis_lab.deployments.bash.assignments import ASSIGNMENT
 from genesis_lab.deployments.bash.quoting import Word, split_words
-from genesis_lab.deployments.launches import flags
-
-# The start and end of a piece of the script, and what takes its place.
-Edit = tuple[int, int, str]
+from genesis_lab.deployments.porting import word_edits
 
 _REST_OF_ITS_OWN_LINE = re.compile(r"[ \t]*(\|\|[ \t]*(exit[ \t\d]*|true|:))?[ \t]*(#.*)?$", re.M)
 
 
-def _apply(script: str, edits: Iterable[Edit]) -> str:
-    for start, end, text in sorted(edits, reverse=True):
-        script = script[:start] + text + script[end:]
-    return script
-
-
-def _word_lists(script: str) -> Iterator[Sequence[Word]]:
+def word_lists(script: str) -> Iterator[Sequence[Word]]:
     """Yields the words of each command but those that print, and of each array that is assigned."""
     for command in syntax.parse(script).commands:
         if command.words and command.words[0].text not in ("echo", "printf"):
@@ -33,37 +24,12 @@ def _word_lists(script: str) -> Iterator[Sequence[Word]]:
                 yield [Word(text, offset + start, offset + end) for text, start, end in items]
 
 
-def _option_words(script: str, name: str) -> Iterator[Sequence[Word]]:
-    """Yields the flag and the values of each place that gives the option."""
-    for words in _word_lists(script):
-        for found, span in flags.split_by_option([word.text.lstrip("\"'") for word in words]):
-            if found == name and words[span.start].text.lstrip("\"'").startswith("-"):
-                own = list(words[span])
-                # A list of values must not swallow the arguments that are passed on.
-                while len(own) > 1 and "@" in own[-1].text:
-                    own.pop()
-                yield own
-
-
-def _removal(script: str, start: int, end: int) -> Edit:
-    """Takes the blanks before the words too, and their line if that has nothing else."""
-    before = script[:start].rstrip(" \t")
-    has_own_line = re.match(r"[ \t]*(\\?\n|\Z)", script[end:])
-    if has_own_line and before.endswith("\n"):
-        is_continued = before.endswith("\\\n")
-        if is_continued or "\\" not in has_own_line[0]:
-            before = before[: -2 if is_continued else -1].rstrip(" \t")
-    return (start, end, "") if before.endswith("\n") else (len(before), end, "")
-
-
 def replace_option(script: str, name: str, new_words: str) -> str:
     """Gives the option other words wherever it stands. With none, it is removed."""
-    spans = [(words[0].start, words[-1].end) for words in _option_words(script, name)]
-    if new_words:
-        return _apply(script, ((start, end, new_words) for start, end in spans))
-    for start, end in sorted(spans, reverse=True):
-        script = _apply(script, [_removal(script, start, end)])
-    return script
+    places = [own for words in word_lists(script) for own in word_edits.places_of(name, words)]
+    if not new_words:
+        return word_edits.remove(script, places)
+    return word_edits.apply(script, ((own[0].start, own[-1].end, new_words) for own in places))
 
 
 def is_start(command: syntax.Simple) -> bool:
@@ -85,12 +51,14 @@ def append_to_starts(script: str, new_words: str) -> str:
         end = command.words[-1].end
         continued = re.findall(r"\\\n[ \t]*", command.whole.text)
         edits.append((end, end, f" {''.join(continued[-1:])}{new_words}"))
-    return _apply(script, edits)
+    return word_edits.apply(script, edits)
 
 
 def prefix_starts(script: str, new_words: str) -> str:
     """Puts a wrapper such as `env NAME=value` before each start of vLLM."""
-    return _apply(script, ((w.start, w.start, f"{new_words} ") for _, w in _starts(script)))
+    return word_edits.apply(
+        script, ((w.start, w.start, f"{new_words} ") for _, w in _starts(script))
+    )
 
 
 def assignments_to(script: str, name: str) -> list[syntax.Simple]:
@@ -116,4 +84,4 @@ def disable(script: str, commands: Iterable[syntax.Simple]) -> str:
         else:
             # A here-document must still be read past.
             edits.append((start, command.words[-1].end if has_document else end, "true"))
-    return _apply(script, edits)
+    return word_edits.apply(script, edits)
