@@ -165,6 +165,58 @@ def test_every_branch_that_may_start_vllm_is_edited(tmp_path):
     assert result.text.count("GENESIS_PATCHES=P67 vllm serve a --seed 2 --max-num-seqs 3") == 2
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        'COMMAND=(vllm serve a --seed 1)\n"${COMMAND[@]}"',
+        'COMMAND="vllm serve a --seed 1"\neval "$COMMAND"',
+        'bash -c "vllm serve a --seed 1"',
+    ],
+)
+def test_a_start_within_a_string_or_an_array_is_edited(tmp_path, start):
+    result = export_script(tmp_path, f"#!/bin/bash\nset -e\n{start}\n", ARMS["more"])
+    engine, variables, _ = run_in_bash(tmp_path, result.text)
+    assert engine == measured_server(tmp_path).engine | {"model": "a"}
+    assert variables == {"GENESIS_PATCHES": "P67,P38"}
+    assert result.text.startswith("#!/bin/bash\nset -e\n")
+
+
+def test_a_new_option_does_not_depend_on_a_branch(tmp_path):
+    old = 'if [ -z "$BARE" ]; then\n  A+=(--seed 1)\nfi\nvllm serve a "${A[@]}"\n'
+    result = export_script(tmp_path, old, {"engine": {"max_num_seqs": 2}})
+    assert run_in_bash(tmp_path, result.text, BARE="1")[0] == {"model": "a", "max_num_seqs": 2}
+
+
+@pytest.mark.parametrize("rest", ["", " # last", " >log 2>&1 &"])
+def test_the_last_option_goes_with_its_line(tmp_path, rest):
+    old = f"vllm serve a \\\n  --enforce-eager{rest}\necho done\n"
+    result = export_script(tmp_path, old, {"engine": {"enforce_eager": None}})
+    assert result.text == f"vllm serve a{rest}\necho done\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("other/vllm:1 vllm serve a", "--entrypoint= genesis-lab vllm serve a"),
+        ("--entrypoint /start.sh other/vllm:1 a", "genesis-lab a"),
+    ],
+)
+def test_the_entrypoint_suits_the_new_image(tmp_path, old, new):
+    result = export_script(tmp_path, f"docker run --gpus all {old}\n", PATCHES)
+    assert result.text == f"docker run --gpus all -e GENESIS_PATCHES=P67 {new}\n"
+
+
+def test_an_image_of_another_release_alone_gets_a_warning_and_no_edit(tmp_path):
+    result = export_script(tmp_path, "docker run vllm/vllm-openai:latest a\n", None)
+    assert result.diff == []
+    assert "may hold another release" in messages(result)
+
+
+def test_a_stray_crlf_does_not_spread(tmp_path):
+    result = export_script(tmp_path, "#!/bin/sh\n# pasted\r\nvllm serve a\n", PATCHES)
+    assert run_in_bash(tmp_path, result.text)[0] == {"model": "a"}
+
+
 def test_a_variable_gets_past_sudo(tmp_path):
     result = export_script(tmp_path, "export A=1\nsudo vllm serve a\n", PATCHES)
     assert result.text == "export A=1\nsudo env GENESIS_PATCHES=P67 vllm serve a\n"

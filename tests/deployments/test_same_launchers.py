@@ -107,6 +107,24 @@ def test_a_windows_script_gets_no_json_and_keeps_its_line_ends(tmp_path, name, t
     assert export_same(path, arm).text == expected
 
 
+def test_a_units_command_goes_on_across_a_comment(tmp_path):
+    old = "[Service]\nExecStart=/bin/vllm serve a \\\n# --enforce-eager\n  --seed 1\n"
+    result = export_same(save_file(tmp_path, "a.service", old), {"engine": {"max_num_seqs": 2}})
+    assert result.text == old.replace("--seed 1", "--seed 1 \\\n  --max-num-seqs 2")
+
+
+def test_a_variable_reaches_a_command_within_wsl(tmp_path):
+    result = export_same(save_file(tmp_path, "a.bat", "wsl vllm serve a\n"), PATCHES)
+    assert result.text == "wsl env GENESIS_PATCHES=P67 vllm serve a\n"
+
+
+def test_powershell_keeps_the_bom_that_its_text_needs(tmp_path):
+    path = save_file(tmp_path, "a.ps1", "# café\nvllm serve a --seed 1\n".encode("utf-16"))
+    result = export_same(path, {"engine": {"seed": 2}})
+    assert result.text == "\ufeff# café\nvllm serve a --seed 2\n"
+    assert len(changed_lines(result)) == 2
+
+
 def test_a_vllm_config_cannot_hold_patches_so_it_becomes_a_command(tmp_path):
     result = export_same(copied(tmp_path, "config-yaml-a.yaml"), PATCHES)
     assert "GENESIS_PATCHES=P67 \\\nvllm serve" in result.text

@@ -84,6 +84,10 @@ class Launch:
     tmpfs: list[str] = field(default_factory=list)
     is_vllm: bool = False
     in_container: bool = False
+    # A container's entrypoint, where None is the image's own, and whether that or the command
+    # visibly starts vLLM.
+    entrypoint: list[str] | None = None
+    names_vllm: bool = False
     # vLLM's options, including `model`.
     engine: dict[str, Any] = field(default_factory=dict)
     # These are not in `engine` and `environment`.

@@ -86,6 +86,7 @@ def read_container_command(
         if any("vllm" in word for word in [*words, launch.image or ""]):
             raise
         return
+    launch.entrypoint, launch.names_vllm = entrypoint, starts_vllm
     if starts_vllm:
         if entrypoint is None and "vllm/vllm-openai" in (launch.image or ""):
             message = "The image's entrypoint is `vllm serve`, and the command is added to that."

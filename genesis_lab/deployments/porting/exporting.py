@@ -1,5 +1,6 @@
 """Exports an arm in the format that the user starts vLLM from."""
 
+import codecs
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,11 @@ from genesis_lab.deployments.porting import (
 )
 from genesis_lab.deployments.porting.compose.export import export_compose
 from genesis_lab.deployments.porting.diff import diff_lines
-from genesis_lab.deployments.porting.in_place.export import export_in_place, is_the_arm
+from genesis_lab.deployments.porting.in_place.export import (
+    export_in_place,
+    is_the_arm,
+    unchanged_findings,
+)
 from genesis_lab.deployments.porting.target import NoEditError
 from genesis_lab.errors import InputError
 from genesis_lab.files import decode_text, read_bytes
@@ -33,11 +38,22 @@ def _text_as_saved(path: Path) -> str:
     return decode_text(read_bytes(path, yaml_file.MAX_COMPOSE_BYTES))
 
 
-def _as_edit_of(path: Path, text: str, findings: list[Finding]) -> Export:
+def _with_needed_bom(path: Path, text: str) -> str:
+    """Windows PowerShell reads a script without a BOM in a legacy code page."""
+    marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    had_bom = read_bytes(path, yaml_file.MAX_COMPOSE_BYTES).startswith(marks)
+    is_needed = had_bom and path.suffix.lower() == ".ps1" and not text.isascii()
+    return f"\ufeff{text}" if is_needed else text
+
+
+def _as_edit_of(user_launch: origin.Origin, text: str, findings: list[Finding]) -> Export:
     """Gives the text the line ends of the file that it was made from, and compares the two."""
-    original = _text_as_saved(path)
-    diff = diff_lines(original, text, path.name, "exported")
-    return Export(text.replace("\n", "\r\n") if "\r\n" in original else text, findings, diff)
+    original = _text_as_saved(user_launch.path)
+    diff = diff_lines(original, text.removeprefix("\ufeff"), user_launch.path.name, "exported")
+    # One stray CRLF must not spread through a script, since bash fails on them.
+    max_strays = 0 if user_launch.compose else original.count("\n") // 2
+    has_crlf = original.count("\r\n") > max_strays
+    return Export(text.replace("\n", "\r\n") if has_crlf else text, findings, diff)
 
 
 def _export_same(
@@ -48,11 +64,12 @@ def _export_same(
     header: str,
 ) -> Export:
     """Returns the user's file with the fewest edits, or a command if no edit gives the arm."""
+    path = user_launch.path
     if image and not user_launch.launch.in_container:
-        raise InputError(f"--image is for a container, and {user_launch.path} starts none.")
+        raise InputError(f"--image is for a container, and {path} starts none.")
     if is_the_arm(merged, user_launch, image):
-        note = Finding("note", "Your file starts this arm already, so nothing is changed.")
-        return Export(_text_as_saved(user_launch.path), [*merged.findings, note], diff=[])
+        findings = [*merged.findings, *unchanged_findings(user_launch.launch)]
+        return Export(_with_needed_bom(path, _text_as_saved(path)), findings, diff=[])
     try:
         if user_launch.compose:
             text, findings = export_compose(merged, user_launch, image, environ)
@@ -62,12 +79,12 @@ def _export_same(
     except NoEditError as error:
         text = export_shell.format_command(merged, user_launch)
         message = (
-            f"No edit of {user_launch.path.name} gives the arm, so this is a `vllm serve` line "
+            f"No edit of {path.name} gives the arm, so this is a `vllm serve` line "
             f"for a shell. The file would differ in {error.names}."
         )
         warning = Finding("warning", message, "Run it, or carry its settings over by hand.")
         return Export(header + text, [*merged.findings, warning], diff=[])
-    return _as_edit_of(user_launch.path, text, merged.findings + findings)
+    return _as_edit_of(user_launch, _with_needed_bom(path, text), merged.findings + findings)
 
 
 def export_arm(
@@ -107,7 +124,7 @@ def export_arm(
         text, findings = export_compose(merged, user_launch, image, environ)
         merged.findings += findings
         if user_launch and user_launch.compose:
-            return _as_edit_of(user_launch.path, header + text, merged.findings)
+            return _as_edit_of(user_launch, header + text, merged.findings)
     elif output_format == "env":
         text = export_shell.format_env_file(merged, user_launch)
     else:

@@ -16,6 +16,8 @@ Place = Sequence[Word]
 
 _GAP_AFTER = re.compile(r",?[ \t]*(?P<continuation>[\\`^]\n[ \t]*)?")
 _LINE_BREAK = re.compile(r"(?:[ \t]*[,\\`^])?\n[ \t]*\Z")
+_CONTINUATION = re.compile(r"[ \t]*[\\`^](?=\n)")
+_AFTER_A_COMMAND = re.compile(r"[ \t]*(?:[#|&;]|\d?>)")
 _TRAILING_COMMENT = re.compile(r"[ \t]+#.*")
 
 
@@ -55,7 +57,9 @@ def _removal(text: str, start: int, end: int) -> Edit:
     assert after  # Every part of the pattern is optional.
     ends_line = text[after.end() : after.end() + 1] in ("\n", "") and not after["continuation"]
     line_break = _LINE_BREAK.search(text, max(len(before) - 80, 0), start)
-    if line_break and ends_line:
+    # In a list, a comment stays on its own line. After a continuation it cannot.
+    is_continued = line_break and not line_break[0].startswith((",", "\n"))
+    if line_break and (ends_line or (is_continued and _AFTER_A_COMMAND.match(text, end))):
         return line_break.start(), end, ""
     if line_break or not before or before.endswith(("(", '="', "='")):
         return start, after.end(), ""
@@ -76,10 +80,14 @@ def insertion_after(text: str, words: Place, anchor: Place, new: str) -> Edit:
     line_break = next((found for found in breaks if found), None)
     opens_command = line_break and line_break.end() == words[0].start
     if line_break and (not opens_command or bare(words[0]).startswith("-")):
-        comment = _TRAILING_COMMENT.match(text, end)
-        if comment and line_break[0].startswith("\n"):
-            end = comment.end()
-        return end, end, line_break[0] + new
+        gap = line_break[0]
+        if gap.startswith("\n"):
+            # A unit's command goes on across a line of comment.
+            if continuation := _CONTINUATION.search(text, words[0].start, end):
+                gap = continuation[0] + gap
+            elif comment := _TRAILING_COMMENT.match(text, end):
+                end = comment.end()
+        return end, end, gap + new
     after = _GAP_AFTER.match(text, end)
     if after and after["continuation"]:
         return end, end, after[0] + new

@@ -9,6 +9,8 @@ from genesis_lab.deployments.porting import script_edits, word_edits
 from genesis_lab.deployments.porting.in_place.dialect import Dialect, each_then_all
 from genesis_lab.deployments.porting.word_edits import Place, bare
 
+_START_UNDER_SUDO = re.compile(r"\bsudo\b(?:\\\n|[^\n;&|])*(?:\bserve\b|vllm\.entrypoints)")
+
 
 def _starts(script: str) -> list[syntax.Simple]:
     return list(filter(script_edits.is_start, syntax.parse(script).commands))
@@ -27,10 +29,10 @@ def _without_assignments(script: str, name: str) -> Iterator[str]:
 
 
 def _with_new_assignment(script: str, assignment: str) -> Iterator[str]:
-    """Adds it after the script's exports, or else to the command that starts vLLM."""
-    starts = _starts(script)
-    if any(word.text == "sudo" for start in starts for word in start.words):
+    """Adds it after the script's exports, to the command that starts vLLM, or else at the top."""
+    if _START_UNDER_SUDO.search(script):
         return  # It would not pass the variable on.
+    starts = _starts(script)
     first_start = min((start.whole.start for start in starts), default=len(script))
     exports = [
         command.whole.end
@@ -46,11 +48,18 @@ def _with_new_assignment(script: str, assignment: str) -> Iterator[str]:
         has_own_line = "\\\n" in start.whole.text and not indent.strip()
         edits.append((position, position, assignment + (f" \\\n{indent}" if has_own_line else " ")))
     yield from each_then_all(script, edits)
+    if first_code := re.search(r"(?m)^(?![ \t]*(#|set |$))", script):
+        position = first_code.start()
+        yield word_edits.apply(script, [(position, position, f"export {assignment}\n")])
 
 
 class Bash(Dialect):
     def is_valid(self, text: str) -> bool:
         return syntax.parse(text).is_valid
+
+    def always_counts(self, text: str, words: Place) -> bool:
+        commands = [*_starts(text), *_top_level_commands(text)]
+        return any(c.whole.start <= words[0].start < c.whole.end for c in commands)
 
     def commands(self, text: str) -> list[Place]:
         return [words for words in script_edits.word_lists(text) if words]

@@ -75,6 +75,10 @@ class Dialect:
         """Returns whether the text is well formed, where its reader lets a fault pass."""
         return True
 
+    def always_counts(self, text: str, words: Place) -> bool:
+        """Returns False for words that only one branch of a script may pass on."""
+        return True
+
     def own_section(self, text: str, server: str) -> slice:
         """Returns the part of the text in which edits are tried first."""
         return slice(0, len(text))
@@ -151,10 +155,13 @@ class Dialect:
 
         lists = sorted(self.word_lists(text), key=lambda words: -len(_known_options(words)))
         last_options = [(words, place) for words in lists for place in _known_options(words)[-1:]]
-        yield from each_then_all(text, [insertion(*found) for found in last_options])
         starts = [words for words in lists if any(_NAMES_A_SERVER.search(w.text) for w in words)]
-        ends = [insertion(w, word_edits.without_passed_arguments(w)[-1:]) for w in starts]
-        yield from each_then_all(text, ends)
+        for anchors in (
+            [(words, place) for words, place in last_options if self.always_counts(text, words)],
+            [(words, word_edits.without_passed_arguments(words)[-1:]) for words in starts],
+            last_options,
+        ):
+            yield from each_then_all(text, [insertion(*anchor) for anchor in anchors])
 
     def option_edits(self, text: str, name: str, value: Any) -> Iterator[str]:
         """Replaces, removes or adds the whole option. A value of None removes it."""

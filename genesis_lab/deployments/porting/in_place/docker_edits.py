@@ -84,6 +84,13 @@ def image_edits(dialect: Dialect, text: str, old: str, new: str) -> Iterator[str
         yield from dialect.replace_words(text, re.compile(pattern).match, new)
 
 
+def entrypoint_edits(dialect: Dialect, text: str, names_vllm: bool) -> Iterator[str]:
+    """Clears the image's entrypoint if the command starts vLLM, and otherwise restores it."""
+    if names_vllm:
+        return _additions(dialect, text, ["--entrypoint="], _COMMON_FLAGS)
+    return _removals(text, _places(dialect, text, "--entrypoint", ""))
+
+
 def never_pull(dialect: Dialect, text: str) -> Iterator[str]:
     """Keeps Docker from asking a registry for an image that was built here."""
     places = _places(dialect, text, "--pull", "always|newer")

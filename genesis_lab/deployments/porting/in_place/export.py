@@ -56,12 +56,21 @@ def is_the_arm(settings: ExportSettings, origin: Origin, image: str | None) -> b
     return not differences and not patchers.patching_mounts(launch)
 
 
+def unchanged_findings(launch: Launch) -> Iterator[Finding]:
+    yield Finding("note", "Your file starts this arm already, so nothing is changed.")
+    if launch.image and OUR_IMAGE not in launch.image and VLLM_VERSION not in launch.image:
+        message = f"The arm ran on vLLM {VLLM_VERSION}, and your image may hold another release."
+        yield Finding("warning", message, f"To get what was measured, use {OFFICIAL_IMAGE}.")
+
+
 def _changes_to_know(settings: ExportSettings, old: Launch, new: Launch) -> Iterator[Finding]:
     if mounts := patchers.patching_mounts(old):
         yield patchers.mounts_left_out(mounts)
     for command in container_patchers(old):
         line = mask_secrets("", command.whole.text.partition("\n")[0])
         yield Finding("warning", f"This command goes, as the arm ran on stock vLLM: {line}")
+    if old.entrypoint and not new.entrypoint:
+        yield Finding("warning", "Its --entrypoint goes, as it seems to belong to the old image.")
     if not new.in_container and any(patchers.patches_vllm(c, new) for c in new.other_commands):
         message = "It seems to install or patch vLLM itself, and the arm ran on stock vLLM."
         yield Finding("warning", message, "Check those lines.")

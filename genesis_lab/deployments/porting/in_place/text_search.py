@@ -16,6 +16,8 @@ from genesis_lab.deployments.porting.target import OUR_IMAGE, PATCHER, Differenc
 from genesis_lab.errors import InputError
 from genesis_lab.privacy import HIDDEN
 
+_ENTRYPOINT = Difference("command", "its entrypoint")
+
 
 def container_patchers(launch: Launch) -> list[Simple]:
     """Returns the commands that patch vLLM within the container. The host's are the user's own."""
@@ -31,7 +33,9 @@ def container_patchers(launch: Launch) -> list[Simple]:
 def _other_commands(launch: Launch) -> set[tuple[str, ...]]:
     removable = container_patchers(launch)
     commands = (words for command, words in launch.other_commands if command not in removable)
-    return {tuple(map(unknown.reveal, words)) for words in commands}
+    return {
+        tuple(map(unknown.reveal, words)) for words in commands if list(words) != launch.entrypoint
+    }
 
 
 def _count_errors(file: LaunchFile) -> int:
@@ -53,6 +57,8 @@ class TextSearch(Search[str]):
         self._read_file = read
         self._unedited = read(text)
         self._was_valid = dialect.is_valid(text)
+        images = (launch.image for launch in self._unedited.launches if launch.name == server)
+        self._gets_new_image = target.image not in images
         super().__init__(text, target)
 
     def _all_else(self, file: LaunchFile) -> list[Any]:
@@ -80,6 +86,9 @@ class TextSearch(Search[str]):
         found = self.target.differences(launch)
         if not container_patchers(launch):
             found.discard(PATCHER)
+        # Our images start `vllm serve` themselves, and lack the old image's scripts.
+        if self._gets_new_image and launch.names_vllm == (launch.entrypoint is None):
+            found.add(_ENTRYPOINT)
         missing = [mount for mount in self.target.added_mounts if mount not in launch.mounts]
         mounts = [*missing, *patchers.patching_mounts(launch)]
         return found | {Difference("mount", mount.target) for mount in mounts}
@@ -123,6 +132,8 @@ class TextSearch(Search[str]):
             yield from docker_edits.image_edits(dialect, text, launch.image, target.image)
         elif kind == "mount":
             yield from self._mount_edits(text, name)
+        elif difference == _ENTRYPOINT:
+            yield from docker_edits.entrypoint_edits(dialect, text, launch.names_vllm)
         elif difference == PATCHER:
             for command in container_patchers(launch):
                 text = text.replace(command.whole.text, "true")

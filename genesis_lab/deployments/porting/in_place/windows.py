@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 from genesis_lab.deployments.bash.quoting import Word
+from genesis_lab.deployments.porting import spellings
 from genesis_lab.deployments.porting.in_place.dialect import Dialect, each_then_all
 
 _PLAIN_WORD = re.compile(r"[\w./:=+-]+")
@@ -32,11 +33,17 @@ class _WindowsScript(Dialect, ABC):
         yield from each_then_all(text, [(*match.span("statement"), statement) for match in old])
         for words in self.commands(text):
             start = words[0].start
-            if re.search(r"vllm|\bserve\b", text[start : words[-1].end]):
+            is_in_array = words[0].text.startswith(("'", '"'))
+            if not is_in_array and re.search(r"vllm|\bserve\b", text[start : words[-1].end]):
                 line_start = text.rfind("\n", 0, start) + 1
                 line = text[line_start:start]
                 indent = line.removesuffix(line.lstrip())
                 yield f"{text[:line_start]}{indent}{statement}\n{text[line_start:]}"
+        if value and spellings.needs_no_quotes(value) and re.search(r"(?i)\bwsl\b", text):
+            # Windows' variables do not reach a command within WSL.
+            wrapper = f"env {name}={value} "
+            programs = re.finditer(r"[^\s\"']*(?:vllm serve|python[\d.]* -m vllm)", text)
+            yield from each_then_all(text, [(m.start(), m.start(), wrapper) for m in programs])
 
 
 def _single_quoted(word: str) -> str:
