@@ -1,12 +1,13 @@
-# Predicted: It fits on 2 x 20 GB, with up to 124,928 tokens per request, short of the 262,144
-# wanted. No run here has these settings: the lengths come from the memory model. It assumes 4-bit
-# weights in every layer. This checkpoint was neither loaded nor read: `genesis-lab recommend` sizes
-# it from its own config. `make figures` writes this file.
+# Predicted: It fits on 2 x 20 GB, with up to 262,144 tokens per request. No run here has these
+# settings: the lengths come from the memory model. The config has no MTP layer. If the model has a
+# DFlash drafter, give --drafter. A card without a name counts as SM 8.6, like an RTX 3090. It
+# assumes 4-bit weights in every layer. This checkpoint was neither loaded nor read: `genesis-lab
+# recommend` sizes it from its own config. `make figures` writes this file.
 study: cliff
 title: Do the predicted long-context settings hold on 2 x 20 GB?
 model: Intel/gemma-4-31B-it-int4-AutoRound
 device: cuda
-engine: {max_model_len: 124928, kv_cache_dtype: int8_per_token_head, tensor_parallel_size: 2, max_num_seqs: 1,
+engine: {max_model_len: 262144, kv_cache_dtype: fp8, tensor_parallel_size: 2, max_num_seqs: 1, max_num_batched_tokens: 1024,
   enable_prefix_caching: false, language_model_only: true, reasoning_parser: gemma4, tool_call_parser: gemma4,
   enable_auto_tool_choice: true}
 arms:

@@ -1,13 +1,14 @@
 # Predicted: It fits on 2 x 20 GB, with up to 262,144 tokens per request. No run here has these
-# settings: the lengths come from the memory model. This checkpoint was neither loaded nor read:
-# `genesis-lab recommend` sizes it from its own config. `make figures` writes this file.
+# settings: the lengths come from the memory model. A card without a name counts as SM 8.6, like an
+# RTX 3090. This checkpoint was neither loaded nor read: `genesis-lab recommend` sizes it from its
+# own config. `make figures` writes this file.
 study: cliff
 title: Do the predicted long-context settings hold on 2 x 20 GB?
 model: Lorbus/Qwen3.6-27B-int4-AutoRound
 device: cuda
 engine:
   max_model_len: 262144
-  kv_cache_dtype: turboquant_k8v4
+  kv_cache_dtype: int8_per_token_head
   speculative_config: {method: mtp, num_speculative_tokens: 3}
   tensor_parallel_size: 2
   max_num_seqs: 1

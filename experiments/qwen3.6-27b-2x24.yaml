@@ -1,6 +1,7 @@
 # Predicted: It fits on 2 x 24 GB, with up to 262,144 tokens per request. No run here has these
-# settings: the lengths come from the memory model. This checkpoint was neither loaded nor read:
-# `genesis-lab recommend` sizes it from its own config. `make figures` writes this file.
+# settings: the lengths come from the memory model. A card without a name counts as SM 8.6, like an
+# RTX 3090. This checkpoint was neither loaded nor read: `genesis-lab recommend` sizes it from its
+# own config. `make figures` writes this file.
 study: cliff
 title: Do the predicted long-context settings hold on 2 x 24 GB?
 model: Lorbus/Qwen3.6-27B-int4-AutoRound

@@ -6,11 +6,13 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from genesis_lab.catalogue import tuning_table
+from genesis_lab.recommend import records
 from genesis_lab.report import style
 from genesis_lab.studies.ablation.report import factor_forest, forest, sweep_plot
 from genesis_lab.studies.tuning import tables
 from genesis_lab.studies.tuning.report import curves, heat_maps
 from scripts import (
+    choice_records,
     doc_numbers,
     evidence,
     first_token_figure,
@@ -57,8 +59,9 @@ def texts() -> dict[Path, str]:
 
 
 def main() -> None:
-    # First, as the recommended experiments quote it.
+    # First, as the recommended experiments rest on them.
     EVIDENCE.write_text(json.dumps(evidence.by_patch(), indent=1) + "\n")
+    records.PACKAGED.write_text(json.dumps(choice_records.content(), indent=1) + "\n")
     for file, text in texts().items():
         if not file.exists() or file.read_text(encoding="utf-8") != text:
             file.write_text(text, encoding="utf-8")

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from genesis_lab.recommend import advice, experiment
-from genesis_lab.recommend.request import Cards, Request
+from genesis_lab.recommend.request import Request
 from genesis_lab.server import synthetic
+from genesis_lab.sizing.cards import parse_cards
 from genesis_lab.workloads.purposes import find_purpose
 from scripts import recorded
 
-CARDS = (Cards(1, 24), Cards(2, 24), Cards(2, 20))
+CARDS = ("1x24", "2x24", "2x20")
 _GEMMA_31B = {
     "model_type": "gemma4_text",
     "num_hidden_layers": 60,
@@ -65,14 +66,15 @@ class StartingPoint(NamedTuple):
 @functools.cache
 def points() -> list[StartingPoint]:
     """Returns the advice for each model on each set of GPUs."""
+    purpose = find_purpose("long-context")
     starting_points = []
     for model_name, (checkpoint, shape) in MODELS.items():
         # Each checkpoint has a vision tower, which the settings must leave out.
         config: dict[str, Any] = shape | {"vision_config": {}}
         bits = None if "quantization_config" in shape else 4
         for cards in CARDS:
-            request = Request(checkpoint, config, cards, find_purpose("long-context"), bits)
-            name = f"{model_name}-{cards.gpus}x{cards.gb:g}"
+            request = Request(checkpoint, config, parse_cards(cards), purpose, bits)
+            name = f"{model_name}-{cards}"
             starting_points.append(StartingPoint(name, advice.recommend(request)))
     return starting_points
 

@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -12,21 +12,6 @@ from genesis_lab.cli import terminal
 from genesis_lab.cli.arguments import AsJson
 from genesis_lab.errors import InputError
 from genesis_lab.report.literal import single_line
-
-if TYPE_CHECKING:
-    from genesis_lab.recommend.request import Cards
-
-
-def _detect_gpus() -> "Cards":
-    """Returns this machine's GPUs, or one of 24 GB if it has none."""
-    from genesis_lab.recommend.request import Cards
-    from genesis_lab.server import gpus
-    from genesis_lab.server.command import GIB
-
-    sizes = [gpu.total_bytes for gpu in gpus.list_visible(os.environ)] or [24 * GIB]
-    # Attention heads divide among a power of two.
-    count = 2 ** (len(sizes).bit_length() - 1)
-    return Cards(count, round(min(sizes) / GIB, 1))
 
 
 def _model_argument(model: str) -> str:
@@ -50,6 +35,32 @@ def _write_experiment(recommendation: dict[str, Any], out: Path) -> None:
         raise InputError(f"cannot write to {out}: {error.strerror}.") from None
 
 
+def _print_candidates(candidates: list[dict[str, Any]]) -> None:
+    from genesis_lab.recommend.drafter import DRAFTER_NAMES
+
+    print("\nCandidates")
+    header = "", "cache", "drafter", "decode", "perplexity", "tokens", "at worst", "requests"
+    rows = [
+        (
+            "*" if candidate["chosen"] else "",
+            candidate["kv_cache_dtype"],
+            DRAFTER_NAMES[candidate["drafter"]],
+            f"{candidate['speedup']:.1f}x",
+            f"{candidate['perplexity_increase']:+.1%}",
+            f"{candidate['tokens']:,}",
+            f"{candidate['tokens_at_worst']:,}",
+            str(candidate["requests"]),
+        )
+        for candidate in candidates
+    ]
+    terminal.columns([header, *rows])
+    terminal.say(
+        "Decode is the drafter's gain on the 27B's shape, with dummy weights and synthetic "
+        "acceptance. Perplexity is a small model's. Tokens and requests are predicted.",
+        "  ",
+    )
+
+
 def _print_recommendation(recommendation: dict[str, Any]) -> None:
     from genesis_lab.server import options
 
@@ -63,6 +74,7 @@ def _print_recommendation(recommendation: dict[str, Any]) -> None:
     for name, value in recommendation["engine"].items():
         print(f"  {shlex.join(options.to_flags({name: value}))}")
         terminal.say(recommendation["reasons"][name], " " * 6)
+    _print_candidates(recommendation["candidates"])
     if not recommendation["patches"]:
         print("\nNo recommended patch applies to these settings.")
         return
@@ -79,7 +91,7 @@ def _print_recommendation(recommendation: dict[str, Any]) -> None:
 def recommend(
     model: Annotated[str, typer.Argument(help="A Hugging Face name, a folder or a config.json.")],
     card: Annotated[
-        str | None, typer.Option(help="GB per GPU, as in 24 or 2x24; by default this machine's.")
+        str | None, typer.Option(help="As in 3090, 2x3090 or 24 (GB); by default this machine's.")
     ] = None,
     purpose: Annotated[
         str, typer.Option(help="long-context, agent, chat or throughput.")
@@ -89,17 +101,27 @@ def recommend(
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Also write it as a new experiment.")] = None,
     as_json: AsJson = False,
+    drafter: Annotated[str | None, typer.Option(help="A DFlash checkpoint to draft with.")] = None,
+    images: Annotated[bool, typer.Option("--images", help="Keep the vision tower.")] = False,
 ) -> None:
     """Give settings and patches for a model, its GPUs and a purpose, each with its evidence."""
     from genesis_lab.recommend import advice
-    from genesis_lab.recommend.request import Cards, Request
-    from genesis_lab.server import models
+    from genesis_lab.recommend.drafter import Drafter
+    from genesis_lab.recommend.request import Request
+    from genesis_lab.server import gpus, models
+    from genesis_lab.sizing.cards import local_cards, parse_cards
     from genesis_lab.workloads.purposes import find_purpose
 
-    cards = _detect_gpus() if card is None else Cards.parse(card)
-    chosen_purpose = find_purpose(purpose)
-    config = models.config(model)
-    request = Request(_model_argument(model), config, cards, chosen_purpose, weight_bits)
+    # By keyword, so that the arguments which need no download are checked first.
+    request = Request(
+        cards=local_cards(gpus.list_visible(os.environ)) if card is None else parse_cards(card),
+        purpose=find_purpose(purpose),
+        config=models.config(model),
+        model=_model_argument(model),
+        assumed_bits=weight_bits,
+        drafter=Drafter(_model_argument(drafter), models.config(drafter)) if drafter else None,
+        images=images,
+    )
     recommendation = advice.recommend(request)
     if out:
         _write_experiment(recommendation, out)
@@ -109,3 +131,6 @@ def recommend(
     _print_recommendation(recommendation)
     if out:
         print(f"\nTo test it: {shlex.join(['genesis-lab', 'run', str(out.absolute())])}")
+    if recommendation["fits"]:
+        optimize = shlex.join(["genesis-lab", "optimize", request.model])
+        print(f"\nTo measure the choices on your own rig: {single_line(optimize)}")

@@ -1,21 +1,19 @@
-"""The settings worth trying, and what the memory model predicts of each."""
+"""The settings worth trying, and what the memory model and the records say of each."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from genesis_lab.recommend import caches, records
+from genesis_lab.recommend.drafter import MTP_CONFIG
 from genesis_lab.recommend.request import TYPICAL_TOKENS, Request
 from genesis_lab.server import synthetic
-from genesis_lab.sizing.fit import Fit
+from genesis_lab.sizing.fit import HEAVY, LIGHT, LIKELY, Fit
 
-# From the most precise down.
-TURBOQUANT_DTYPES = ("turboquant_k8v4", "turboquant_4bit_nc", "turboquant_3bit_nc")
-KERNEL_HEAD_SIZES = (64, 128, 256)
-# Ampere cannot store FP8 through the Triton backend, which serves the other shapes.
-INT8_DTYPE = "int8_per_token_head"
 # Both as in the recorded runs.
 HYBRID_BATCHED_TOKENS = 4128
-MTP_CONFIG = {"method": "mtp", "num_speculative_tokens": 3}
+SLIDING_BATCHED_TOKENS = 1024
 # By the start of a config's `model_type`: the parsers of reasoning and of tool calls.
 _PARSERS_BY_MODEL_TYPE = {
     "qwen3_5": ("qwen3", "qwen3_coder"),
@@ -40,9 +38,29 @@ class Candidate:
     def engine(self) -> dict[str, Any]:
         return self.fit.deployment.spec.engine
 
+    @property
+    def kv_cache_dtype(self) -> str:
+        return self.fit.deployment.spec.features.kv_cache_dtype
+
+    @property
+    def drafter(self) -> str | None:
+        """The method of speculation, if there is one."""
+        return self.fit.deployment.spec.features.speculative_method
+
+    @property
+    def cache_cost(self) -> records.CacheCost | None:
+        """What its cache costs in perplexity, or None for a 16-bit cache."""
+        cache_type = self.fit.deployment.cache_type
+        return None if cache_type == caches.AUTO else records.cache_costs()[cache_type]
+
+    @cached_property
+    def longest_safe(self) -> tuple[int, ...]:
+        """The longest context in the LIGHT, LIKELY and HEAVY case."""
+        return tuple(map(self.fit.longest_safe, (LIGHT, LIKELY, HEAVY)))
+
     def capacity(self, case: int) -> Capacity:
         """Returns what fits in the LIGHT, LIKELY or HEAVY case, up to what the purpose asks for."""
-        max_model_len = min(self.fit.longest_safe(case), self.request.tokens)
+        max_model_len = min(self.longest_safe[case], self.request.tokens)
         if not max_model_len:
             return Capacity(0, 0)
         blocks_per_seq = self.fit.layout.blocks_needed(min(TYPICAL_TOKENS, max_model_len))
@@ -54,26 +72,20 @@ class Candidate:
         return self.capacity(case) == requested
 
 
-def _kv_cache_dtypes(request: Request) -> tuple[str, ...]:
-    """Returns the KV cache dtypes that suit the model, the most precise first."""
-    shape = request.shape
-    if "sliding" not in shape.layer_kinds():
-        _, _, head_size = shape.attention()
-        if head_size in KERNEL_HEAD_SIZES:
-            return "auto", *TURBOQUANT_DTYPES
-    return "auto", INT8_DTYPE
-
-
 def _common_settings(request: Request) -> dict[str, Any]:
     """Returns the settings that every candidate shares."""
     engine: dict[str, Any] = {}
     if request.cards.gpus > 1:
         engine["tensor_parallel_size"] = request.cards.gpus
     engine["max_num_seqs"] = request.purpose.max_num_seqs
-    if "gdn" in request.shape.layer_kinds():
+    layer_kinds = request.shape.layer_kinds()
+    if "gdn" in layer_kinds:
         engine |= {"max_num_batched_tokens": HYBRID_BATCHED_TOKENS, "gdn_prefill_backend": "triton"}
+    # Gemma needs a whole image in one step, which vLLM sees to only if it picks the step's size.
+    elif "sliding" in layer_kinds and not request.images:
+        engine["max_num_batched_tokens"] = SLIDING_BATCHED_TOKENS
     engine["enable_prefix_caching"] = request.purpose.shares_prefixes
-    if isinstance(request.config.get("vision_config"), dict):
+    if request.has_vision_tower and not request.images:
         engine["language_model_only"] = True
     model_type = str(request.shape.setting("model_type"))
     prefix = next(filter(model_type.startswith, _PARSERS_BY_MODEL_TYPE), None)
@@ -84,15 +96,21 @@ def _common_settings(request: Request) -> dict[str, Any]:
     return engine
 
 
-def ranked_candidates(request: Request) -> Iterator[Candidate]:
-    """Yields the candidates, best first. KV cache precision is given up before speculation."""
-    shape = request.shape
-    # Each draft wakes more experts, and no run here shows that to pay.
-    can_draft = shape.has("mtp_num_hidden_layers") and not shape.has_experts
-    speculation_choices: list[dict[str, Any]] = [{}]
-    if can_draft and request.purpose.speculates:
-        speculation_choices.insert(0, {"speculative_config": MTP_CONFIG})
-    for speculation in speculation_choices:
-        for kv_cache_dtype in _kv_cache_dtypes(request):
-            engine = {"kv_cache_dtype": kv_cache_dtype, **speculation, **_common_settings(request)}
-            yield Candidate(request, request.fit(engine))
+def _speculative_configs(request: Request) -> Iterator[dict[str, Any]]:
+    if request.drafter:
+        yield request.drafter.speculative_config
+    if request.purpose.speculates and request.shape.has("mtp_num_hidden_layers"):
+        yield MTP_CONFIG
+    yield {}
+
+
+def all_candidates(request: Request) -> list[Candidate]:
+    """Returns each drafter with each cache that can run beside it. The last is the smallest."""
+    common_settings = _common_settings(request)
+    candidates = []
+    for speculative_config in _speculative_configs(request):
+        speculation = {"speculative_config": speculative_config} if speculative_config else {}
+        for kv_cache_dtype in caches.kv_cache_dtypes(request, speculative_config.get("method")):
+            engine = {"kv_cache_dtype": kv_cache_dtype, **speculation, **common_settings}
+            candidates.append(Candidate(request, request.fit(engine)))
+    return candidates

@@ -1,40 +1,21 @@
 """The model, GPUs and purpose that a recommendation is asked for."""
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.catalogue.plan import RECOMMENDED
 from genesis_lab.errors import InputError
+from genesis_lab.recommend.drafter import Drafter
 from genesis_lab.server.spec import ServerSpec
+from genesis_lab.sizing.cards import Cards
 from genesis_lab.sizing.fit import Fit, fit_on_gpu
 from genesis_lab.workloads.purposes import Purpose
 
 # Concurrent requests are counted at this many tokens each.
 TYPICAL_TOKENS = 4096
-
-
-class Cards(NamedTuple):
-    """A number of GPUs of one size."""
-
-    gpus: int
-    # Per GPU, as sold.
-    gb: float
-
-    def __str__(self) -> str:
-        return f"{self.gpus} x {self.gb:g} GB"
-
-    @classmethod
-    def parse(cls, text: str) -> "Cards":
-        """Parses the value of `--card`, such as `24` or `2x24`."""
-        pattern = r"(?:(?P<gpus>\d{1,2}) *[x\u00d7*] *)?(?P<gb>\d{1,3}(?:\.\d+)?) *(?:gi?b?)?"
-        match = re.fullmatch(pattern, text.strip().lower())
-        if not (match and int(match["gpus"] or 1) and float(match["gb"]) >= 1):
-            raise InputError(f"--card is {text[:40]!r}. Give its GB, as in 24, or as in 2x24.")
-        return cls(int(match["gpus"] or 1), float(match["gb"]))
 
 
 @dataclass(frozen=True)
@@ -44,10 +25,22 @@ class Request:
     cards: Cards
     purpose: Purpose
     assumed_bits: float | None = None
+    drafter: Drafter | None = None
+    images: bool = False
+
+    def __post_init__(self) -> None:
+        if self.images and not self.has_vision_tower:
+            raise InputError(f"--images needs a vision tower, and {self.model} has none.")
+        if self.drafter:
+            self.drafter.check_drafts_for(self.model, self.shape)
 
     @cached_property
     def shape(self) -> ModelShape:
         return ModelShape(self.config)
+
+    @property
+    def has_vision_tower(self) -> bool:
+        return isinstance(self.config.get("vision_config"), dict)
 
     @property
     def tokens(self) -> int:
@@ -58,4 +51,8 @@ class Request:
     def fit(self, engine: dict[str, Any]) -> Fit:
         """Returns the memory model for these vLLM options, with the recommended patches."""
         spec = ServerSpec(self.model, engine, patches=(RECOMMENDED,))
-        return fit_on_gpu(spec, self.cards.gb, self.assumed_bits, self.config)
+        fit = fit_on_gpu(spec, self.cards.card.gb, self.assumed_bits, self.config)
+        if self.drafter and spec.drafter:
+            deployment = replace(fit.deployment, draft_config=self.drafter.config)
+            return replace(fit, deployment=deployment)
+        return fit
