@@ -36,6 +36,7 @@ _MEMORY_OPTIONS = (
     "tensor_parallel_size",
     "kv_cache_dtype",
     "enforce_eager",
+    "enable_prefix_caching",
     "language_model_only",
     "dtype",
     "max_logprobs",

@@ -21,25 +21,27 @@ class Interval(NamedTuple):
 
 
 class Allowances(NamedTuple):
-    """Sizes are in bytes. The likely values are those of stock's 27B shape on an H100.
-
-    See docs/fit.md.
-    """
+    """Sizes are in bytes. The likely values were measured on an H100: see docs/fit.md."""
 
     # The CUDA context and its libraries, before the weights load.
     context: Interval = Interval(0.25, 0.45, 0.8).times(GIB)
-    # Weights as loaded over weights as counted: norms, rotary tables, and rounded allocations.
-    weights_factor: Interval = Interval(1, 1.022, 1.04)
+    # Weights as loaded over weights as counted: norms, and rounded allocations.
+    weights_factor: Interval = Interval(1, 1.02, 1.04)
     weights_offset: Interval = Interval(0, 0, 0)
     graphs_factor: Interval = Interval(0.5, 1, 2)
     # Input buffers, cuBLAS, and loaded kernels.
     buffers: Interval = Interval(0.08, 0.13, 0.3).times(GIB)
-    # What torch's allocator reserves over the peak that vLLM's sizing allocates.
-    kept_factor: Interval = Interval(1.3, 2.29, 2.6)
+    # What vLLM leaves free for a step, over what is counted.
+    headroom_factor: Interval = Interval(0.7, 1, 1.15)
     # What it holds in pieces too small to use, when continued prefill runs out.
     fragments: Interval = Interval(0.15, 0.25, 0.4).times(GIB)
     # The names of the allowances that a log replaced.
     measured: tuple[str, ...] = ()
+
+
+def for_experts(allowances: Allowances) -> Allowances:
+    """Lowers the weights' allowance: a layer's experts are one allocation, rounded up once."""
+    return allowances._replace(weights_factor=Interval(1, 1.002, 1.02))
 
 
 def for_assumed_bits(allowances: Allowances) -> Allowances:

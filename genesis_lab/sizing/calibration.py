@@ -7,7 +7,7 @@ from genesis_lab.catalogue.registry import all_patches
 from genesis_lab.errors import InputError
 from genesis_lab.server import log_stats, options
 from genesis_lab.server.command import GIB
-from genesis_lab.sizing import scratch
+from genesis_lab.sizing import buffers, scratch
 from genesis_lab.sizing.allowances import Interval
 from genesis_lab.sizing.deployment import Deployment
 from genesis_lab.sizing.fit import Fit
@@ -74,15 +74,15 @@ def calibrate(fit: Fit, log: str) -> Fit:
         used_gib = stats.free_gib - stats.free_after_gib - (stats.committed_gib or 0)
         used_gib -= log_stats.head_change_gib(log)
         other_bytes = (used_gib - stats.weights_gib - (stats.graphs_gib or 0)) * GIB
-        workspace = scratch.workspace_bytes(
+        workspace = buffers.workspace_bytes(logged_fit.deployment) + scratch.workspace_bytes(
             logged_fit.deployment,
             logged_fit.deployment.max_model_len,
             logged_fit.layout.block_tokens,
         )
         changes["buffers"] = Interval.around(other_bytes - workspace, LOG_NOISE_BYTES)
         # Which freed tensors the allocator can use again depends on their sizes.
-        spread = 0.01 if logged_fit.sizing_peak == fit.sizing_peak else 0.25
-        kept_factor = stats.kept_gib * GIB / logged_fit.sizing_peak
-        changes["kept_factor"] = Interval.around(1, spread).times(kept_factor)
+        spread = 0.01 if logged_fit.counted_headroom == fit.counted_headroom else 0.15
+        headroom_factor = stats.kept_gib * GIB / logged_fit.counted_headroom
+        changes["headroom_factor"] = Interval.around(1, spread).times(headroom_factor)
         measured += ["buffers", "headroom"]
     return replace(fit, allowances=fit.allowances._replace(**changes, measured=tuple(measured)))

@@ -12,8 +12,22 @@ from genesis_lab.server import gpus
 from genesis_lab.server.command import GIB
 from genesis_lab.server.options import read_integer
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.sizing import cache, cheap_heads, context_drafts, int8_prefill, scratch, weights
-from genesis_lab.sizing.allowances import Allowances, Interval, for_assumed_bits, for_emulated_gpu
+from genesis_lab.sizing import (
+    buffers,
+    cache,
+    cheap_heads,
+    context_drafts,
+    int8_prefill,
+    scratch,
+    weights,
+)
+from genesis_lab.sizing.allowances import (
+    Allowances,
+    Interval,
+    for_assumed_bits,
+    for_emulated_gpu,
+    for_experts,
+)
 from genesis_lab.sizing.deployment import Deployment
 
 # Indices into an interval: the case in which every allowance is low, likely or high.
@@ -25,7 +39,6 @@ MARGIN_FRACTION = 0.75
 OUTSIDE_TORCH_BYTES = GIB // 2
 # CUDA sees 23.56 GiB of an RTX 3090's 24, and 79.18 of an H100's 79.65.
 DRIVER_BYTES = 0.44 * GIB
-PIECEWISE_GRAPHS_FRACTION = 0.74
 UNKNOWN_DRAFTER_BYTES = Interval(0.1, 0.6, 2.5).times(GIB)
 
 # The parts of a breakdown, beside those of the weights.
@@ -61,26 +74,22 @@ class Fit:
 
     @cached_property
     def counted_weights(self) -> dict[str, float]:
-        return weights.bytes_by_part(self.deployment, self.assumed_bits)
+        parts = weights.bytes_by_part(self.deployment, self.assumed_bits)
+        parts[weights.LAYERS] += weights.rotary_bytes(self.deployment)
+        return parts
 
     @cached_property
     def sizing_peak(self) -> float:
         """Returns the peak that vLLM measures before it sizes the KV cache."""
         return scratch.profile_run_peak(self.deployment)
 
-    @property
-    def counted_graphs(self) -> float:
-        """Returns the size of the CUDA graphs.
+    @cached_property
+    def counted_headroom(self) -> float:
+        return scratch.headroom_bytes(self.deployment)
 
-        It is a line through logged sizes: 0.27 GiB for one sequence, and 0.75 for 256.
-        """
-        engine = self.deployment.spec.engine
-        mode = str(engine.get("compilation_config", {}).get("cudagraph_mode", "")).upper()
-        if engine.get("enforce_eager") or mode == "NONE":
-            return 0
-        is_piecewise = mode == "PIECEWISE" or "P65" in self.deployment.patches
-        fraction = PIECEWISE_GRAPHS_FRACTION if is_piecewise else 1
-        return fraction * GIB * (0.27 + 0.48 * min(self.deployment.max_num_seqs - 1, 255) / 255)
+    @cached_property
+    def counted_graphs(self) -> float:
+        return buffers.graph_bytes(self.deployment)
 
     @property
     def _fixed_cache_bytes(self) -> int | None:
@@ -132,7 +141,8 @@ class Fit:
         """Returns each part that stays allocated, except the KV cache."""
         allowances = self.allowances
         parts = {name: float(size) for name, size in self.counted_weights.items()}
-        uncounted = parts[weights.LAYERS] * (allowances.weights_factor[case] - 1)
+        rounded = parts[weights.LAYERS] + parts.get(weights.DRAFTER, 0)
+        uncounted = rounded * (allowances.weights_factor[case] - 1)
         parts[weights.LAYERS] += uncounted + allowances.weights_offset[case]
         if self.deployment.has_unknown_drafter:
             parts[weights.DRAFTER] = UNKNOWN_DRAFTER_BYTES[case]
@@ -145,7 +155,7 @@ class Fit:
                 self.deployment, max_model_len, self.layout.block_tokens
             ),
             GRAPHS: self.counted_graphs * allowances.graphs_factor[case],
-            BUFFERS: allowances.buffers[case],
+            BUFFERS: allowances.buffers[case] + buffers.workspace_bytes(self.deployment),
         }
 
     def blocks(self, case: int, max_model_len: int) -> int:
@@ -158,7 +168,7 @@ class Fit:
             if self._is_extensible:
                 margin = max(MARGIN_BYTES, MARGIN_FRACTION * self.sizing_peak)
                 cache_bytes = min(cache_bytes, self.card_bytes - used - margin)
-                cache_bytes -= self.sizing_peak * self.allowances.kept_factor[case]
+                cache_bytes -= self.counted_headroom * self.allowances.headroom_factor[case]
             else:
                 cache_bytes -= self.sizing_peak
         return max(int(cache_bytes // self.layout.block_bytes), 0)
@@ -221,8 +231,10 @@ def fit_on_gpu(
     Without that size, the GPU is the one that the spec emulates, else this machine's, else one of
     24 GB. `bits` assumes a quantisation, and `config` replaces the model's own.
     """
-    allowances = for_assumed_bits(Allowances()) if bits else Allowances()
     deployment = Deployment.from_spec(spec) if config is None else Deployment(spec, config)
+    allowances = for_experts(Allowances()) if deployment.model.has_experts else Allowances()
+    if bits:
+        allowances = for_assumed_bits(allowances)
     if spec.card_gib and not nominal_gb:
         return Fit(deployment, spec.card_gib * GIB, for_emulated_gpu(allowances), bits)
     local_gpus = (

@@ -12,8 +12,26 @@ from genesis_lab.sizing.fit import CACHE, HEAVY, LIGHT, LIKELY, Fit, interval_ov
 SITE_NAMES = {"attention": "attention", "gdn": "GDN", "ffn": "the feed-forward layers"}
 
 
+def _can_tell(fit: Fit, length: int) -> bool:
+    """Returns False if the longest prompt may be anything from none to the whole context."""
+    return fit.boots(HEAVY, length) or fit.longest_prompt(LIGHT, length) < length
+
+
+def _cannot_tell_verdict(fit: Fit, length: int) -> str:
+    leaning = "boots" if fit.boots(LIKELY, length) else "does not boot"
+    remedy = "One boot with --max-model-len auto would settle it: pass its log with --log."
+    if fit.allowances.measured:
+        remedy = "Only a boot with these very settings would settle it."
+    return (
+        f"It cannot tell. At max_model_len {length:,} the server may serve every prompt, or not "
+        f"boot at all; with the likely allowances it {leaning}. {remedy}"
+    )
+
+
 def _verdict(fit: Fit, length: int) -> str:
-    """Returns one sentence on whether the server boots, and which prompts it survives."""
+    """Says whether the server boots, and which prompts it survives."""
+    if not _can_tell(fit, length):
+        return _cannot_tell_verdict(fit, length)
     longest = [fit.longest_prompt(case, length) for case in (LIGHT, LIKELY, HEAVY)]
     if not fit.boots(LIKELY, length):
         will = "will not" if not fit.boots(LIGHT, length) else "will probably not"
@@ -69,6 +87,7 @@ def predict(fit: Fit) -> dict[str, Any]:
     parts = (name for name, size in fit.breakdown(LIKELY, length).items() if size or name == CACHE)
     return {
         "verdict": _verdict(fit, length),
+        "can_tell": _can_tell(fit, length),
         "gpus": deployment.model.ranks,
         "card_gib": round(fit.card_bytes / GIB, 3),
         "max_model_len": length,

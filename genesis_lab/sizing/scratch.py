@@ -16,6 +16,9 @@ SHORT_STEP_SPLITS = 4
 GDN_CHUNK_TOKENS = 64
 # The largest image where patches merge, as in Qwen.
 MAX_IMAGE_TOKENS = 16384
+# These two are from the allowance arms of data/boot-memory.json.
+SECOND_SITE_FRACTION = 0.5
+DFLASH_OWN_STATES = 2
 
 
 def _dequantised_bytes_per_token(deployment: Deployment) -> int:
@@ -132,7 +135,7 @@ def _vision_peak(deployment: Deployment) -> float:
         pooling_size = int(tower.setting("pooling_kernel_size", 1))
         image_patches = deployment.max_num_batched_tokens * pooling_size**2
     activations = 2 * tower.size("intermediate_size") / deployment.model.ranks
-    hidden_states = 4 * tower.size("hidden_size", "embed_dim")
+    hidden_states = 5 * tower.size("hidden_size", "embed_dim")
     return image_patches * (activations + hidden_states) * deployment.dtype_bytes
 
 
@@ -144,8 +147,7 @@ def step_peaks(deployment: Deployment) -> dict[str, float]:
     return peaks
 
 
-def profile_run_peak(deployment: Deployment) -> float:
-    """Returns the peak bytes that vLLM measures before it sizes the KV cache."""
+def _logits_peak(deployment: Deployment) -> float:
     vocab_size = deployment.model.size("vocab_size")
     step_tokens = deployment.max_num_batched_tokens
     # Sampling keeps about five float32 copies of the logits.
@@ -154,7 +156,32 @@ def profile_run_peak(deployment: Deployment) -> float:
         logits = min(LOGPROB_ROWS, step_tokens) * vocab_size
         hidden_states = step_tokens * deployment.model.size("hidden_size")
         peaks.append((logits + hidden_states) * deployment.dtype_bytes)
-    if deployment.has_vision:
-        peaks.append(_vision_peak(deployment))
-    peaks += step_peaks(deployment).values()
     return max(peaks)
+
+
+def _drafter_input_bytes(deployment: Deployment) -> int:
+    """Returns the target's hidden states that a step holds on to for a DFlash drafter."""
+    dflash_config = deployment.drafter and deployment.drafter.setting("dflash_config")
+    layer_ids = dflash_config.get("target_layer_ids") if isinstance(dflash_config, dict) else None
+    if not isinstance(layer_ids, list):
+        return 0
+    elements = deployment.max_num_batched_tokens * deployment.model.size("hidden_size")
+    return (len(layer_ids) + DFLASH_OWN_STATES) * elements * deployment.dtype_bytes
+
+
+def profile_run_peak(deployment: Deployment) -> float:
+    """Returns the peak bytes that vLLM measures before it sizes the KV cache."""
+    step_peak = max(step_peaks(deployment).values()) + _drafter_input_bytes(deployment)
+    vision_peak = _vision_peak(deployment) if deployment.has_vision else 0
+    return max(_logits_peak(deployment), step_peak, vision_peak)
+
+
+def headroom_bytes(deployment: Deployment) -> float:
+    """Returns what an extensible cache leaves for a step: its peak, or what torch reserved for it.
+
+    The allocator can use little of one site's freed blocks at the next, so the logits, the largest
+    site and a part of the second add up. An image counts only in the peak.
+    """
+    largest, second, *_ = sorted(step_peaks(deployment).values(), reverse=True)
+    reserved = _logits_peak(deployment) + largest + SECOND_SITE_FRACTION * second
+    return max(profile_run_peak(deployment), reserved)

@@ -160,6 +160,20 @@ def _drafter_bytes(deployment: Deployment, assumed_bits: float | None) -> float:
     return table_bytes + layers_bytes + _dflash_bytes(drafter, dtype_bytes, dense_bytes)
 
 
+def _rotary_bytes(model: ModelShape, dtype_bytes: int) -> float:
+    """Returns the tables of cosines and sines: one for each head size, with a row per position."""
+    kinds = set(model.layer_kinds()) - {"gdn"}
+    head_sizes = {model.attention(sliding=kind == "sliding")[2] for kind in kinds}
+    columns = sum(head_sizes) * float(model.setting("partial_rotary_factor", 1))
+    return int(model.setting("max_position_embeddings", 0)) * columns * dtype_bytes
+
+
+def rotary_bytes(deployment: Deployment) -> float:
+    """Returns what vLLM builds beside the checkpoint's weights, and counts among them."""
+    models = filter(None, [deployment.model, deployment.drafter])
+    return sum(_rotary_bytes(model, deployment.dtype_bytes) for model in models)
+
+
 def bytes_by_part(deployment: Deployment, assumed_bits: float | None = None) -> dict[str, float]:
     """Returns the bytes of each part of the weights. Parts that are not on the GPU are left out."""
     model = deployment.model
