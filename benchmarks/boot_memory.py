@@ -2,7 +2,7 @@
 
     python benchmarks/boot_memory.py data/boot-memory.json [--only ARM ...] [--logs FOLDER]
 
-The allowances of `fit` come from the arms named "allowance". Those named "check" test it, at other
+The allowances of `fit` come from the arms named "allowance". The others test it, at other
 settings. Each server boots alone on an emulated card, since vLLM measures by the GPU's free memory.
 """
 
@@ -92,6 +92,27 @@ ARMS = {
         step=2048,
         preset="recommended",
         card_gib=SMALL_CARD_GIB,
+    ),
+    "second check, DFlash2": _spec(
+        synthetic.SHAPE_27B, DFLASH2, tokens=49152, sequences=4, step=3072, preset="recommended"
+    ),
+    "second check, vision": _spec(
+        synthetic.SHAPE_27B_VISION,
+        VISION | MTP,
+        tokens=20480,
+        sequences=1,
+        step=4128,
+        preset="recommended",
+        card_gib=SMALL_CARD_GIB,
+    ),
+    "second check, MTP on 20 GB": _spec(
+        synthetic.SHAPE_27B,
+        MTP | INT8,
+        tokens=4096,
+        sequences=1,
+        step=2048,
+        preset="recommended",
+        card_gib=19.3,
     ),
 }
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from genesis_lab.patches.layers import _reserves
 from genesis_lab.server import gpus
 from genesis_lab.server.command import GIB
 from genesis_lab.server.options import read_integer
@@ -79,6 +80,10 @@ class Fit:
         return parts
 
     @cached_property
+    def _loading_bytes(self) -> float:
+        return weights.loading_bytes(self.deployment, self.assumed_bits)
+
+    @cached_property
     def sizing_peak(self) -> float:
         """Returns the peak that vLLM measures before it sizes the KV cache."""
         return scratch.profile_run_peak(self.deployment)
@@ -133,19 +138,42 @@ class Fit:
             return self.kept_parts
         kept: tuple[str, ...] = ()
         for name, (_, may_step_aside) in self._patch_parts.items():
-            if not may_step_aside or self._keeping((*kept, name)).boots(case, max_model_len):
+            if not may_step_aside or self._keeping((*kept, name))._sees_room(case, max_model_len):
                 kept += (name,)
         return kept
+
+    def _sees_room(self, case: int, max_model_len: int) -> bool:
+        """Returns whether a worker would keep these parts. It is more cautious than `boots`."""
+        if not (self._fixed_cache_bytes or self._is_extensible):
+            return self.boots(case, max_model_len)
+        parts = self.resident(case, max_model_len)
+        peak = scratch.forward_peak(self.deployment)
+        used = sum(parts.values()) - parts[GRAPHS] + _reserves.for_steps(peak)
+        if self._fixed_cache_bytes:
+            return used + self._fixed_cache_bytes + _reserves.MOST_GRAPHS_BYTES <= self.card_bytes
+        if self.counted_graphs:
+            used += _reserves.for_graphs(self.deployment.max_num_seqs)
+        needed = (self.layout.blocks_needed(max_model_len) + 1) * self.layout.block_bytes
+        return used + needed <= self._extensible_limit(case, peak)
+
+    def _extensible_limit(self, case: int, peak: float) -> float:
+        """Returns the most that a server with an extensible cache takes, its CUDA context too."""
+        margin = max(MARGIN_BYTES, MARGIN_FRACTION * peak)
+        return min(self._budget_bytes + self.allowances.context[case], self.card_bytes - margin)
+
+    def _loaded_weights(self, case: int) -> dict[str, float]:
+        parts = {name: float(size) for name, size in self.counted_weights.items()}
+        rounded = parts[weights.LAYERS] + parts.get(weights.DRAFTER, 0)
+        uncounted = rounded * (self.allowances.weights_factor[case] - 1)
+        parts[weights.LAYERS] += uncounted + self.allowances.weights_offset[case]
+        if self.deployment.has_unknown_drafter:
+            parts[weights.DRAFTER] = UNKNOWN_DRAFTER_BYTES[case]
+        return parts
 
     def resident(self, case: int, max_model_len: int) -> dict[str, float]:
         """Returns each part that stays allocated, except the KV cache."""
         allowances = self.allowances
-        parts = {name: float(size) for name, size in self.counted_weights.items()}
-        rounded = parts[weights.LAYERS] + parts.get(weights.DRAFTER, 0)
-        uncounted = rounded * (allowances.weights_factor[case] - 1)
-        parts[weights.LAYERS] += uncounted + allowances.weights_offset[case]
-        if self.deployment.has_unknown_drafter:
-            parts[weights.DRAFTER] = UNKNOWN_DRAFTER_BYTES[case]
+        parts = self._loaded_weights(case)
         for name in self._parts_with_room(case, max_model_len):
             parts[name], _ = self._patch_parts[name]
         return {
@@ -164,13 +192,11 @@ class Fit:
         if cache_bytes is None:
             parts = self.resident(case, max_model_len)
             used = sum(parts.values())
-            cache_bytes = self._budget_bytes - used + parts[CONTEXT]
             if self._is_extensible:
-                margin = max(MARGIN_BYTES, MARGIN_FRACTION * self.sizing_peak)
-                cache_bytes = min(cache_bytes, self.card_bytes - used - margin)
+                cache_bytes = self._extensible_limit(case, self.sizing_peak) - used
                 cache_bytes -= self.counted_headroom * self.allowances.headroom_factor[case]
             else:
-                cache_bytes -= self.sizing_peak
+                cache_bytes = self._budget_bytes - used + parts[CONTEXT] - self.sizing_peak
         return max(int(cache_bytes // self.layout.block_bytes), 0)
 
     def breakdown(self, case: int, max_model_len: int) -> dict[str, float]:
@@ -184,11 +210,17 @@ class Fit:
         free = self.breakdown(case, max_model_len)[FREE]
         return free - OUTSIDE_TORCH_BYTES if self._is_extensible else free
 
+    def loads(self, case: int) -> bool:
+        """Returns whether the weights fit while the drafter is being loaded."""
+        loaded = self.allowances.context[case] + sum(self._loaded_weights(case).values())
+        return loaded + self._loading_bytes <= self.card_bytes
+
     def boots(self, case: int, max_model_len: int) -> bool:
         """Returns whether the server starts with this `max_model_len`."""
         budget_is_free = self._budget_bytes <= self.card_bytes - self.allowances.context[case]
         return (
             (self._is_extensible or budget_is_free)
+            and self.loads(case)
             and self.layout.blocks_needed(max_model_len) < self.blocks(case, max_model_len)
             and self._spare_bytes(case, max_model_len) >= 0
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 from genesis_lab.server.command import GIB
 from genesis_lab.server.options import read_integer
-from genesis_lab.sizing import scratch
+from genesis_lab.sizing import scratch, weights
 from genesis_lab.sizing.fit import CACHE, HEAVY, LIGHT, LIKELY, Fit, interval_over_cases
 
 SITE_NAMES = {"attention": "attention", "gdn": "GDN", "ffn": "the feed-forward layers"}
@@ -35,6 +35,8 @@ def _verdict(fit: Fit, length: int) -> str:
     longest = [fit.longest_prompt(case, length) for case in (LIGHT, LIKELY, HEAVY)]
     if not fit.boots(LIKELY, length):
         will = "will not" if not fit.boots(LIGHT, length) else "will probably not"
+        if not fit.loads(LIKELY) and weights.DRAFTER in fit.counted_weights:
+            return f"It {will} boot: it runs out of memory as it loads the weights and the drafter."
         shorter = fit.longest_safe(LIKELY)
         advice = f"Try {shorter:,}." if shorter else "Nor is any shorter length likely to."
         return f"It {will} boot at max_model_len {length:,}. {advice}"

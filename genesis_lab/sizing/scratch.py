@@ -169,11 +169,16 @@ def _drafter_input_bytes(deployment: Deployment) -> int:
     return (len(layer_ids) + DFLASH_OWN_STATES) * elements * deployment.dtype_bytes
 
 
-def profile_run_peak(deployment: Deployment) -> float:
-    """Returns the peak bytes that vLLM measures before it sizes the KV cache."""
+def forward_peak(deployment: Deployment) -> float:
+    """Returns the peak bytes of a step of text or of an image, without its logits."""
     step_peak = max(step_peaks(deployment).values()) + _drafter_input_bytes(deployment)
     vision_peak = _vision_peak(deployment) if deployment.has_vision else 0
-    return max(_logits_peak(deployment), step_peak, vision_peak)
+    return max(step_peak, vision_peak)
+
+
+def profile_run_peak(deployment: Deployment) -> float:
+    """Returns the peak bytes that vLLM measures before it sizes the KV cache."""
+    return max(_logits_peak(deployment), forward_peak(deployment))
 
 
 def headroom_bytes(deployment: Deployment) -> float:

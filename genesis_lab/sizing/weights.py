@@ -133,11 +133,10 @@ def _drafter_dense_bytes(deployment: Deployment) -> float:
     return bits / 8 + deployment.dtype_bytes / GROUP_SIZES[bits]
 
 
-def _drafter_bytes(deployment: Deployment, assumed_bits: float | None) -> float:
+def _drafter_bytes(deployment: Deployment, assumed_bits: float | None, dense_bytes: float) -> float:
     """Returns the bytes of the MTP layers or of a separate drafter, or 0 if there is neither."""
     model = deployment.model
     dtype_bytes = deployment.dtype_bytes
-    dense_bytes = _drafter_dense_bytes(deployment)
     if deployment.mtp_layers:
         fc_bytes = 2 * model.size("hidden_size") ** 2 / model.ranks * dense_bytes
         kinds = ["full"] * deployment.mtp_layers
@@ -158,6 +157,22 @@ def _drafter_bytes(deployment: Deployment, assumed_bits: float | None) -> float:
         drafter, drafter.layer_kinds(), dtype_bytes, dense_bytes=dense_bytes
     )
     return table_bytes + layers_bytes + _dflash_bytes(drafter, dtype_bytes, dense_bytes)
+
+
+def loading_bytes(deployment: Deployment, assumed_bits: float | None = None) -> float:
+    """Returns what a drafter takes only while it loads.
+
+    MTP and DFlash make an embedding table and a head, and only then swap them for the target's.
+    GL6 rounds their layers later still.
+    """
+    method = deployment.spec.features.speculative_method
+    if not (deployment.mtp_layers or (deployment.drafter and method == "dflash")):
+        return 0
+    model, dtype_bytes = deployment.model, deployment.dtype_bytes
+    table_bytes = model.size("vocab_size") * model.size("hidden_size") / model.ranks * dtype_bytes
+    as_loaded = _drafter_bytes(deployment, assumed_bits, dtype_bytes)
+    as_served = _drafter_bytes(deployment, assumed_bits, _drafter_dense_bytes(deployment))
+    return 2 * table_bytes + as_loaded - as_served
 
 
 def _rotary_bytes(model: ModelShape, dtype_bytes: int) -> float:
@@ -198,6 +213,6 @@ def bytes_by_part(deployment: Deployment, assumed_bits: float | None = None) -> 
         if is_tied or head_is_on_host
         else table_weights * _bytes_per_weight(layer_bits("lm_head"), dtype_bytes),
         VISION: _count_vision_weights(deployment) * dtype_bytes if deployment.has_vision else 0,
-        DRAFTER: _drafter_bytes(deployment, assumed_bits),
+        DRAFTER: _drafter_bytes(deployment, assumed_bits, _drafter_dense_bytes(deployment)),
     }
     return {name: size for name, size in parts.items() if size}

@@ -62,5 +62,5 @@ def test_under_a_preset_they_never_cost_context(cache):
         }
         ours = ServerSpec(synthetic.SHAPE_27B, engine, patches=("recommended",))
         without = replace(ours, env={"GENESIS_DISABLE_GL13": "1"})
-        before, after = (fit_on_gpu(spec, 20).longest_boot(LIKELY) for spec in (without, ours))
+        before, after = (fit_on_gpu(spec, 21).longest_boot(LIKELY) for spec in (without, ours))
         assert after >= before > 0, engine

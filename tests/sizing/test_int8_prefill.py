@@ -52,7 +52,7 @@ def test_the_recorded_boot_ran_it_and_had_at_least_the_predicted_cache():
 
 def test_it_steps_aside_before_the_head_does_and_never_costs_context():
     kept = set()
-    for card_gib in (22.4, 22.6, 22.7, 22.8, 22.9, 23.0, 23.3):
+    for card_gib in (tenths / 10 for tenths in range(224, 234)):
         fast, recommended = (fit_on_gpu(replace(s, card_gib=card_gib)) for s in (FAST, SPEC))
         assert fast.longest_safe(LIKELY) == recommended.longest_safe(LIKELY)
         parts = fast.breakdown(LIKELY, LENGTH)

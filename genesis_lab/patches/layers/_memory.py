@@ -7,14 +7,9 @@ from vllm.v1.core import kv_cache_planning as planning
 from vllm.v1.worker import extensible_kv_cache
 from vllm.v1.worker.gpu_worker import Worker
 
+from genesis_lab.patches.layers import _reserves
+
 GIB = 2**30
-# The most that torch has been seen to reserve, over the peak that a profile run allocates.
-RESERVED_OVER_PEAK = 2.6
-# The kernels and buffers that vLLM's warm-up loads after it has profiled.
-WARM_UP_BYTES = GIB // 4
-# What CUDA graphs have taken for one sequence, and for 256.
-FEWEST_GRAPHS_BYTES = 0.27 * GIB
-MOST_GRAPHS_BYTES = 0.75 * GIB
 # With less than this free after loading, a copy could make the profile run itself fail.
 MIN_FREE_BYTES = 3 * GIB // 2
 
@@ -54,8 +49,7 @@ def _unprofiled_graphs_bytes(worker: Worker) -> float:
     """Returns what CUDA graphs will take, if vLLM's provisional cache size has left them out."""
     if worker.cudagraph_memory_estimate or not worker.compilation_config.cudagraph_mode:
         return 0
-    fraction = min(int(worker.scheduler_config.max_num_seqs) / 256, 1)
-    return FEWEST_GRAPHS_BYTES + fraction * (MOST_GRAPHS_BYTES - FEWEST_GRAPHS_BYTES)
+    return _reserves.for_graphs(int(worker.scheduler_config.max_num_seqs))
 
 
 def spare_bytes(worker: Worker, cache_bytes: int) -> float:
@@ -65,9 +59,9 @@ def spare_bytes(worker: Worker, cache_bytes: int) -> float:
     """
     cache_config = worker.cache_config
     peak_bytes = _profiled_peak_bytes(worker)
-    later_bytes = RESERVED_OVER_PEAK * peak_bytes + WARM_UP_BYTES
+    later_bytes = _reserves.for_steps(peak_bytes)
     if cache_config.kv_cache_memory_bytes:
-        return free_bytes(worker.device) - cache_bytes - later_bytes - MOST_GRAPHS_BYTES
+        return free_bytes(worker.device) - cache_bytes - later_bytes - _reserves.MOST_GRAPHS_BYTES
     spare: float = cache_bytes - needed_cache_bytes(worker)
     if not cache_config.enable_extensible_kv_cache:
         return spare
