@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from genesis_lab.report.sections import Origin
+from genesis_lab.runs.checks.trials import PERPLEXITY, TIMING
 from genesis_lab.runs.servers.run import ServerRun
 from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import precision
 from genesis_lab.studies import registry
 from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.search import SEARCH
-from genesis_lab.studies.ablation.trials import PERPLEXITY, TIMING
 from genesis_lab.studies.frames import frames_of
 
 TURBOQUANT = {

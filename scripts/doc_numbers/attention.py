@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from genesis_lab.runs.checks.trials import PERPLEXITY
 from genesis_lab.stats.perplexity import perplexity_increase
 from genesis_lab.studies.ablation import decisions
-from genesis_lab.studies.ablation.trials import PERPLEXITY
 from scripts import recorded
 from scripts.doc_numbers.formatting import in_thousands, min_to_max, scientific
 from scripts.doc_numbers.passages import README, Passage, Sentence, Table

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from genesis_lab.studies.ablation import decisions, output_check
+from genesis_lab.runs.checks import output_check
+from genesis_lab.studies.ablation import decisions
 from scripts import recorded
 from scripts.doc_numbers.passages import Passage, Sentence, Table
 

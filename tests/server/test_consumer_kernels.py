@@ -6,9 +6,9 @@ import pytest
 
 from genesis_lab.errors import InputError
 from genesis_lab.report import provenance
+from genesis_lab.runs.checks import references
 from genesis_lab.server import command, local, options, synthetic
 from genesis_lab.studies import registry
-from genesis_lab.studies.ablation import references
 from genesis_lab.studies.ablation.experiment import AblationExperiment
 from tests.made_up import made_up_run
 

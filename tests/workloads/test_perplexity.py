@@ -4,14 +4,15 @@ import pytest
 
 from genesis_lab.errors import InputError
 from genesis_lab.runs import executor
+from genesis_lab.runs.checks import perplexity_jobs as study
+from genesis_lab.runs.checks import references
+from genesis_lab.runs.checks.trials import PERPLEXITY
 from genesis_lab.stats.distance import FAST_PRESET_NATS
-from genesis_lab.studies.ablation import decisions, references
+from genesis_lab.studies.ablation import decisions
 from genesis_lab.studies.ablation import perplexity as analysis
-from genesis_lab.studies.ablation import perplexity_jobs as study
 from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.report import findings, forest, page, quality_plot
 from genesis_lab.studies.ablation.search import SEARCH
-from genesis_lab.studies.ablation.trials import PERPLEXITY
 from genesis_lab.workloads import perplexity
 from genesis_lab.workloads.prompts import Workload
 from tests.made_up import TURBOQUANT, made_up_run

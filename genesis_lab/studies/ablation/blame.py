@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from genesis_lab.runs.checks import output_check, references
+from genesis_lab.runs.checks.trials import TIMING
 from genesis_lab.runs.servers.arms import STOCK
 from genesis_lab.runs.servers.boots import Job
 from genesis_lab.runs.servers.trial import Trial
-from genesis_lab.studies.ablation import output_check, references, rounds
+from genesis_lab.studies.ablation import rounds
 from genesis_lab.studies.ablation.designs import ALL
 from genesis_lab.studies.ablation.experiment import AblationExperiment, AblationRun
-from genesis_lab.studies.ablation.trials import TIMING
 
 Mix = tuple[str, ...]
 WRONG = "wrong output"

@@ -3,14 +3,15 @@
 import numpy as np
 import pandas as pd
 
+from genesis_lab.runs.checks import output_check
+from genesis_lab.runs.checks.lossy import lossy_patches
+from genesis_lab.runs.checks.references import why_unchecked
 from genesis_lab.runs.memo import cached_per_run
 from genesis_lab.server import precision
 from genesis_lab.stats import request_noise
 from genesis_lab.stats.effects import effects
-from genesis_lab.studies.ablation import output_check, samples, tables
+from genesis_lab.studies.ablation import samples, tables
 from genesis_lab.studies.ablation.experiment import AblationRun
-from genesis_lab.studies.ablation.lossy import lossy_patches
-from genesis_lab.studies.ablation.references import why_unchecked
 
 PASSED, FAILED, UNCHECKED = "passed", "failed", "not checked"
 SPEED_WORDS = {"higher": "faster", "lower": "slower"}

@@ -8,11 +8,11 @@ from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.catalogue.registry import all_patches
 from genesis_lab.catalogue.traffic import Traffic
 from genesis_lab.errors import InputError
+from genesis_lab.runs.checks.trials import TIMING
 from genesis_lab.runs.memo import cached_per_run
 from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.studies.ablation import decisions, tables
 from genesis_lab.studies.ablation.experiment import AblationRun
-from genesis_lab.studies.ablation.trials import TIMING
 from genesis_lab.workloads.prompts import Workload
 from genesis_lab.workloads.results import TimingResult
 

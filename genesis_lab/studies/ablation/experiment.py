@@ -4,58 +4,31 @@ import functools
 import itertools
 from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from genesis_lab.errors import InputError, unknown
-from genesis_lab.files import file_digest
+from genesis_lab.runs.checks.experiment import DEFAULT_MIN_AGREEMENT, TimedExperiment
 from genesis_lab.runs.servers import sweep as sweeps
 from genesis_lab.runs.servers.arms import (
     STOCK,
     Arm,
-    EngineOptions,
     Name,
     Patches,
     canonical_patch_ids,
     split_if_text,
 )
-from genesis_lab.runs.servers.experiment import ServerExperiment
 from genesis_lab.runs.servers.run import ServerRun
-from genesis_lab.schema import Section, lower_case, snake_case
-from genesis_lab.server import models
-from genesis_lab.server.spec import Device, ServerSpec
+from genesis_lab.schema import lower_case, snake_case
+from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies.ablation import designs
 from genesis_lab.studies.ablation.designs import ALL
-from genesis_lab.workloads import perplexity, prompt_file, request_fields, source_files
-from genesis_lab.workloads.prompts import CODING_KINDS, Workload
+from genesis_lab.workloads import request_fields
+from genesis_lab.workloads.prompts import Workload
 from genesis_lab.workloads.request_fields import THINKING_BUDGET
 
-_SAMPLED = {"warm_ups": 3, "requests": 5, "temperature": 0.6, "top_p": 0.95, "top_k": 20}
-# The protocol of club-3090's benchmarks.
-COMMUNITY = [
-    {"kind": "prose", "output_tokens": 1000, **_SAMPLED},
-    {"kind": "code", "output_tokens": 800, **_SAMPLED},
-]
-# The rule of run folders of format 1, which hold no distances.
-DEFAULT_MIN_AGREEMENT = 0.9
-DEFAULT_WORKLOADS = [Workload(kind="prose"), Workload(kind="code")]
 Design = Literal["arms", "add-one", "leave-one-out", "factorial", "screening", "blame"]
-
-
-def _expand_workloads(workloads: Any) -> Any:
-    """Lets a workload be given by its kind alone, and `community` stand for that protocol."""
-    workloads = split_if_text(workloads)
-    if not isinstance(workloads, list):
-        return workloads
-    expanded = []
-    for workload in workloads:
-        if lower_case(workload) == "community":
-            expanded += COMMUNITY
-        else:
-            expanded.append({"kind": workload} if isinstance(workload, str) else workload)
-    return expanded
 
 
 def _expand_factors(factors: Any) -> Any:
@@ -91,13 +64,8 @@ def _check_thinking_budget(workload: Workload, server: ServerSpec) -> None:
         )
 
 
-class Reference(Section):
-    model: str | None = None
-    engine: EngineOptions = Field(default_factory=dict)
-
-
-class AblationExperiment(ServerExperiment):
-    FREE_KEYS: ClassVar[set[str]] = ServerExperiment.FREE_KEYS | {
+class AblationExperiment(TimedExperiment):
+    FREE_KEYS: ClassVar[set[str]] = TimedExperiment.FREE_KEYS | {
         "rounds",
         "baseline",
         "min_agreement",
@@ -114,12 +82,6 @@ class AblationExperiment(ServerExperiment):
     always: Patches = Field(default_factory=list)
     stop_early: bool = False
     ray: bool = False
-    workloads: Annotated[list[Workload], BeforeValidator(_expand_workloads)] = Field(
-        DEFAULT_WORKLOADS, min_length=1, max_length=32
-    )
-
-    reference: Reference = Reference()
-    min_agreement: float | None = Field(None, gt=0, le=1)
 
     @classmethod
     def superseded_keys(cls, overrides: set[str]) -> set[str]:
@@ -146,20 +108,6 @@ class AblationExperiment(ServerExperiment):
         if _design_name(keys.get("design")) in ("screening", "blame") and "rounds" not in keys:
             return given | {"rounds": 1}
         return given
-
-    @property
-    def timed_workloads(self) -> list[Workload]:
-        """Never empty, since a cost in perplexity is reported beside a speed."""
-        return [w for w in self.workloads if w.kind != "perplexity"] or DEFAULT_WORKLOADS
-
-    def timed_workloads_of(self, arm: str) -> list[Workload]:
-        """Returns the timed workloads with the arm's `request` fields on top of their own."""
-        fields = self.all_arms[arm].request
-        return [workload.with_fields(fields) for workload in self.timed_workloads]
-
-    @property
-    def perplexity_workloads(self) -> list[Workload]:
-        return [workload for workload in self.workloads if workload.kind == "perplexity"]
 
     @cached_property
     def mixes(self) -> designs.Mixes:
@@ -215,22 +163,6 @@ class AblationExperiment(ServerExperiment):
             return base == STOCK, sum(own_settings.get(f) == level for f, level in levels.items())
 
         return max(self.swept_arms, key=likeness)
-
-    def check_for(self, device: Device) -> None:
-        super().check_for(device)
-        if self.reference.model:
-            models.check(self.reference.model)
-
-    def input_digests(self) -> dict[str, str]:
-        files = [workload.file for workload in self.timed_workloads if workload.file]
-        for file in files:
-            prompt_file.read(file)
-        for workload in self.perplexity_workloads:
-            perplexity.read(workload.file)
-            files.append(workload.file or str(perplexity.DEFAULT_TEXT))
-        if any(workload.kind in CODING_KINDS for workload in self.workloads):
-            files += [str(source.packaged_path) for source in source_files.FILES]
-        return super().input_digests() | {Path(file).name: file_digest(file) for file in files}
 
     def _check_design(self) -> None:
         if self.design == "arms":

@@ -8,9 +8,9 @@ import pandas as pd
 from genesis_lab.report import server_frames
 from genesis_lab.report.frames import COUNT, FLAG, NUMBER, TEXT, Column, FrameSpec
 from genesis_lab.report.server_frames import ARM, BOOT
+from genesis_lab.runs.checks.trials import TIMING
 from genesis_lab.studies.ablation import decisions, factors, perplexity, scores, tables
 from genesis_lab.studies.ablation.experiment import AblationRun
-from genesis_lab.studies.ablation.trials import TIMING
 
 ROUND = Column("round", COUNT, "The round. Each boots every arm once.")
 WORKLOAD = Column("workload", TEXT, "The workload's name.")

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from genesis_lab.runs.checks import perplexity_jobs
+from genesis_lab.runs.checks.lossy import lossy_patches
+from genesis_lab.runs.checks.trials import PERPLEXITY
 from genesis_lab.runs.memo import cached_per_run
 from genesis_lab.server import precision
 from genesis_lab.stats.perplexity import perplexity, perplexity_increase
-from genesis_lab.studies.ablation import perplexity_jobs
 from genesis_lab.studies.ablation.experiment import AblationRun
-from genesis_lab.studies.ablation.lossy import lossy_patches
-from genesis_lab.studies.ablation.trials import PERPLEXITY
 from genesis_lab.workloads.results import PerplexityResult, ScoredText
 
 # As shares: an increase and the ends of its interval.

@@ -10,6 +10,7 @@ from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.catalogue.plan import PRESETS
 from genesis_lab.errors import InputError
 from genesis_lab.report.provenance import join_with_and
+from genesis_lab.runs.checks.trials import TIMING
 from genesis_lab.runs.servers import estimate
 from genesis_lab.runs.servers.arms import STOCK
 from genesis_lab.runs.servers.trial import Trial
@@ -18,7 +19,6 @@ from genesis_lab.server.spec import ServerSpec
 from genesis_lab.stats import power
 from genesis_lab.stats.regression import ALPHA
 from genesis_lab.studies.ablation.experiment import AblationExperiment
-from genesis_lab.studies.ablation.trials import TIMING
 
 BOOT_NOISE = 0.01
 

@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
+from genesis_lab.runs.checks import perplexity_jobs, references
+from genesis_lab.runs.checks.trials import TIMING
 from genesis_lab.runs.servers import boot_failures, real_use
 from genesis_lab.runs.servers.boots import Job
 from genesis_lab.runs.servers.trial import Trial
-from genesis_lab.studies.ablation import perplexity_jobs, references, samples
+from genesis_lab.studies.ablation import samples
 from genesis_lab.studies.ablation.experiment import AblationExperiment
-from genesis_lab.studies.ablation.trials import TIMING
 from genesis_lab.workloads.timing import Timing
 
 

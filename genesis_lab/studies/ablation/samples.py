@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from genesis_lab.runs.checks.trials import TIMING
 from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.stats import power, request_noise
 from genesis_lab.stats.effects import effects
 from genesis_lab.stats.regression import ALPHA
 from genesis_lab.studies.ablation.experiment import AblationExperiment
-from genesis_lab.studies.ablation.trials import TIMING
 from genesis_lab.workloads.results import TimedRequest
 
 SPEEDS = ["ttft_s", "prefill_tok_s", "wall_tok_s", "decode_tok_s"]

@@ -3,11 +3,11 @@
 import pandas as pd
 from scipy import stats
 
+from genesis_lab.runs.checks.trials import TIMING
 from genesis_lab.runs.memo import cached_per_run
 from genesis_lab.stats.regression import ALPHA
 from genesis_lab.studies.ablation import tables
 from genesis_lab.studies.ablation.experiment import AblationRun
-from genesis_lab.studies.ablation.trials import TIMING
 
 KEYS = ["workload", "arm"]
 

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Sequence
 from typing import Any
 
+from genesis_lab.runs.checks.trials import PERPLEXITY, SCORING, TIMING
 from genesis_lab.runs.search import Budget, Progress
 from genesis_lab.runs.servers import boot_failures, cluster
 from genesis_lab.runs.servers.boots import Job
@@ -11,7 +12,6 @@ from genesis_lab.runs.servers.search import ServerSearch
 from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.studies.ablation import blame, preview, rounds
 from genesis_lab.studies.ablation.experiment import AblationExperiment, AblationRun
-from genesis_lab.studies.ablation.trials import PERPLEXITY, SCORING, TIMING
 
 
 class AblationSearch(ServerSearch[AblationExperiment]):

@@ -2,10 +2,10 @@
 
 import pandas as pd
 
+from genesis_lab.runs.checks.trials import TIMING
 from genesis_lab.runs.memo import cached_per_run
 from genesis_lab.studies.ablation import draft_sources, samples
 from genesis_lab.studies.ablation.experiment import AblationRun
-from genesis_lab.studies.ablation.trials import TIMING
 
 # In place of a workload's name, for a patch whose work is over before the first request.
 THE_BOOT = "the boot"

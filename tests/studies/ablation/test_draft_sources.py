@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from genesis_lab import notebook
+from genesis_lab.runs.checks.trials import TIMING
 from genesis_lab.server.client import Generation
 from genesis_lab.server.memory import PeakMemory
 from genesis_lab.studies.ablation.report.acceptance import by_position_text
-from genesis_lab.studies.ablation.trials import TIMING
 from genesis_lab.workloads.prompts import Workload
 from genesis_lab.workloads.timing import Timing
 from tests.made_up import made_up_run, sections_of

@@ -2,9 +2,10 @@
 
 import pytest
 
+from genesis_lab.runs.checks import references
+from genesis_lab.runs.checks.lossy import allowed_nats
 from genesis_lab.stats.distance import FAST_PRESET_NATS, LOSSY_PATCH_NATS
-from genesis_lab.studies.ablation import decisions, references
-from genesis_lab.studies.ablation.lossy import allowed_nats
+from genesis_lab.studies.ablation import decisions
 from scripts import recorded
 
 

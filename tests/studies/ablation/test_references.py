@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from genesis_lab import notebook
+from genesis_lab.runs.checks import references
 from genesis_lab.runs.servers import boots
-from genesis_lab.studies.ablation import decisions, references
+from genesis_lab.studies.ablation import decisions
 from genesis_lab.studies.ablation.experiment import AblationExperiment
 from genesis_lab.studies.ablation.report import findings
 from scripts.recorded import DATA

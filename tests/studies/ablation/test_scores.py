@@ -8,8 +8,8 @@ import yaml
 from matplotlib.figure import Figure
 from scipy import stats
 
+from genesis_lab.runs.checks.trials import TIMING
 from genesis_lab.studies import registry
-from genesis_lab.studies.ablation.trials import TIMING
 from tests.made_up import made_up_run, sections_of
 
 FREE, NONE, SOME = (f"thinking_token_budget={level}" for level in ("unset", 0, 64))

@@ -1,4 +1,4 @@
-from genesis_lab.studies.ablation import references
+from genesis_lab.runs.checks import references
 from genesis_lab.studies.ablation import rounds as study
 from genesis_lab.studies.ablation.experiment import AblationExperiment
 from tests.made_up import TURBOQUANT, made_up_run

@@ -21,8 +21,9 @@ from genesis_lab.report.style import (
     new_figure,
     styled,
 )
+from genesis_lab.runs.checks import output_check
 from genesis_lab.stats.regression import ALPHA
-from genesis_lab.studies.ablation import decisions, output_check
+from genesis_lab.studies.ablation import decisions
 from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.ablation.report import findings, quality
 from genesis_lab.studies.ablation.report.design_findings import ratio_text

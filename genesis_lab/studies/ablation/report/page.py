@@ -7,12 +7,12 @@ import pandas as pd
 from genesis_lab.report import blocks, failed_boots
 from genesis_lab.report.blocks import Block, format_numbers, paragraph, table
 from genesis_lab.report.provenance import caveats, join_with_and, provenance
+from genesis_lab.runs.checks.trials import TIMING
 from genesis_lab.runs.servers.arms import Arm
 from genesis_lab.server import options
 from genesis_lab.studies.ablation import decisions, factors, perplexity, scores, tables
 from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.ablation.report import acceptance, findings, idle_patches, quality
-from genesis_lab.studies.ablation.trials import TIMING
 
 
 def _arm_settings(arm: Arm) -> str:

@@ -5,13 +5,8 @@ import math
 import pandas as pd
 
 from genesis_lab.report.provenance import join_with_and
-from genesis_lab.studies.ablation import (
-    decisions,
-    output_check,
-    perplexity,
-    perplexity_jobs,
-    references,
-)
+from genesis_lab.runs.checks import output_check, perplexity_jobs, references
+from genesis_lab.studies.ablation import decisions, perplexity
 from genesis_lab.studies.ablation.experiment import AblationRun
 
 

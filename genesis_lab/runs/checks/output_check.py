@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from genesis_lab.runs.checks import references
+from genesis_lab.runs.checks.experiment import DEFAULT_MIN_AGREEMENT, TimedExperiment
+from genesis_lab.runs.checks.lossy import allowed_nats, lossy_patches
+from genesis_lab.runs.checks.trials import TIMING
 from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.stats.distance import Distance, distance
-from genesis_lab.studies.ablation import references
-from genesis_lab.studies.ablation.experiment import DEFAULT_MIN_AGREEMENT, AblationExperiment
-from genesis_lab.studies.ablation.lossy import allowed_nats, lossy_patches
-from genesis_lab.studies.ablation.trials import TIMING
 from genesis_lab.workloads.results import AnswerDistance, AnswerScore
 
 
@@ -38,7 +38,7 @@ class ArmCheck:
         return any(check.is_wrong for check in (self.overall, *self.by_workload.values()))
 
 
-def required_agreement(experiment: AblationExperiment, trials: Sequence[Trial]) -> float | None:
+def required_agreement(experiment: TimedExperiment, trials: Sequence[Trial]) -> float | None:
     """Returns the agreement that an arm needs, or None if it is judged by its distance."""
     scores = references.recorded_scores(trials).values()
     is_format_1 = any("stock_choices" not in answers[0] for answers in scores)
@@ -65,7 +65,7 @@ def _check(
     return Check(tokens, agreement, regret, measured, measured.is_too_far)
 
 
-def check_arms(experiment: AblationExperiment, trials: Sequence[Trial]) -> dict[str, ArmCheck]:
+def check_arms(experiment: TimedExperiment, trials: Sequence[Trial]) -> dict[str, ArmCheck]:
     """Checks each arm that has a boot with all the records that the rule needs."""
     min_agreement = required_agreement(experiment, trials)
     scores = references.recorded_scores(trials)

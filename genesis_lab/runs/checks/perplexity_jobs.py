@@ -8,14 +8,14 @@ from genesis_lab.catalogue.declaration import Patch
 from genesis_lab.catalogue.registry import all_patches
 from genesis_lab.catalogue.traffic import Traffic
 from genesis_lab.errors import InputError
+from genesis_lab.runs.checks import references
+from genesis_lab.runs.checks.experiment import TimedExperiment
+from genesis_lab.runs.checks.lossy import lossy_patches
+from genesis_lab.runs.checks.trials import PERPLEXITY
 from genesis_lab.runs.servers.boots import Job
 from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import options
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.studies.ablation import references
-from genesis_lab.studies.ablation.experiment import AblationExperiment
-from genesis_lab.studies.ablation.lossy import lossy_patches
-from genesis_lab.studies.ablation.trials import PERPLEXITY
 from genesis_lab.workloads.perplexity import Perplexity
 from genesis_lab.workloads.prompts import PASSAGE_TOKENS, Workload
 from genesis_lab.workloads.scoring import REFERENCE_ENGINE
@@ -24,7 +24,7 @@ from genesis_lab.workloads.scoring import REFERENCE_ENGINE
 STEP_TOKENS = 32
 
 
-def why_unmeasured(experiment: AblationExperiment, arm: str) -> str | None:
+def why_unmeasured(experiment: TimedExperiment, arm: str) -> str | None:
     server = experiment.servers[arm]
     reasons = {
         "dummy weights": server.dummy_weights,
@@ -34,14 +34,14 @@ def why_unmeasured(experiment: AblationExperiment, arm: str) -> str | None:
     return next((why for why, holds in reasons.items() if holds), None)
 
 
-def _passage_tokens(experiment: AblationExperiment, workload: Workload) -> int:
+def _passage_tokens(experiment: TimedExperiment, workload: Workload) -> int:
     """Returns a length that every arm takes, so that their blocks pair up."""
     servers = experiment.servers.values()
     limits = filter(None, (options.read_integer(s.engine, "max_model_len") for s in servers))
     return workload.prompt_tokens or min([PASSAGE_TOKENS, *(limit - 1 for limit in limits)])
 
 
-def reference_name(experiment: AblationExperiment) -> str:
+def reference_name(experiment: TimedExperiment) -> str:
     """Returns the name of the uncompressed model's boot, which may be an arm's."""
     reference = references.uncompressed_server(experiment)
     for arm, server in experiment.servers.items():
@@ -74,7 +74,7 @@ def _scoring_server(server: ServerSpec, lossy_ids: set[str]) -> ServerSpec:
     return replace(server, engine=options.merge(server.engine, changes | {"logprobs_mode": None}))
 
 
-def jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
+def jobs(experiment: TimedExperiment, trials: Sequence[Trial]) -> list[Job]:
     servers = {
         arm: server
         for arm, server in experiment.servers.items()

@@ -1,4 +1,4 @@
-"""The kinds of trial that an ablation records."""
+"""The kinds of trial that time a server and check it."""
 
 from genesis_lab.runs.servers.trial import TrialKind
 from genesis_lab.workloads.results import PerplexityResult, ScoringResult, TimingResult

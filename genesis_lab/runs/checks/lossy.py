@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from genesis_lab.catalogue.presets import FAST
 from genesis_lab.catalogue.registry import builtin_patches
+from genesis_lab.runs.checks.experiment import TimedExperiment
+from genesis_lab.runs.checks.trials import TIMING
 from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.stats.distance import FAST_PRESET_NATS, LOSSY_PATCH_NATS
-from genesis_lab.studies.ablation.experiment import AblationExperiment
-from genesis_lab.studies.ablation.trials import TIMING
 
 
-def lossy_patches(experiment: AblationExperiment, trials: Sequence[Trial], arm: str) -> list[str]:
+def lossy_patches(experiment: TimedExperiment, trials: Sequence[Trial], arm: str) -> list[str]:
     """Leaves out those of a preset that the arm's servers lacked, or found not to apply.
 
     So `fast` is held to the checks of an exact arm wherever it is one.

@@ -1,16 +1,16 @@
-"""The servers that check an ablation's output, and the jobs that they get."""
+"""The servers that check the arms' output, and the jobs that they get."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from genesis_lab.overlay.plugin import PREFIXES
+from genesis_lab.runs.checks.experiment import TimedExperiment
+from genesis_lab.runs.checks.trials import SCORING, TIMING
 from genesis_lab.runs.servers.boots import Job
 from genesis_lab.runs.servers.trial import Trial
 from genesis_lab.server import options, precision
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.studies.ablation.experiment import AblationExperiment
-from genesis_lab.studies.ablation.trials import SCORING, TIMING
 from genesis_lab.workloads import request_fields
 from genesis_lab.workloads.results import AnswerDistance, AnswerScore, TimingResult
 from genesis_lab.workloads.scoring import REFERENCE_ENGINE, Answer, Scoring
@@ -18,7 +18,7 @@ from genesis_lab.workloads.scoring import REFERENCE_ENGINE, Answer, Scoring
 UNCOMPRESSED = "reference (uncompressed)"
 
 
-def why_unchecked(experiment: AblationExperiment, arm: str) -> str | None:
+def why_unchecked(experiment: TimedExperiment, arm: str) -> str | None:
     """Returns why the arm's output cannot be checked, or None if it can."""
     server = experiment.servers[arm]
     workloads = experiment.timed_workloads_of(arm)
@@ -36,7 +36,7 @@ def why_unchecked(experiment: AblationExperiment, arm: str) -> str | None:
 
 
 def _reference_server(
-    experiment: AblationExperiment, model: str, changes: dict[str, Any]
+    experiment: TimedExperiment, model: str, changes: dict[str, Any]
 ) -> ServerSpec:
     """Returns the experiment's server with no speculation and no patches."""
     changes = changes | {"speculative_config": None} | REFERENCE_ENGINE
@@ -51,13 +51,13 @@ def _reference_server(
     )
 
 
-def uncompressed_server(experiment: AblationExperiment) -> ServerSpec:
+def uncompressed_server(experiment: TimedExperiment) -> ServerSpec:
     """Returns the server that distances and perplexities are measured from."""
     model = experiment.reference.model or experiment.model
     return _reference_server(experiment, model, dict.fromkeys(precision.CACHE_OPTIONS))
 
 
-def stock_server_like(experiment: AblationExperiment, arm: ServerSpec) -> ServerSpec:
+def stock_server_like(experiment: TimedExperiment, arm: ServerSpec) -> ServerSpec:
     """Returns stock with the arm's lossy choices, whose cost is then not held against the arm."""
     if experiment.min_agreement:
         model = experiment.reference.model or experiment.model
@@ -77,7 +77,7 @@ def with_max_model_len(spec: ServerSpec, tokens: int) -> ServerSpec:
     return replace(spec, engine=spec.engine | {"max_model_len": tokens})
 
 
-def stock_references(experiment: AblationExperiment) -> dict[str, tuple[ServerSpec, list[str]]]:
+def stock_references(experiment: TimedExperiment) -> dict[str, tuple[ServerSpec, list[str]]]:
     """Returns each stock reference by name, with the arms that it scores."""
     references: dict[str, tuple[ServerSpec, list[str]]] = {}
     for arm, server in experiment.servers.items():
@@ -92,7 +92,7 @@ def stock_references(experiment: AblationExperiment) -> dict[str, tuple[ServerSp
     return references
 
 
-def _answers(experiment: AblationExperiment, trial: Trial[TimingResult]) -> Iterator[Answer]:
+def _answers(experiment: TimedExperiment, trial: Trial[TimingResult]) -> Iterator[Answer]:
     assert trial.round is not None
     results = trial.result["workloads"]
     for workload, result in zip(experiment.timed_workloads_of(trial.arm), results, strict=True):
@@ -123,7 +123,7 @@ def recorded_distances(trials: Sequence[Trial]) -> dict[str, list[AnswerDistance
 
 
 def _pending_answers(
-    experiment: AblationExperiment, trials: Sequence[Trial], arms: Sequence[str]
+    experiment: TimedExperiment, trials: Sequence[Trial], arms: Sequence[str]
 ) -> tuple[list[Answer], list[Answer]]:
     """Returns the arms' answers that are yet to be scored, and those that are yet to be judged."""
     scores = recorded_scores(trials)
@@ -145,14 +145,14 @@ def _failed_references(trials: Sequence[Trial]) -> set[str]:
     return {trial.arm for trial in SCORING.all_in(trials) if not trial.ok}
 
 
-def _judge(experiment: AblationExperiment) -> tuple[str, ServerSpec]:
+def _judge(experiment: TimedExperiment) -> tuple[str, ServerSpec]:
     """Returns the name and server of the uncompressed model. A stock reference may be the same."""
     judge = uncompressed_server(experiment)
     same = (name for name, (spec, _) in stock_references(experiment).items() if spec == judge)
     return next(same, UNCOMPRESSED), judge
 
 
-def jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
+def jobs(experiment: TimedExperiment, trials: Sequence[Trial]) -> list[Job]:
     """Returns the jobs that can run now, in any order. The judge waits for the other references."""
     failed = _failed_references(trials)
     judge_name, judge = _judge(experiment)
@@ -179,7 +179,7 @@ def jobs(experiment: AblationExperiment, trials: Sequence[Trial]) -> list[Job]:
     return [Job(SCORING.name, judge_name, None, judge, task)]
 
 
-def boots_left(experiment: AblationExperiment, trials: Sequence[Trial], is_timing: bool) -> int:
+def boots_left(experiment: TimedExperiment, trials: Sequence[Trial], is_timing: bool) -> int:
     """Counts the references with work left. While arms are being timed, that is all of them."""
     judge_name = _judge(experiment)[0]
     names = (
@@ -192,7 +192,7 @@ def boots_left(experiment: AblationExperiment, trials: Sequence[Trial], is_timin
     return len(names)
 
 
-def judged_by_own_cache(experiment: AblationExperiment, trials: Sequence[Trial]) -> bool:
+def judged_by_own_cache(experiment: TimedExperiment, trials: Sequence[Trial]) -> bool:
     """Whether some distances are from stock with the arm's cache, for want of a better judge."""
     judges = {trial.arm for trial in SCORING.ok_in(trials) if trial.result.get("distances")}
     return bool(judges - {_judge(experiment)[0], UNCOMPRESSED})

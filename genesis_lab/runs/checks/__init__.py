@@ -1,0 +1,1 @@
+"""The output check and the perplexity, for every study that times workloads."""
