@@ -9,7 +9,6 @@ import typer
 
 from genesis_lab.cli import file_output
 from genesis_lab.cli.arguments import Assumptions, OutputFile, ServiceName
-from genesis_lab.findings import Finding
 
 
 class OutputFormat(StrEnum):
@@ -52,8 +51,7 @@ def export(
     )
     is_same = output_format is OutputFormat.SAME
     is_compose = output_format is OutputFormat.COMPOSE
-    if (is_compose or is_same) and into and out and out.resolve().parent != into.resolve().parent:
-        message = f"Its relative paths and .env are those beside {into}."
-        findings.append(Finding("warning", message, "Move it there."))
+    if (is_compose or is_same) and into and out:
+        findings += file_output.moved_findings(into, out)
     mode = file_output.mode_like(into, may_run=is_same) if into else file_output.DEFAULT_MODE
     file_output.write_result(text, findings, out, mode, diff)

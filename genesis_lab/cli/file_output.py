@@ -17,6 +17,14 @@ def mode_like(original: Path, *, may_run: bool) -> int:
     return original.stat().st_mode & (0o777 if may_run else 0o666) | 0o600
 
 
+def moved_findings(original: Path, out: Path) -> list[Finding]:
+    """Warns of an edited copy that is not beside its original."""
+    if out.resolve().parent == original.resolve().parent:
+        return []
+    message = f"Its relative paths and .env are those beside {original}."
+    return [Finding("warning", message, "Move it there.")]
+
+
 def write_result(
     text: str,
     findings: Iterable[Finding],

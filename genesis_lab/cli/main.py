@@ -19,6 +19,7 @@ from genesis_lab.cli import (
     import_,
     init,
     inspect,
+    optimize,
     patches,
     recommend,
     run,
@@ -33,6 +34,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+app.command()(optimize.optimize)
 app.command()(run.run)
 app.command()(serve.serve)
 # What `fit` does not know is read as flags of vLLM.

@@ -1,12 +1,11 @@
 """`genesis-lab run`: measure, then turn the study's notebook into a report."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from genesis_lab.cli import terminal
+from genesis_lab.cli import measuring
 from genesis_lab.cli.arguments import ExperimentSource
 from genesis_lab.errors import InputError
 
@@ -59,11 +58,7 @@ def run(
 def run_experiment(
     experiment: str, out: Path | None, options: dict[str, Any], dry_run: bool
 ) -> int:
-    """Returns 1 if no trial succeeded, so that a script can tell a result from none."""
-    from genesis_lab.notebook import _study
-    from genesis_lab.report import html_report
     from genesis_lab.runs import loader
-    from genesis_lab.runs.executor import Interrupted
     from genesis_lab.studies import registry
 
     with loader.opened(experiment) as keys:
@@ -75,22 +70,6 @@ def run_experiment(
     budget_minutes = overrides.pop("budget_minutes", None)
     report_parameters = {name: overrides.pop(name, None) for name in study.report_parameters}
     if dry_run:
-        print(*_study.preview(experiment, out, **overrides), sep="\n")
-        return 0
-
-    # Here rather than in the notebook's kernel, so that the progress bar reaches the terminal.
-    try:
-        measured = _study.measure(experiment, out, budget_minutes, **overrides)
-    except Interrupted as interrupt:
-        print(f"\n{interrupt}", file=sys.stderr)
-        return 130
-    sections = _study.sections_of_measured(measured, **report_parameters)
-    summary = study.summarise(measured)
-    print(f"\n{summary.headline}.\n")
-    for sentence in summary.sentences:
-        terminal.say(sentence, "- ")
-    report = html_report.write(study.notebook, measured.folder, measured.experiment.title)
-    print(f"\nReport: {report}")
-    if study.after_command:
-        print(study.after_command(sections))
-    return 1 if study.search.why_nothing_measured(measured) else 0
+        return measuring.print_plan(experiment, out, overrides)
+    measured = measuring.measure(experiment, out, budget_minutes, overrides)
+    return measuring.report(measured, report_parameters) if measured else measuring.INTERRUPTED

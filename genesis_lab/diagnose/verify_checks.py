@@ -6,15 +6,10 @@ from typing import NamedTuple
 from genesis_lab.report.real_use_results import PASSED
 from genesis_lab.runs.servers.real_use import FAILED, SKIPPED
 from genesis_lab.server.client import Client, RequestRejected, ServerError
-from genesis_lab.workloads.prompts import QUESTIONS
+from genesis_lab.workloads import self_check
 from genesis_lab.workloads.timing import COUNTERS
 
 UNDECIDED = "undecided"
-ANSWER_TOKENS = 48
-# Prefill and decode may read a quantised cache differently, so this is laxer than an ablation.
-MIN_AGREEMENT = 0.6
-# It repeats itself, so that n-gram speculation has something to draft.
-_QUESTION = f"Copy this twice, then do it: {QUESTIONS['code'][0]}"
 
 
 class Check(NamedTuple):
@@ -40,7 +35,7 @@ def _check_output(client: Client, prompt_ids: list[int], output_ids: list[int]) 
     except ServerError as error:
         return Check("output", FAILED, str(error))
     detail = f"its prefill agrees with {agreed} of the {len(output_ids)} tokens that it decoded"
-    if agreed >= MIN_AGREEMENT * len(output_ids):
+    if agreed >= self_check.MIN_AGREEMENT * len(output_ids):
         return Check("output", PASSED, detail)
     advice = "Stock does this when it speculates on a TurboQuant cache: P67 fixes that"
     return Check("output", FAILED, f"garbled: {detail}. {advice}")
@@ -59,9 +54,7 @@ def _check_speculation(before: dict[str, float], after: dict[str, float]) -> Che
 
 def check_one_completion(client: Client, max_model_len: int) -> Iterator[Check]:
     """Generates one greedy answer, and yields the `stream`, `output` and `speculation` checks."""
-    prompt = client.tokenize_chat([{"role": "user", "content": _QUESTION}])
-    prompt = prompt[-(max_model_len // 2) :]
-    max_tokens = min(ANSWER_TOKENS, max_model_len // 4)
+    prompt, max_tokens = self_check.request(client, max_model_len)
     before = _read_counters(client)
     answer = client.generate(prompt, max_tokens)
     after = _read_counters(client)

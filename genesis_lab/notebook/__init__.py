@@ -3,7 +3,7 @@
 from genesis_lab.notebook._explore import explore
 from genesis_lab.notebook._parameters import check_parameters
 from genesis_lab.notebook._release import release
-from genesis_lab.notebook._studies import ablation, cliff, tuning
+from genesis_lab.notebook._studies import ablation, cliff, optimize, tuning
 from genesis_lab.notebook._study import measure, study
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "cliff",
     "explore",
     "measure",
+    "optimize",
     "release",
     "study",
     "tuning",

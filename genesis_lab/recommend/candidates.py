@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.recommend import caches, records
 from genesis_lab.recommend.drafter import MTP_CONFIG
 from genesis_lab.recommend.request import TYPICAL_TOKENS, Request
@@ -72,6 +73,20 @@ class Candidate:
         return self.capacity(case) == requested
 
 
+def parser_settings(model: str, shape: ModelShape) -> dict[str, Any]:
+    """Returns the parsers of reasoning and of tool calls, if the model's family is known."""
+    prefix = next(filter(str(shape.setting("model_type")).startswith, _PARSERS_BY_MODEL_TYPE), None)
+    # A synthetic model's tokenizer lacks the tags that a parser looks for.
+    if not prefix or model in synthetic.MODELS:
+        return {}
+    reasoning, tools = _PARSERS_BY_MODEL_TYPE[prefix]
+    return {
+        "reasoning_parser": reasoning,
+        "tool_call_parser": tools,
+        "enable_auto_tool_choice": True,
+    }
+
+
 def _common_settings(request: Request) -> dict[str, Any]:
     """Returns the settings that every candidate shares."""
     engine: dict[str, Any] = {}
@@ -87,13 +102,7 @@ def _common_settings(request: Request) -> dict[str, Any]:
     engine["enable_prefix_caching"] = request.purpose.shares_prefixes
     if request.has_vision_tower and not request.images:
         engine["language_model_only"] = True
-    model_type = str(request.shape.setting("model_type"))
-    prefix = next(filter(model_type.startswith, _PARSERS_BY_MODEL_TYPE), None)
-    # A synthetic model's tokenizer lacks the tags that a parser looks for.
-    if prefix and request.model not in synthetic.MODELS:
-        engine["reasoning_parser"], engine["tool_call_parser"] = _PARSERS_BY_MODEL_TYPE[prefix]
-        engine["enable_auto_tool_choice"] = True
-    return engine
+    return engine | parser_settings(request.model, request.shape)
 
 
 def _speculative_configs(request: Request) -> Iterator[dict[str, Any]]:

@@ -43,7 +43,7 @@ def _judge_score(score: ScoreResult) -> Judgement:
     return Judgement(f"scored {score['value']:g}", "-")
 
 
-def _judge_soak(result: SoakResult) -> Judgement:
+def judge_soak(result: SoakResult) -> Judgement:
     cycles = [soak.Cycle(**cycle) for cycle in result["cycles"]]
     if faults := soak.failure_reasons(cycles, result["cause"]):
         return Judgement(FAILED, "; ".join(faults))
@@ -83,5 +83,5 @@ def results(run: ServerRun[Any]) -> pd.DataFrame:
         if "score" in result:
             rows.append((arm, "score", *_judge_score(result["score"])))
         if "soak" in result:
-            rows.append((arm, "soak", *_judge_soak(result["soak"])))
+            rows.append((arm, "soak", *judge_soak(result["soak"])))
     return pd.DataFrame(rows, columns=["arm", "probe", "result", "detail"])

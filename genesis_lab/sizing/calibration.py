@@ -16,6 +16,8 @@ from genesis_lab.sizing.fit import Fit
 LOG_NOISE_BYTES = 0.015 * GIB
 # Past this, the log is taken to be of another model.
 MAX_WEIGHTS_RATIO = 5
+# How far the headroom may be from the log's, at other settings.
+HEADROOM_SPREAD = 0.15
 
 
 def _fit_of_logged_boot(fit: Fit, log: str) -> Fit:
@@ -81,7 +83,7 @@ def calibrate(fit: Fit, log: str) -> Fit:
         )
         changes["buffers"] = Interval.around(other_bytes - workspace, LOG_NOISE_BYTES)
         # Which freed tensors the allocator can use again depends on their sizes.
-        spread = 0.01 if logged_fit.counted_headroom == fit.counted_headroom else 0.15
+        spread = 0.01 if logged_fit.counted_headroom == fit.counted_headroom else HEADROOM_SPREAD
         headroom_factor = stats.kept_gib * GIB / logged_fit.counted_headroom
         changes["headroom_factor"] = Interval.around(1, spread).times(headroom_factor)
         measured += ["buffers", "headroom"]

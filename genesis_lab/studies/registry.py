@@ -22,6 +22,7 @@ STUDIES = {
     "ablation": "genesis_lab.studies.ablation",
     "cliff": "genesis_lab.studies.cliff",
     "tuning": "genesis_lab.studies.tuning",
+    "optimize": "genesis_lab.studies.optimize",
 }
 
 

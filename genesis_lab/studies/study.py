@@ -39,6 +39,8 @@ class Study(Generic[RunT]):
     replay_parameters: tuple[str, ...] = ()
     # Parameters that are no keys of the experiment, each with what checks its value.
     report_parameters: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+    # Parameters that its function in `notebook` turns into an experiment.
+    launch_parameters: tuple[str, ...] = ()
     # The shipped experiment that parameters alone apply to. Without one, they are all there is.
     default_experiment: str | None = None
     # What the notebook shows when nothing is set.
@@ -61,4 +63,4 @@ class Study(Generic[RunT]):
     @property
     def notebook_parameters(self) -> tuple[str, ...]:
         own = (*self.parameters, *self.replay_parameters, *self.report_parameters)
-        return ("experiment", "out", *own, "budget_minutes")
+        return ("experiment", "out", *self.launch_parameters, *own, "budget_minutes")

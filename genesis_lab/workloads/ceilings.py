@@ -24,8 +24,15 @@ TIMED_OUT = "timed_out"
 
 # For the first request, which may compile kernels.
 BASE_TIMEOUT_SECONDS = 120
+# The prefill speed below which a probe times out.
+MIN_GPU_PREFILL_TOK_S = 100
+MIN_CPU_PREFILL_TOK_S = 10
 _CACHE_HITS = "vllm:prefix_cache_hits_total"
 _PREEMPTIONS = "vllm:num_preemptions_total"
+
+
+def slowest_prefill(server: LocalServer) -> int:
+    return MIN_GPU_PREFILL_TOK_S if server.gpus else MIN_CPU_PREFILL_TOK_S
 
 
 @dataclass(frozen=True)

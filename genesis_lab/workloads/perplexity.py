@@ -59,7 +59,7 @@ def _block_losses(logprobs: Sequence[float]) -> list[tuple[int, float]]:
     return [(len(block), round(-sum(block), 4)) for block in blocks]
 
 
-def _score_text(client: Client, workload: Workload, length: int) -> ScoredText:
+def score_text(client: Client, workload: Workload, length: int) -> ScoredText:
     """Returns what a run saves of one text: its name, a digest, and the losses of its blocks."""
     tokens: list[int] = []
     blocks = []
@@ -81,9 +81,7 @@ class Perplexity:
 
     def __call__(self, server: Server) -> PerplexityResult:
         before = engagement_counts(server.receipts())
-        texts = [
-            _score_text(server.client, workload, length) for workload, length in self.workloads
-        ]
+        texts = [score_text(server.client, workload, length) for workload, length in self.workloads]
         after = engagement_counts(server.receipts())
         engaged = {patch_id: count - before[patch_id] for patch_id, count in after.items()}
         return {"texts": texts, "engaged": engaged}

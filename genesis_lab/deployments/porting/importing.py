@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from genesis_lab.catalogue.plan import RECOMMENDED
 from genesis_lab.deployments.launches import flags, patch_flags, removed_settings, unknown_settings
@@ -80,8 +80,22 @@ def _left_out(origin: Origin, engine: dict[str, Any]) -> Iterator[Finding]:
             yield Finding("warning", message, "Correct that path in the experiment.")
 
 
-def experiment(origin: Origin, study: str) -> tuple[str, list[Finding]]:
-    """The file's text, and what the user should know about it."""
+class OwnConfig(NamedTuple):
+    """The user's launch in an experiment's terms, and what they should know about that."""
+
+    model: str
+    engine: dict[str, Any]
+    variables: dict[str, str]
+    patches: patch_flags.PatchSelection
+    findings: list[Finding]
+
+    @property
+    def patch_ids(self) -> list[str]:
+        own = self.patches
+        return list(dict.fromkeys([*own.plan.settings, *own.defaults])) if own.plan.settings else []
+
+
+def own_config(origin: Origin) -> OwnConfig:
     launch, engine = origin.launch, measurable(origin)
     model = origin.engine.get("model")
     if not model or not isinstance(model, str) or HIDDEN in model:
@@ -89,17 +103,26 @@ def experiment(origin: Origin, study: str) -> tuple[str, list[Finding]]:
             f"{origin.path}: it names no model. Is a variable or a sourced file missing?"
         )
     own = patch_flags.resolve_patches(launch, with_defaults=patch_flags.ran_original(launch))
+    findings = [*(origin.compose.findings if origin.compose else ()), *launch.findings]
+    findings += [*own.findings, *_left_out(origin, engine)]
+    return OwnConfig(model, engine, origin.variables, own, findings)
+
+
+def experiment(origin: Origin, study: str) -> tuple[str, list[Finding]]:
+    """The file's text, and what the user should know about it."""
+    config = own_config(origin)
+    own, findings = config.patches, config.findings
     arms: dict[str, Any] = {STOCK: {}}
-    if own.plan.settings:
-        arms[IMPORTED] = {"patches": list(dict.fromkeys([*own.plan.settings, *own.defaults]))}
+    if config.patch_ids:
+        arms[IMPORTED] = {"patches": config.patch_ids}
         arms[IMPORTED] |= {"env": own.tunables} if own.tunables else {}
     experiment_type = registry.experiment_type(study)
     has_baseline = "baseline" in experiment_type.model_fields
     keys = {
         "study": study,
-        "model": model,
-        "engine": engine,
-        "env": origin.variables,
+        "model": config.model,
+        "engine": config.engine,
+        "env": config.variables,
         "arms": arms | {RECOMMENDED: {"patches": [RECOMMENDED]}},
         "baseline": IMPORTED if IMPORTED in arms and has_baseline else None,
     }
@@ -109,13 +132,11 @@ def experiment(origin: Origin, study: str) -> tuple[str, list[Finding]]:
     except InputError as error:
         raise InputError(f"{origin.path}: it makes no valid experiment: {error}") from None
 
-    findings = [*(origin.compose.findings if origin.compose else ()), *launch.findings]
-    findings += [*own.findings, *_left_out(origin, engine)]
     if own.defaults:
         message = (
             f"It ran the original Genesis, which had these on by default: "
             f"{join_truncated(own.defaults)}."
         )
         findings.append(Finding("note", f"{message} The arm `{IMPORTED}` has them too."))
-    header = yaml_text.format_comment([f"Imported from {origin.path.name} ({launch.name})."])
+    header = yaml_text.format_comment([f"Imported from {origin.path.name} ({origin.launch.name})."])
     return header + yaml_text.dump(keys), findings

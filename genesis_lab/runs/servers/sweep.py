@@ -53,7 +53,7 @@ def overlap(one: str, other: str) -> bool:
     return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
 
 
-def _arm_at(factor: str, level: Any) -> Arm:
+def arm_at(factor: str, level: Any) -> Arm:
     if factor.startswith(ENV_PREFIX):
         return Arm.model_construct(env={factor.removeprefix(ENV_PREFIX): level})
     for key in reversed(factor.split(".")):
@@ -63,7 +63,10 @@ def _arm_at(factor: str, level: Any) -> Arm:
     return Arm.model_construct(engine=level)
 
 
-def _factor_name(key: str) -> str:
+def factor_name(key: str) -> str:
+    """Returns the name of the option, variable or request field that a user's key stands for."""
+    if key.startswith(("GENESIS_", "VLLM_")):
+        return ENV_PREFIX + key
     section, _, rest = key.strip().partition(".")
     if section.lower() == "env":
         return ENV_PREFIX + rest
@@ -74,13 +77,13 @@ def _factor_name(key: str) -> str:
             raise InputError("name a field of the request, as in request.thinking_token_budget.")
         return f"{REQUEST_PREFIX}{snake_case(field)}{dot}{inner_keys}"
     if section.lower() == "engine":
-        return _factor_name(rest)
+        return factor_name(rest)
     return ".".join(map(snake_case, key.split(".")))
 
 
-def _checked_level(factor: str, level: Any) -> Any:
+def checked_level(factor: str, level: Any) -> Any:
     """Returns the level in the form that `engine`, `env` or `request` would give it."""
-    arm = _arm_at(factor, level)
+    arm = arm_at(factor, level)
     if arm.request:
         check_request(arm.request)
         label = level_label(level)
@@ -106,9 +109,7 @@ def _check_sweep(sweep: dict[str, Any], info: ValidationInfo) -> dict[str, list[
         return sweep
     checked: dict[str, list[Any]] = {}
     for key, levels in flattened(sweep):
-        factor = _factor_name(key)
-        if key.startswith(("GENESIS_", "VLLM_")):
-            factor = ENV_PREFIX + key
+        factor = factor_name(key)
         if factor == "patches":
             raise InputError("list patches under `patches`, and each is tried at every level.")
         if factor in SETTABLE and factor not in known_options():
@@ -117,7 +118,7 @@ def _check_sweep(sweep: dict[str, Any], info: ValidationInfo) -> dict[str, list[
             raise InputError(f"{factor} needs a list of 2 to {MAX_ARMS} levels.")
         if twin := next((other for other in checked if overlap(factor, other)), None):
             raise InputError(f"{factor} and {twin} set the same option.")
-        checked[factor] = [_checked_level(factor, level) for level in levels]
+        checked[factor] = [checked_level(factor, level) for level in levels]
         labels = [level_label(level) for level in checked[factor]]
         if len(set(labels)) < len(labels):
             raise InputError(f"{factor} has the level {max(labels, key=labels.count)} twice.")
@@ -154,5 +155,5 @@ def arm_name(base_name: str | None, levels: Levels) -> str:
 
 def at_levels(base: Arm, levels: Levels) -> Arm:
     for factor, level in levels.items():
-        base = base.plus(_arm_at(factor, level))
+        base = base.plus(arm_at(factor, level))
     return base

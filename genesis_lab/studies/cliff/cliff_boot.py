@@ -15,11 +15,7 @@ from genesis_lab.server.log_stats import BootMemoryStats
 from genesis_lab.studies.cliff import forecast
 from genesis_lab.studies.cliff.memory_settings import MemorySettingResult
 from genesis_lab.studies.cliff.trials import CLIFF, CliffResult, ProbeRecord
-from genesis_lab.workloads.ceilings import BOOT, SERVED, Probe, Prober
-
-# The prefill speed below which a probe times out.
-MIN_GPU_PREFILL_TOK_S = 100
-MIN_CPU_PREFILL_TOK_S = 10
+from genesis_lab.workloads.ceilings import BOOT, SERVED, Probe, Prober, slowest_prefill
 
 
 class ProbeRequest(NamedTuple):
@@ -101,7 +97,6 @@ class CliffBoot:
 
     def _prober(self, server: LocalServer) -> Prober:
         experiment = self.setting_result.experiment
-        default_speed = MIN_GPU_PREFILL_TOK_S if server.gpus else MIN_CPU_PREFILL_TOK_S
         return Prober(
             server,
             longest=self.max_model_len,
@@ -109,7 +104,7 @@ class CliffBoot:
             turn_tokens=experiment.resolution_for(self.setting_result.arm),
             streams=experiment.streams,
             repeats=experiment.repeats,
-            tokens_per_second=experiment.min_tokens_per_second or default_speed,
+            tokens_per_second=experiment.min_tokens_per_second or slowest_prefill(server),
         )
 
     def __call__(self, server: LocalServer) -> CliffResult:

@@ -1,36 +1,20 @@
 """What the memory model predicts for a cliff's servers. It predicts nothing for unknown models."""
 
 import math
-from dataclasses import replace
 
 from genesis_lab.errors import InputError
-from genesis_lab.server import command
 from genesis_lab.server.command import GIB
 from genesis_lab.server.local import choose_device
 from genesis_lab.server.spec import ServerSpec
-from genesis_lab.sizing.deployment import Deployment
-from genesis_lab.sizing.fit import LIGHT, LIKELY, Fit, fit_on_gpu
-
-CPU_BLOCK_TOKENS = 128
-# On a CPU, only the KV cache's size limits a server.
-UNLIMITED_BYTES = 2**50
+from genesis_lab.sizing.fit import LIGHT, LIKELY, Fit
+from genesis_lab.sizing.on_device import fit_on_device
 
 
 def _fit(spec: ServerSpec, device: str) -> Fit | None:
-    """Returns the server's memory model, or None if it cannot be modelled."""
     try:
-        if choose_device(device, spec) == "cpu":
-            deployment = Deployment.from_spec(
-                replace(spec, engine=command.engine_options(spec, "cpu"))
-            )
-            fit = Fit(deployment, UNLIMITED_BYTES, block_tokens=CPU_BLOCK_TOKENS)
-        else:
-            fit = fit_on_gpu(spec)
-        # A fit is lazy, so it refuses a model only when it is asked something.
-        fit.longest_boot(LIKELY)
+        return fit_on_device(spec, choose_device(device, spec))
     except InputError:
         return None
-    return fit
 
 
 def longest_boot(spec: ServerSpec, device: str, limit: int) -> int | None:

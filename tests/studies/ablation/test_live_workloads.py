@@ -9,14 +9,13 @@ import torch
 
 from genesis_lab import notebook
 from genesis_lab.cli import verify
-from genesis_lab.diagnose import verify_checks
 from genesis_lab.report import real_use
 from genesis_lab.server import models
 from genesis_lab.server.local import LocalServer
 from genesis_lab.server.spec import ServerSpec
 from genesis_lab.studies import registry
 from genesis_lab.studies.ablation import decisions
-from genesis_lab.workloads import perplexity
+from genesis_lab.workloads import perplexity, self_check
 from genesis_lab.workloads.prompts import Workload
 
 pytestmark = pytest.mark.boot
@@ -166,7 +165,7 @@ def test_the_wrong_server_is_not_measured(server, tmp_path):
 
 
 def test_verify_passes_a_sound_server_and_can_tell_other_tokens(server, capsys, monkeypatch):
-    monkeypatch.setattr(verify_checks, "ANSWER_TOKENS", 12)
+    monkeypatch.setattr(self_check, "ANSWER_TOKENS", 12)
     assert verify.run_checks(server.url, models.DEFAULT, "none", 120, as_json=True) == 0
     checks = {c["name"]: c["result"] for c in json.loads(capsys.readouterr().out)["checks"]}
     assert checks.pop("speculation") in ("passed", "undecided")

@@ -1,0 +1,134 @@
+"""The next step of a search, as a function of the outcomes so far."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from genesis_lab.studies.optimize.planning.gains import gains
+from genesis_lab.studies.optimize.planning.ranking import FitChance, Ranking
+from genesis_lab.studies.optimize.planning.space import Config, Space
+from genesis_lab.studies.optimize.planning.steps import (
+    Ending,
+    FaultKind,
+    Outcome,
+    Stage,
+    Step,
+    Stop,
+)
+
+# The search is over when no boot is expected to improve on the best by this fraction.
+MIN_IMPROVEMENT = 0.001
+# The simple config wins unless the finalist is so many times as fast.
+MIN_RATIO_OVER_SIMPLE = 1.01
+# After so many have failed, only the simple config is left.
+MAX_FINALISTS = 5
+# The user's config, the simple one and the finalist.
+MAX_CONTENDERS = 3
+
+
+def confirmation_boots(space: Space, rounds: int, check_boots: int) -> int:
+    contenders = MAX_CONTENDERS if space.simple_configs else MAX_CONTENDERS - 1
+    return contenders * rounds + check_boots
+
+
+@dataclass(frozen=True)
+class Strategy:
+    space: Space
+    outcomes: Sequence[Outcome]
+    fit_chance: FitChance
+    # The boots for the search and one confirmation. A finalist that fails costs more.
+    max_boots: int
+    rounds: int
+    # What the output check and the perplexity take.
+    check_boots: int
+
+    def next_step(self) -> Step | Ending:
+        for config in (self.space.yours, self._simple):
+            if config and not self._outcomes_of(config):
+                return Step(Stage.SEARCH, config)
+        finalist = self.outcomes[-1].step.finalist
+        if finalist and self._is_healthy(finalist):
+            return self._confirm(finalist)
+        pick = self._ranking.next_to_try()
+        if pick and self._why_search_stops() is None:
+            return Step(Stage.SEARCH, pick.config)
+        finalist = self._nominate()
+        return self._confirm(finalist) if finalist else self._ending(None, contenders=())
+
+    @cached_property
+    def _ranking(self) -> Ranking:
+        return Ranking(self.space, self.outcomes, self.fit_chance)
+
+    def _outcomes_of(self, config: Config) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.step.config == config]
+
+    def _is_healthy(self, config: Config) -> bool:
+        return not any(outcome.fault for outcome in self._outcomes_of(config))
+
+    @cached_property
+    def _simple(self) -> Config | None:
+        """The user's config with `recommended` added. The finalist has to beat that too."""
+        untried = []
+        for config in self.space.simple_configs:
+            faults = [outcome.fault for outcome in self._outcomes_of(config) if outcome.fault]
+            if not self._outcomes_of(config):
+                untried.append(config)
+            elif not faults:
+                return config
+            elif faults[0].kind is not FaultKind.MEMORY:
+                return None
+        return max(filter(self.fit_chance, untried), key=self.fit_chance, default=None)
+
+    def _why_search_stops(self) -> Stop | None:
+        pick = self._ranking.next_to_try()
+        if pick is None:
+            return Stop.EXHAUSTED
+        if pick.score < MIN_IMPROVEMENT:
+            return Stop.CONVERGED
+        has_a_healthy_config = any(self._is_healthy(o.step.config) for o in self.outcomes)
+        reserved = confirmation_boots(self.space, self.rounds, self.check_boots)
+        boots_left = self.max_boots - sum(outcome.boots for outcome in self.outcomes)
+        return Stop.BUDGET if boots_left <= (reserved if has_a_healthy_config else 0) else None
+
+    def _nominate(self) -> Config | None:
+        if len({outcome.step.finalist for outcome in self.outcomes} - {None}) >= MAX_FINALISTS:
+            return self._simple
+        pick = self._ranking.finalist()
+        return pick.config if pick else None
+
+    def _confirm(self, finalist: Config) -> Step | Ending:
+        yours = self.space.yours
+        was_timed = any(outcome.speed for outcome in self._outcomes_of(yours))
+        entrants = [finalist, yours if was_timed else None, self._simple]
+        contenders = tuple(dict.fromkeys(filter(None, entrants)))
+        # The finalist's own tests go first, since a fault would make the other boots needless.
+        steps = [Step(Stage.ROUND, finalist, 1), Step(Stage.OUTPUT, finalist)]
+        for round_ in range(1, self.rounds + 1):
+            # To and fro, so that a machine that drifts favours none.
+            order = contenders if round_ % 2 else reversed(contenders)
+            steps += [Step(Stage.ROUND, config, round_) for config in order]
+        if step := self._first_undone(steps, finalist):
+            return step
+
+        leader = self._leader(finalist)
+        must_be_faster = self._is_healthy(yours)
+        if must_be_faster and not gains(self.outcomes, contenders, yours)[leader].is_confirmed:
+            return self._ending(None, contenders)
+        checks = [Step(Stage.OUTPUT, leader), Step(Stage.PERPLEXITY, leader)]
+        return self._first_undone(checks, finalist) or self._ending(leader, contenders)
+
+    def _first_undone(self, steps: Sequence[Step], finalist: Config) -> Step | None:
+        """What was done for an earlier finalist counts too."""
+        done = {replace(outcome.step, finalist=None) for outcome in self.outcomes}
+        return next((replace(step, finalist=finalist) for step in steps if step not in done), None)
+
+    def _leader(self, finalist: Config) -> Config:
+        simple = self._simple
+        if simple is None or simple == finalist:
+            return finalist
+        is_faster = self._ranking.expected_ratio(finalist, simple) >= MIN_RATIO_OVER_SIMPLE
+        return finalist if is_faster else simple
+
+    def _ending(self, winner: Config | None, contenders: tuple[Config, ...]) -> Ending:
+        # What the rounds taught may have made another boot look worthwhile again.
+        return Ending(winner, contenders, self._why_search_stops() or Stop.CONVERGED)

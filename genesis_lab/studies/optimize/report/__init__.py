@@ -1,0 +1,1 @@
+"""What a run of `optimize` shows: its findings, tables, figure and frames."""
