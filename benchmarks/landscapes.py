@@ -17,6 +17,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from genesis_lab.studies.optimize.planning.ranking import Forecast
 from genesis_lab.studies.optimize.planning.space import Choice, Config, Level, Space
 from genesis_lab.studies.optimize.planning.steps import (
     Ending,
@@ -152,7 +153,9 @@ def search(landscape: Landscape, seed: int, max_boots: int = MAX_BOOTS) -> tuple
     rng = random.Random(f"boots/{seed}")
     outcomes: list[Outcome] = []
     while True:
-        step = Strategy(SPACE, outcomes, lambda _: 1, max_boots, ROUNDS, CHECK_BOOTS).next_step()
+        step = Strategy(
+            SPACE, outcomes, lambda _: Forecast(), max_boots, ROUNDS, CHECK_BOOTS
+        ).next_step()
         if isinstance(step, Ending):
             return step.winner or SPACE.yours, sum(outcome.boots for outcome in outcomes)
         outcomes.append(landscape.outcome(step, rng))

@@ -51,5 +51,5 @@ def head_is_on_host(deployment: Deployment) -> bool:
 
 def may_step_aside(deployment: Deployment) -> bool:
     """Returns whether a launch that needs the copies' memory gets it."""
-    is_named = _running(deployment) & set(deployment.spec.plan.named)
+    is_named = _running(deployment) & set(deployment.plan.named)
     return not (is_named or head_is_on_host(deployment))

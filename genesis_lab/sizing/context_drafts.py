@@ -41,7 +41,7 @@ def longest_block(deployment: Deployment) -> int:
     if has_gdn:
         max_drafts = min(max_drafts, one_state.MAX_DRAFTS if has_one_state(deployment) else depth)
     longest = max(long_lengths(depth, max_drafts), default=depth)
-    if "GL8" in spec.plan.named:
+    if "GL8" in deployment.plan.named:
         return longest
     steps_aside = not has_gdn or _memory.why_not_by_preset(gdn_states(deployment), depth, longest)
     return depth if steps_aside else longest

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from genesis_lab.catalogue.model_shape import ModelShape
+from genesis_lab.catalogue.plan import Plan
 from genesis_lab.errors import InputError
 from genesis_lab.server import models
 from genesis_lab.server.options import read_integer
@@ -43,9 +44,14 @@ class Deployment:
         return ModelShape(self.draft_config, self.model.ranks) if self.draft_config else None
 
     @cached_property
+    def plan(self) -> Plan:
+        """The spec works its plan out anew each time, and a search sizes hundreds of specs."""
+        return self.spec.plan
+
+    @cached_property
     def patches(self) -> dict[str, dict[str, Any]]:
         """Returns the settings of each enabled patch, by its id."""
-        return self.spec.plan.settings
+        return self.plan.settings
 
     @property
     def drafts(self) -> int:

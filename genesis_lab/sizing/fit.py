@@ -124,7 +124,7 @@ class Fit:
             HEAD_COPY: (cheap_heads.copy_bytes(deployment), cheap_heads.may_step_aside(deployment)),
             INT8_PREFILL: (
                 int8_prefill.needed_bytes(deployment, self.assumed_bits),
-                "GL7" not in deployment.spec.plan.named,
+                "GL7" not in deployment.plan.named,
             ),
         }
         return {name: part for name, part in parts.items() if part[0]}
@@ -141,6 +141,9 @@ class Fit:
             if not may_step_aside or self._keeping((*kept, name))._sees_room(case, max_model_len):
                 kept += (name,)
         return kept
+
+    def parts_stepping_aside(self, case: int, max_model_len: int) -> set[str]:
+        return self._patch_parts.keys() - self._parts_with_room(case, max_model_len)
 
     def _sees_room(self, case: int, max_model_len: int) -> bool:
         """Returns whether a worker would keep these parts. It is more cautious than `boots`."""

@@ -1,6 +1,8 @@
 """What a worker sets aside before it gives a patch memory. `fit` counts the same."""
 
 GIB = 2**30
+# How a patch's reason starts when it has stepped aside.
+NO_ROOM = "the cache may need the memory"
 # The most that torch has been seen to reserve, over the peak that a profile run allocates.
 RESERVED_OVER_PEAK = 2.6
 # The kernels and buffers that vLLM's warm-up loads after it has profiled.

@@ -30,7 +30,7 @@ def choose(run: OptimizeRun, name: str | None) -> BestArm:
     if results.ending is None:
         raise InputError("its search is not finished. Run it again, or name a config with --arm.")
     config = results.winner or results.yours
-    notes = [Finding("note", f"{findings.headline(results)}.")]
+    notes = [Finding("note", f"The arm is {run.name_of(config)}. {findings.headline(results)}.")]
     unchecked = [check.name for check in results.checks_of(config) if check.result == NOT_CHECKED]
     if results.winner and unchecked:
         notes.append(Finding("warning", f"These were not checked: {', '.join(unchecked)}."))

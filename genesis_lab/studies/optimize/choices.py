@@ -1,5 +1,6 @@
 """Builds the space: what is worth trying on this model and device, and what the user wishes."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -90,16 +91,18 @@ class _Builder:
         """Returns the preset with those of the user's other patches that go with it."""
         in_preset = self.experiment.server_with({"patches": [preset]}).plan
         own_plan = self.own.spec.plan
-        kept = [
-            p.id for p in own_plan.patches if p.id in own_plan.named and not in_preset.enables(p)
-        ]
+        kept = (
+            patch.id
+            for patch in own_plan.patches
+            if patch.id in own_plan.named and not in_preset.enables(patch)
+        )
         words = [preset]
         for patch_id in dict.fromkeys([*kept, *more]):
-            try:
-                _ = self.experiment.server_with({"patches": [*words, patch_id]}).plan
-                words.append(patch_id)
-            except InputError:
-                continue
+            # A listed patch either is refused beside one that it conflicts with, or displaces it.
+            with contextlib.suppress(InputError):
+                plan = self.experiment.server_with({"patches": [*words, patch_id]}).plan
+                if all(map(plan.enables, in_preset.patches)):
+                    words.append(patch_id)
         return "+".join(words)
 
     @cached_property
@@ -192,7 +195,11 @@ class _Builder:
         labels = [gentlest, *([TRIMMED] if trimmed != extended else []), SIZED]
         if pinned := self.experiment.pin.get(MEMORY):
             labels = [gentlest if label == OWN else label for label in pinned]
-        others = [Level(label, {"engine": by_label[label]}) for label in labels if label != OWN]
+        others = [
+            Level(label, {"engine": by_label[label]}, edits=len(by_label[label]) + (label == SIZED))
+            for label in labels
+            if label != OWN
+        ]
         first = 0 if OWN in labels else 1
         offered = tuple(range(first, len(others) + 1))
         return Choice(MEMORY, (Level(OWN), *others), offered, SPREADS[MEMORY])

@@ -7,12 +7,16 @@ from typing import Any
 
 from genesis_lab.catalogue.features import derive_features
 from genesis_lab.errors import InputError
+from genesis_lab.patches.layers._reserves import NO_ROOM
 from genesis_lab.server import log, options
 from genesis_lab.server.spec import Device, ServerSpec
 from genesis_lab.sizing import calibration
 from genesis_lab.sizing.allowances import Allowances
-from genesis_lab.sizing.fit import FREE, LIGHT, LIKELY, Fit
+from genesis_lab.sizing.fit import FREE, HEAD_COPY, INT8_PREFILL, LIGHT, LIKELY, Fit
 from genesis_lab.sizing.on_device import fit_on_device
+from genesis_lab.studies.optimize import jobs
+from genesis_lab.studies.optimize.levels import FAST_GAIN, RECOMMENDED_GAIN
+from genesis_lab.studies.optimize.planning.ranking import Forecast
 from genesis_lab.studies.optimize.planning.space import Config
 from genesis_lab.studies.optimize.run import OptimizeRun
 from genesis_lab.studies.optimize.wishes import MEMORY, SIZED
@@ -22,6 +26,8 @@ TYPICAL_TOKENS = 4096
 # A config that fits only if every allowance is at its low end.
 SLIM_CHANCE = 0.3
 MIB = 2**20
+# By the part of the memory that it needs: a patch, and roughly the log speed that goes with it.
+_MAY_STEP_ASIDE = {HEAD_COPY: ("GL5", 0.15), INT8_PREFILL: ("GL7", FAST_GAIN - RECOMMENDED_GAIN)}
 
 
 class MemoryGate:
@@ -29,10 +35,11 @@ class MemoryGate:
         self._run = run
         self._device = device
         self._needs = run.journal.needs
+        self._own_patch_ids = set(run.experiment.yours.plan.named)
         # By config, the allowances that its log measured.
         self._measured: dict[Config, Allowances] = {}
         self._logs_read: set[str] = set()
-        self._chances: dict[Config, float] = {}
+        self._forecasts: dict[Config, Forecast] = {}
 
     def learn(self) -> None:
         """Reads the new logs. Even a boot that was refused has measured its weights."""
@@ -41,12 +48,12 @@ class MemoryGate:
                 if trial.id in self._logs_read or trial.round is None or self._device == "cpu":
                     continue
                 self._logs_read.add(trial.id)
+                self._forecasts.clear()
                 fit = fit_on_device(self._run.server_of(step.config), self._device)
                 with contextlib.suppress(InputError, OSError):
                     text = log.tail(self._run.folder / "trials" / f"{trial.id}.log")
                     if fit:
                         self._measured[step.config] = calibration.calibrate(fit, text).allowances
-                        self._chances.clear()
 
     def _allowances(self, config: Config) -> Allowances | None:
         """Returns those of the fullest log, and of such the most similar config's."""
@@ -103,24 +110,38 @@ class MemoryGate:
         """Whether it lists a patch that the user did not, and that has nothing to do here."""
         spec, on_gpu = fit.deployment.spec, self._device == "cuda"
         features = derive_features(spec.engine, fit.deployment.model, on_gpu=on_gpu, has_e4m3=False)
-        plan = spec.plan
-        added = set(plan.named) - set(self._run.experiment.yours.plan.named)
+        plan = fit.deployment.plan
+        added = set(plan.named) - self._own_patch_ids
         return any(patch.id in added and not patch.applies(features) for patch in plan.patches)
 
-    def _chance(self, config: Config) -> float:
+    def _loss(self, config: Config, fit: Fit) -> float:
+        parts = fit.parts_stepping_aside(LIKELY, fit.deployment.max_model_len)
+        boots = (
+            jobs.timed_boots(self._run, tried.name) if (tried := self._run.tried(config)) else []
+        )
+        if boots:
+            # Its own server knows better.
+            receipts = boots[0].result["receipts"]
+            checks = [item for receipt in receipts for item in receipt.get("checks", {}).items()]
+            no_room = {id_ for id_, check in checks if check["reason"].startswith(NO_ROOM)}
+            parts = {part for part, (id_, _) in _MAY_STEP_ASIDE.items() if id_ in no_room}
+        return sum(_MAY_STEP_ASIDE[part][1] for part in parts)
+
+    def _forecast(self, config: Config) -> Forecast:
         is_sized = self._is_sized(config)
         fit = self._fit(config, self._run.experiment.server_with(self.changes(config)))
         if fit is None:
             # Only a boot can tell, and there is no size to give the cache.
-            return 0 if is_sized else 1
+            return Forecast(chance=0 if is_sized else 1)
+        loss = self._loss(config, fit)
         if self._has_an_idle_patch(fit):
-            return 0
+            return Forecast(0, loss)
         if self._meets_needs(fit, LIKELY, is_sized):
-            return 1
-        return SLIM_CHANCE if self._meets_needs(fit, LIGHT, is_sized) else 0
+            return Forecast(1, loss)
+        return Forecast(SLIM_CHANCE if self._meets_needs(fit, LIGHT, is_sized) else 0, loss)
 
-    def chance(self, config: Config) -> float:
-        """Returns 1 if the config is likely to meet the needs, and 0 if it is not worth a boot."""
-        if config not in self._chances:
-            self._chances[config] = self._chance(config)
-        return self._chances[config]
+    def forecast(self, config: Config) -> Forecast:
+        """Its chance is 1 if it is likely to meet the needs, and 0 if it is not worth a boot."""
+        if config not in self._forecasts:
+            self._forecasts[config] = self._forecast(config)
+        return self._forecasts[config]

@@ -29,7 +29,9 @@ def _pruning_sentence(run: OptimizeRun, device: Device) -> str:
     space, gate = run.journal.space, MemoryGate(run, device)
     gate.learn()
     sample = _sample(space)
-    kept = round(space.size * sum(gate.chance(config) > 0 for config in sample) / len(sample))
+    kept = round(
+        space.size * sum(gate.forecast(config).chance > 0 for config in sample) / len(sample)
+    )
     about = "" if len(sample) == space.size else "about "
     sentence = (
         f"Configs: {space.size:,}, of which `fit` expects {about}{kept:,} to be worth a boot."

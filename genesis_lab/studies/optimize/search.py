@@ -30,7 +30,7 @@ from genesis_lab.studies.optimize.run import JOURNAL_TYPE, Journal, OptimizeRun
 MAX_FAILED_FIRST_BOOTS = 4
 
 
-def _new_journal(experiment: OptimizeExperiment, device: Device) -> Journal:
+def new_journal(experiment: OptimizeExperiment, device: Device) -> Journal:
     needed = needs.resolve(experiment)
     return Journal(
         needed,
@@ -77,7 +77,7 @@ class OptimizeSearch(Search[OptimizeExperiment, OptimizeRun]):
     def check_rig(self, experiment: OptimizeExperiment) -> dict[str, Any]:
         this_rig = boots.checked_rig(experiment)
         # Needs that cannot be met are refused before the run has a folder.
-        _new_journal(experiment, this_rig["device"])
+        new_journal(experiment, this_rig["device"])
         return this_rig
 
     def start(
@@ -96,7 +96,7 @@ class OptimizeSearch(Search[OptimizeExperiment, OptimizeRun]):
             rig.commit(),
             folders.now(),
             previous.trials if previous else [],
-            journal=_new_journal(experiment, this_rig["device"]),
+            journal=new_journal(experiment, this_rig["device"]),
         )
 
     def steps(self, run: OptimizeRun, budget: Budget) -> Generator[Progress, None, None]:
@@ -115,7 +115,7 @@ class OptimizeSearch(Search[OptimizeExperiment, OptimizeRun]):
             decision = Strategy(
                 journal.space,
                 outcomes.outcomes(run),
-                gate.chance,
+                gate.forecast,
                 max_boots,
                 experiment.confirmation_rounds,
                 budgets.check_boots(experiment),
@@ -135,7 +135,7 @@ class OptimizeSearch(Search[OptimizeExperiment, OptimizeRun]):
     def preview(self, experiment: OptimizeExperiment, run: OptimizeRun | None) -> list[str]:
         device: Device = "cuda" if estimate.runs_on_a_gpu(experiment) else "cpu"
         if run is None:
-            journal = _new_journal(experiment, device)
+            journal = new_journal(experiment, device)
             run = OptimizeRun(Path(), experiment, {}, None, folders.now(), journal=journal)
         return preview.sentences(run, device)
 

@@ -21,7 +21,7 @@ from genesis_kernels.head import ops, rough
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay import applicability, loading, warm_up
 from genesis_lab.overlay.hooks import around
-from genesis_lab.patches.layers import _memory
+from genesis_lab.patches.layers import _memory, _reserves
 from genesis_lab.patches.layers.heads import _draft
 from genesis_lab.patches.layers.heads._copies import Copies, Head, UnsuitableError, find_head
 from genesis_lab.patches.layers.heads._requests import SamplingStep, why_sampler_reads_all_logits
@@ -33,7 +33,7 @@ from genesis_lab.patches.layers.heads._settings import (
 from genesis_lab.patches.layers.heads._target import TargetHead
 
 logger = logging.getLogger("vllm.genesis_lab")
-NO_ROOM = "the cache may need the memory of the 4-bit copy; list the patch by its id to insist"
+NO_ROOM = f"{_reserves.NO_ROOM} of the 4-bit copy; list the patch by its id to insist"
 
 
 def _log_change(added_bytes: int, started: float) -> None:

@@ -22,13 +22,13 @@ from genesis_lab.catalogue.loaded_model import LoadedModel
 from genesis_lab.catalogue.plan import resolve
 from genesis_lab.overlay import applicability, engagement, loading, tuned
 from genesis_lab.overlay.hooks import around
-from genesis_lab.patches.layers import _memory
+from genesis_lab.patches.layers import _memory, _reserves
 from genesis_lab.patches.layers.int8 import _calibration, _settings, _shortcuts
 from genesis_lab.patches.layers.int8._layers import Layer
 from genesis_lab.patches.layers.int8._products import Product, Products
 
 logger = logging.getLogger("vllm.genesis_lab")
-NO_ROOM = "the cache may need the memory of its scratch; list the patch by its id to insist"
+NO_ROOM = f"{_reserves.NO_ROOM} of its scratch; list the patch by its id to insist"
 
 
 def why_unsuitable(vllm_config: VllmConfig) -> str | None:

@@ -1,7 +1,10 @@
 """Ranks the configs: which one a boot would teach the most, and which one to confirm."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,15 +14,27 @@ from genesis_lab.studies.optimize.planning.speed_model import SpeedModel, expect
 from genesis_lab.studies.optimize.planning.steps import FaultKind, Outcome
 from genesis_lab.studies.optimize.planning.suspects import survival_chances
 
-# In log speed, what a change to the user's file must be expected to gain.
-COST_OF_A_CHANGE = 0.004
-COST_OF_A_LOSSY_CHANGE = 0.005
+# In log speed, what an edit of the user's file must be expected to gain. A lossy one counts twice.
+COST_OF_AN_EDIT = 0.006
 
 # A finalist is judged by its expected speed less so many standard deviations.
 CAUTION = 0.5
+MIN_NEIGHBOUR_SURVIVAL = 0.5
 
-# Gives a config's chance of fitting the memory. It is slow, so it is asked of few configs.
-FitChance = Callable[[Config], float]
+
+class Forecast(NamedTuple):
+    """What the memory model says of a config."""
+
+    # Of meeting the needs.
+    chance: float = 1
+    # In log speed, what it loses to patches that step aside for lack of room.
+    loss: float = 0
+
+
+# It is slow, so it is asked of few configs.
+Forecaster = Callable[[Config], Forecast]
+# Scores configs by their expected log speeds and deviations. A lower speed never scores higher.
+Scorer = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -30,17 +45,18 @@ class Pick:
 
 
 def _costs(space: Space, configs: np.ndarray) -> np.ndarray:
-    costs = COST_OF_A_CHANGE * np.count_nonzero(configs, axis=1)
+    costs = np.zeros(len(configs))
     for position, choice in enumerate(space.choices):
-        is_lossy = np.array([level.is_lossy for level in choice.levels])
-        costs += COST_OF_A_LOSSY_CHANGE * is_lossy[configs[:, position]]
-    return np.asarray(costs)
+        _, *others = choice.levels
+        by_level = [0, *(level.edits + level.is_lossy for level in others)]
+        costs += COST_OF_AN_EDIT * np.take(by_level, configs[:, position])
+    return costs
 
 
 class Ranking:
-    def __init__(self, space: Space, outcomes: Sequence[Outcome], fit_chance: FitChance) -> None:
+    def __init__(self, space: Space, outcomes: Sequence[Outcome], forecast: Forecaster) -> None:
         self._space = space
-        self._fit_chance = fit_chance
+        self._forecast = forecast
         faults = {outcome.step.config: outcome.fault for outcome in outcomes if outcome.fault}
         # Wrong output is often fast because it skips work.
         garbled = {config for config, fault in faults.items() if fault.kind is FaultKind.WRONG}
@@ -50,63 +66,86 @@ class Ranking:
         self._tried = {outcome.step.config for outcome in outcomes}
         self._configs = candidates(space, self._healthy, seed=len(outcomes))
         self._survival = survival_chances(space, self._configs, outcomes)
-        self._model = SpeedModel(space, *zip(*timed, strict=True)) if timed else None
+        # The model is of speeds with room for every patch.
+        speeds = [speed * math.exp(forecast(config).loss) for config, speed in timed]
+        self._model = SpeedModel(space, [config for config, _ in timed], speeds) if timed else None
 
-    def _worth(self, configs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the expected log speeds less what the changes cost, and their deviations."""
-        mean, deviation = np.zeros(len(configs)), np.ones(len(configs))
+    def _predict(self, configs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._model:
-            mean, deviation = self._model.predict(configs)
-        return mean - _costs(self._space, configs), deviation
+            return self._model.predict(configs)
+        return np.zeros(len(configs)), np.ones(len(configs))
 
-    def _best(self, scores: np.ndarray, chance: FitChance) -> Pick | None:
+    def _log_speed(self, config: Config) -> float:
+        mean, _ = self._predict(np.array([config]))
+        return float(mean[0]) - self._forecast(config).loss
+
+    @cached_property
+    def _worths(self) -> dict[Config, float]:
+        """By config without a fault, its expected log speed less what its edits cost."""
+        return {
+            config: self._log_speed(config) - float(_costs(self._space, np.array([config]))[0])
+            for config in self._healthy
+        }
+
+    def _best(self, scorer: Scorer, weights: np.ndarray) -> Pick | None:
+        """A forecast can only lower a score, so it is asked until none of the rest can win."""
+        mean, deviation = self._predict(self._configs)
+        mean = mean - _costs(self._space, self._configs)
+        bounds = scorer(mean, deviation) * weights
         best = None
-        for row in np.argsort(-scores, kind="stable"):
-            if scores[row] <= (best.score if best else 0):
+        for row in np.argsort(-bounds, kind="stable"):
+            if bounds[row] <= (best.score if best else 0):
                 break
             config = tuple(self._configs[row].tolist())
-            score = float(scores[row]) * chance(config)
+            chance, loss = self._forecast(config)
+            score = float(scorer(mean[row] - loss, deviation[row]) * weights[row])
+            score *= 1 if config in self._healthy else chance
             if score > (best.score if best else 0):
                 best = Pick(config, score)
         return best
 
     def expected_ratio(self, config: Config, other: Config) -> float:
         """Returns the ratio of two speeds by all that was timed. It is no evidence of a gain."""
-        assert self._model
-        mean, _ = self._model.predict(np.array([config, other]))
-        return float(np.exp(mean[0] - mean[1]))
+        return math.exp(self._log_speed(config) - self._log_speed(other))
 
-    def next_to_try(self) -> Pick | None:
-        """Returns the untried config with the largest expected improvement, if any can boot."""
-        mean, deviation = self._worth(self._configs)
+    def _best_untried(self, weights: np.ndarray) -> Pick | None:
         # While nothing meets the needs, the first config that does is a gain at any speed.
-        best = (
-            self._worth(np.array(list(self._healthy)))[0].max() if self._healthy else mean.min() - 1
-        )
-        # The floor tells a config that is hopeless from one that cannot be tried.
-        improvement = np.maximum(expected_improvement(mean, deviation, best), 1e-9)
-        return self._best(
-            improvement * self._survival,
-            lambda config: 0 if config in self._tried else self._fit_chance(config),
-        )
+        lowest = self._predict(self._configs)[0].min() - 1
+        best = max(self._worths.values(), default=lowest)
+
+        def improvement(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+            # The floor tells a config that is hopeless from one that cannot be tried.
+            return np.asarray(np.maximum(expected_improvement(mean, deviation, best), 1e-9))
+
+        is_untried = [tuple(config) not in self._tried for config in self._configs.tolist()]
+        return self._best(improvement, weights * is_untried)
+
+    @cached_property
+    def most_promising(self) -> Pick | None:
+        """The untried config with the largest expected improvement, if any can boot."""
+        return self._best_untried(self._survival)
+
+    @cached_property
+    def untried_neighbour(self) -> Pick | None:
+        """A config one change from the best, which may be faster than the model believes."""
+        if not self._healthy:
+            return None
+        leader = max(self._worths, key=self._worths.__getitem__)
+        is_neighbour = np.count_nonzero(self._configs != leader, axis=1) == 1
+        return self._best_untried(is_neighbour & (self._survival >= MIN_NEIGHBOUR_SURVIVAL))
 
     def finalist(self) -> Pick | None:
         """Returns the config with the best cautious estimate, and its gain over the user's own.
 
-        It need not have been tried: it may be a tried one without a change that did nothing.
+        It is one that was timed, or such a one without some changes that seem to do nothing.
         """
-        yours = self._space.yours
         if not self._healthy:
             return None
-        mean, deviation = self._worth(self._configs)
-        cautious = mean - CAUTION * deviation
-        floor = self._worth(np.array([yours]))[0][0] if yours in self._healthy else None
-        if floor is None:
-            floor = self._worth(np.array(list(self._healthy)))[0].min() - 1
-
-        def chance(config: Config) -> float:
-            if config == yours:
-                return 0
-            return 1 if config in self._healthy else self._fit_chance(config)
-
-        return self._best((cautious - floor) * self._survival, chance)
+        floor = self._worths.get(self._space.yours, min(self._worths.values()) - 1)
+        is_eligible = np.zeros(len(self._configs), bool)
+        for timed in self._healthy:
+            is_eligible |= ((self._configs == timed) | (self._configs == 0)).all(axis=1)
+        is_eligible &= self._configs.any(axis=1)
+        return self._best(
+            lambda mean, deviation: mean - CAUTION * deviation - floor, self._survival * is_eligible
+        )

@@ -22,6 +22,8 @@ class Level:
     is_lossy: bool = False
     # In log speed, what it is expected to gain before anything is timed.
     expected_gain: float = 0
+    # How many of the user's settings it changes.
+    edits: int = 1
 
 
 @dataclass(frozen=True)

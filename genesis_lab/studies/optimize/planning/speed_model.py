@@ -16,16 +16,19 @@ from genesis_lab.studies.optimize.planning.space import Choice, Config, Space
 PAIR_FRACTION = 0.1
 # The correlation of two levels of a family, however far apart.
 FAMILY_CORRELATION = 0.6
+# That of two levels at one position. It is under 1, since a kernel may suit just one size.
+NEIGHBOUR_CORRELATION = 0.97
 # The data pick one of each: a factor on the choices' spreads, and the noise of a boot.
 SPREAD_FACTORS = (0.5, 1, 2)
-BOOT_NOISES = (0.015, 0.04, 0.1)
+BOOT_NOISES = (0.01, 0.03, 0.1)
 
 
 def _level_covariance(choice: Choice) -> np.ndarray:
     families = np.array([level.family or level.label for level in choice.levels])
     positions = np.array([level.position for level in choice.levels])
     nearness = np.exp(-0.5 * np.subtract.outer(positions, positions) ** 2)
-    correlation = FAMILY_CORRELATION + (1 - FAMILY_CORRELATION) * nearness
+    correlation = FAMILY_CORRELATION + (NEIGHBOUR_CORRELATION - FAMILY_CORRELATION) * nearness
+    np.fill_diagonal(correlation, 1)
     return np.where(families[:, None] == families, correlation * choice.spread**2, 0)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from genesis_lab.studies.optimize.planning.gains import gains
-from genesis_lab.studies.optimize.planning.ranking import FitChance, Ranking
+from genesis_lab.studies.optimize.planning.ranking import Forecaster, Pick, Ranking
 from genesis_lab.studies.optimize.planning.space import Config, Space
 from genesis_lab.studies.optimize.planning.steps import (
     Ending,
@@ -16,11 +16,11 @@ from genesis_lab.studies.optimize.planning.steps import (
     Stop,
 )
 
-# The search is over when no boot is expected to improve on the best by this fraction.
+# Once no boot is expected to gain this fraction, only the best config's neighbours are tried.
 MIN_IMPROVEMENT = 0.001
 # The simple config wins unless the finalist is so many times as fast.
 MIN_RATIO_OVER_SIMPLE = 1.01
-# After so many have failed, only the simple config is left.
+# After so many have failed, or two and the time is up, only the simple config is left.
 MAX_FINALISTS = 5
 # The user's config, the simple one and the finalist.
 MAX_CONTENDERS = 3
@@ -35,7 +35,7 @@ def confirmation_boots(space: Space, rounds: int, check_boots: int) -> int:
 class Strategy:
     space: Space
     outcomes: Sequence[Outcome]
-    fit_chance: FitChance
+    forecast: Forecaster
     # The boots for the search and one confirmation. A finalist that fails costs more.
     max_boots: int
     rounds: int
@@ -49,15 +49,14 @@ class Strategy:
         finalist = self.outcomes[-1].step.finalist
         if finalist and self._is_healthy(finalist):
             return self._confirm(finalist)
-        pick = self._ranking.next_to_try()
-        if pick and self._why_search_stops() is None:
-            return Step(Stage.SEARCH, pick.config)
+        if self._next_to_try and self._has_boots_to_search():
+            return Step(Stage.SEARCH, self._next_to_try.config)
         finalist = self._nominate()
         return self._confirm(finalist) if finalist else self._ending(None, contenders=())
 
     @cached_property
     def _ranking(self) -> Ranking:
-        return Ranking(self.space, self.outcomes, self.fit_chance)
+        return Ranking(self.space, self.outcomes, self.forecast)
 
     def _outcomes_of(self, config: Config) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if outcome.step.config == config]
@@ -77,21 +76,27 @@ class Strategy:
                 return config
             elif faults[0].kind is not FaultKind.MEMORY:
                 return None
-        return max(filter(self.fit_chance, untried), key=self.fit_chance, default=None)
+        chances = {config: self.forecast(config).chance for config in untried}
+        return max(filter(chances.get, untried), key=chances.__getitem__, default=None)
 
-    def _why_search_stops(self) -> Stop | None:
-        pick = self._ranking.next_to_try()
-        if pick is None:
-            return Stop.EXHAUSTED
-        if pick.score < MIN_IMPROVEMENT:
-            return Stop.CONVERGED
+    @property
+    def _next_to_try(self) -> Pick | None:
+        pick = self._ranking.most_promising
+        return pick if pick and pick.score >= MIN_IMPROVEMENT else self._ranking.untried_neighbour
+
+    @property
+    def _boots_left(self) -> int:
+        return self.max_boots - sum(outcome.boots for outcome in self.outcomes)
+
+    def _has_boots_to_search(self) -> bool:
         has_a_healthy_config = any(self._is_healthy(o.step.config) for o in self.outcomes)
         reserved = confirmation_boots(self.space, self.rounds, self.check_boots)
-        boots_left = self.max_boots - sum(outcome.boots for outcome in self.outcomes)
-        return Stop.BUDGET if boots_left <= (reserved if has_a_healthy_config else 0) else None
+        return self._boots_left > (reserved if has_a_healthy_config else 0)
 
     def _nominate(self) -> Config | None:
-        if len({outcome.step.finalist for outcome in self.outcomes} - {None}) >= MAX_FINALISTS:
+        failed = {outcome.step.finalist for outcome in self.outcomes} - {None}
+        is_overdue = len(failed) > 1 and self._boots_left <= 0
+        if is_overdue or len(failed) >= MAX_FINALISTS:
             return self._simple
         pick = self._ranking.finalist()
         return pick.config if pick else None
@@ -130,5 +135,8 @@ class Strategy:
         return finalist if is_faster else simple
 
     def _ending(self, winner: Config | None, contenders: tuple[Config, ...]) -> Ending:
-        # What the rounds taught may have made another boot look worthwhile again.
-        return Ending(winner, contenders, self._why_search_stops() or Stop.CONVERGED)
+        if self._ranking.most_promising is None:
+            return Ending(winner, contenders, Stop.EXHAUSTED)
+        # With boots to spare, it was only the rounds that made another config look worth trying.
+        was_cut_short = self._next_to_try and not self._has_boots_to_search()
+        return Ending(winner, contenders, Stop.BUDGET if was_cut_short else Stop.CONVERGED)

@@ -56,8 +56,8 @@ def _against_yours(results: Results, winner: Config) -> Iterator[str]:
         first_token = results.workload_gains(index, first_token_rate).get(winner)
         if decode and first_token:
             yield (
-                f"On {workload.name}, it decodes at {gain_text(decode)} your speed, and reaches "
-                f"the first token at {gain_text(first_token)}."
+                f"{workload.name}: it decodes {gain_text(decode)} as fast, and its first token "
+                f"comes {gain_text(first_token)} as soon."
             )
 
 
@@ -71,7 +71,7 @@ def _against_simple(results: Results, winner: Config) -> Iterator[str]:
         over_yours = results.gains(results.yours).get(simple)
         alone = f" That alone has {gain_text(over_yours)} the speed of yours." if over_yours else ""
         yield (
-            f"Against your config with `recommended` added, {results.run.name_of(simple)}, it has "
+            f"Against your config with `recommended` added ({results.run.name_of(simple)}), it has "
             f"{gain_text(gain)} the speed{verdict}.{alone}"
         )
 
@@ -105,8 +105,8 @@ def _search_sentence(results: Results) -> str:
     configs = results.configs.values()
     failed = sum(bool(found.fault) for found in configs if found.config != results.yours)
     sentence = (
-        f"Configs tried: {len(configs)}, in a space of {results.run.journal.space.size:,}. "
-        f"Failed, beside yours: {failed}. Boots: {len(results.run.trials)}."
+        f"Configs tried beside yours: {len(configs) - bool(configs)} of "
+        f"{results.run.journal.space.size:,}. Failed: {failed}. Boots: {len(results.run.trials)}."
     )
     if results.ending is None:
         return f"{sentence} Run it again to go on."

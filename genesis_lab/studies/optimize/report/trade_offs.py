@@ -43,9 +43,9 @@ def _points(results: Results, x_of: Callable[[ConfigResult], float | None]) -> l
 def _scatter(ax: Axes, results: Results, points: Sequence[Point]) -> None:
     for kind, (marker, colour, label) in _LOOKS.items():
         if own := [(x, found.speed) for found, x in points if _kind(found) == kind]:
-            size = 170 if kind == WINNER else 45
+            size, zorder = (170, 4) if kind == WINNER else (45, 3)
             xs, ys = zip(*own, strict=True)
-            ax.scatter(xs, ys, size, colour, marker=marker, label=label, zorder=3)
+            ax.scatter(xs, ys, size, colour, marker=marker, label=label, zorder=zorder)
     gains = results.gains(results.yours)
     for found, x in points:
         if (gain := gains.get(found.config)) and found.speed:
