@@ -36,6 +36,7 @@ ROUNDS = 2
 CHECK_BOOTS = 4
 TOLERANCE = 0.03
 WRONG_OUTPUT_SPEEDUP = 1.3
+MIN_NOISE, MAX_NOISE = 0.005, 0.02
 Method = Callable[["Landscape", int], tuple[Config, int]]
 PATCHES, CACHE, DRAFTER, STATE, STEP = range(5)
 
@@ -145,7 +146,7 @@ def draw(seed: int, *, is_garbled: bool = True, has_a_gain: bool = True) -> Land
     wrong = _family(rng, (CACHE, rng.choice((DRAFTER, STATE))))
     for config in wrong:
         log_speeds[config] += math.log(WRONG_OUTPUT_SPEEDUP)
-    return Landscape(log_speeds, dead, wrong, is_garbled, noise=rng.uniform(0.005, 0.02))
+    return Landscape(log_speeds, dead, wrong, is_garbled, noise=rng.uniform(MIN_NOISE, MAX_NOISE))
 
 
 def search(landscape: Landscape, seed: int, max_boots: int = MAX_BOOTS) -> tuple[Config, int]:
@@ -220,4 +221,12 @@ def results() -> Iterator[dict[str, Any]]:
 if __name__ == "__main__":
     from record import write_record
 
-    write_record(Path(sys.argv[1]), list(results()), max_boots=MAX_BOOTS, configs=SPACE.size)
+    write_record(
+        Path(sys.argv[1]),
+        list(results()),
+        max_boots=MAX_BOOTS,
+        configs=SPACE.size,
+        max_noise=MAX_NOISE,
+        wrong_speedup=WRONG_OUTPUT_SPEEDUP,
+        tolerance=TOLERANCE,
+    )

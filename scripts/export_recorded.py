@@ -9,6 +9,8 @@ from genesis_lab.catalogue import tuning_table
 from genesis_lab.recommend import records
 from genesis_lab.report import style
 from genesis_lab.studies.ablation.report import factor_forest, forest, sweep_plot
+from genesis_lab.studies.optimize.report import trade_offs
+from genesis_lab.studies.optimize.report.results import Results
 from genesis_lab.studies.tuning import tables
 from genesis_lab.studies.tuning.report import curves, heat_maps
 from scripts import (
@@ -36,6 +38,7 @@ def figures() -> dict[str, Figure | None]:
     """Returns the figures of `figures/`, by their file names without a suffix."""
     attention_run = recorded.tuning("tune-attention")
     return {
+        "optimize": trade_offs.draw(Results(recorded.optimize("optimize-27b"))),
         "quickstart": forest.draw(recorded.ablation("quickstart")),
         "sweep-drafts": sweep_plot.draw(recorded.ablation("sweep-drafts")),
         "turboquant-vs-bf16": forest.draw(recorded.ablation("turboquant-vs-bf16")),

@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from genesis_lab.server.spec import ServerSpec
+from genesis_lab.sizing.fit import Fit, fit_on_gpu
 from genesis_lab.stats.perplexity import perplexity as perplexity_of
 from genesis_lab.stats.perplexity import perplexity_increase
 from genesis_lab.studies import registry
@@ -14,6 +16,7 @@ from genesis_lab.studies.ablation import perplexity
 from genesis_lab.studies.ablation.decisions import outputs
 from genesis_lab.studies.ablation.experiment import AblationRun
 from genesis_lab.studies.cliff.experiment import CliffRun
+from genesis_lab.studies.optimize.run import OptimizeRun
 from genesis_lab.studies.tuning import folder as tuning_folder
 
 ROOT = Path(__file__).parents[1]
@@ -37,6 +40,22 @@ def ablation(name: str, baseline: str | None = None) -> AblationRun:
 def cliff(name: str) -> CliffRun:
     run: CliffRun = registry.open_run(DATA / name)
     return run
+
+
+def optimize(name: str) -> OptimizeRun:
+    run: OptimizeRun = registry.open_run(DATA / name)
+    return run
+
+
+def boot_memory() -> dict[str, tuple[Fit, dict[str, Any]]]:
+    """Returns by arm the memory model of each boot that `boot_memory.py` made, and its record."""
+    boots = {}
+    for name in ("boot-memory", "boot-memory-again"):
+        for boot in json.loads((DATA / f"{name}.json").read_text())["results"]:
+            patches = tuple(boot["patches"])
+            spec = ServerSpec(boot["model"], boot["engine"], {}, patches, boot["card_gib"])
+            boots[boot["arm"]] = fit_on_gpu(spec), boot
+    return boots
 
 
 def tuning(name: str) -> tuning_folder.TuningRun:

@@ -123,7 +123,6 @@ def optimize(
         raise typer.Exit(measuring.INTERRUPTED)
     status = measuring.report(measured, {})
     ending = measured.journal.ending
-    # From a model's name there is no file yet, so even its plain launch is worth writing.
-    if not status and ending and (ending.winner or not found.file):
+    if ending and ending.winner:
         _export(found, measured.folder, out, service, assumptions or ())
     raise typer.Exit(status)

@@ -6,6 +6,7 @@ from pathlib import Path
 from scripts import recorded
 from scripts.doc_numbers import (
     attention,
+    best_config,
     cheap_heads,
     context_drafts,
     cpu_benchmarks,
@@ -24,6 +25,7 @@ from scripts.doc_numbers.command_output import refresh_examples
 from scripts.doc_numbers.passages import README, Passage, refresh_passage
 
 SOURCES = (
+    best_config,
     attention,
     cheap_heads,
     context_drafts,

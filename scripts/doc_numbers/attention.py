@@ -9,7 +9,7 @@ from genesis_lab.stats.perplexity import perplexity_increase
 from genesis_lab.studies.ablation import decisions
 from scripts import recorded
 from scripts.doc_numbers.formatting import in_thousands, min_to_max, scientific
-from scripts.doc_numbers.passages import README, Passage, Sentence, Table
+from scripts.doc_numbers.passages import Passage, Sentence, Table
 
 MEDIUM, LONG = 32768, 100_000
 MIN_SPEED = 0.95
@@ -61,16 +61,6 @@ def _served() -> Iterator[Passage]:
         seconds[arm, MEDIUM] / seconds["BF16, stock", MEDIUM] for arm in ("FP8, GL3", "INT8, GL3")
     )
     yield Sentence(f"the first token takes {fp8:.2f} times as long with FP8, and {int8:.2f} times")
-    ours = speed["BF16, recommended"]
-    default, best = (ours / speed[arm] for arm in ("BF16, stock", "BF16, stock on FlashInfer"))
-    yield Sentence(
-        f"decodes {default[MEDIUM]:.1f} times as fast as stock at 32K tokens, and "
-        f"{default[LONG]:.1f} times at 100K",
-        README,
-    )
-    yield Sentence(
-        f"Against stock on FlashInfer it is {best[MEDIUM]:.1f} and {best[LONG]:.1f} times", README
-    )
 
 
 def _kernel_results() -> pd.DataFrame:

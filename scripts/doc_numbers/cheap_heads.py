@@ -7,7 +7,7 @@ import pandas as pd
 from genesis_lab.studies.ablation import decisions
 from scripts import recorded
 from scripts.doc_numbers.formatting import scientific
-from scripts.doc_numbers.passages import README, Passage, Sentence, Table
+from scripts.doc_numbers.passages import Passage, Sentence, Table
 
 # Label, baseline, patched arm and load.
 _COMPARISONS = (
@@ -46,17 +46,11 @@ def _speeds(arms: pd.DataFrame) -> Iterator[Passage]:
     )
     speed = pd.concat([recorded.decode_speeds(), with_gl12])
     rows = []
-    ratios = {}
     for label, baseline, patched, load in _COMPARISONS:
-        ratios[patched, load] = ratio = speed[patched, load] / speed[baseline, load]
+        ratio = speed[patched, load] / speed[baseline, load]
         speeds = (f"{speed[arm, load]:,.0f}" for arm in (baseline, patched))
         rows.append((label, *speeds, f"{ratio:.3f}"))
     yield Table("| Case | Stock (tok/s)", rows)
-    yield Sentence(
-        f"decodes {ratios['27B, recommended', 'greedy']:.2f} times as fast as stock,** and "
-        f"{ratios['27B tuned, fast', 'greedy']:.2f} times as fast as stock with its best flags",
-        README,
-    )
     on_host = "27B tuned, head on the host"
     yield Sentence(
         f"decodes {speed[on_host, 'greedy']:.0f} tok/s, and {speed[on_host, 'logprobs']:.0f} with "
@@ -82,7 +76,6 @@ def _bytes(arms: pd.DataFrame) -> Iterator[Passage]:
         f"stock and {our_ms:.1f} ms with `recommended`. That is {stock / ours:.2f} times as fast, "
         f"and {tuned / ours:.2f} times as fast as tuned stock."
     )
-    yield Sentence(f"reads {ours / 1e9:.1f} GB of weights instead of {stock / 1e9:.1f}", README)
 
 
 def _profile(arms: pd.DataFrame) -> Table:
@@ -117,7 +110,6 @@ def _acceptance() -> Iterator[Passage]:
     yield Table("| Drafts | Prose", rows)
     loss = f"the acceptance length falls by up to {-changes['recommended'].min():.1%}"
     yield Sentence(loss)
-    yield Sentence(loss, README)
 
 
 def _exactness() -> Iterator[Passage]:

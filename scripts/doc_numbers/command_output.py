@@ -13,7 +13,7 @@ from genesis_lab.studies import registry
 from scripts import recorded
 
 _MARKER = re.compile(r"^ *<!-- *output of\b.*", re.MULTILINE)
-_EXAMPLE = re.compile(
+EXAMPLE = re.compile(
     r"^(?P<opening><!-- output of: (?P<name>\S+) -->\n+```\w*\n)(?:(?!```).*\n)*(?=```$)",
     re.MULTILINE,
 )
@@ -33,7 +33,7 @@ def printed_summary(name: str) -> str:
 def refresh_examples(text: str, page: str) -> str:
     """Returns the page's text with each example brought up to date. `page` names it in errors."""
     for marker in _MARKER.finditer(text):
-        if not _EXAMPLE.match(text, marker.start()):
+        if not EXAMPLE.match(text, marker.start()):
             raise LookupError(
                 f"{page}: {marker[0].strip()!r} must read `<!-- output of: NAME -->`, start its "
                 "line, and be followed by a fenced block."
@@ -45,4 +45,4 @@ def refresh_examples(text: str, page: str) -> str:
         except InputError as error:
             raise LookupError(f"{page} shows the output of {example['name']}: {error}") from None
 
-    return _EXAMPLE.sub(refresh, text)
+    return EXAMPLE.sub(refresh, text)

@@ -9,8 +9,8 @@ from genesis_lab.studies.ablation import decisions, tables
 from genesis_lab.studies.cliff import memory_settings
 from genesis_lab.studies.cliff.trials import probes_of
 from scripts import recorded
-from scripts.doc_numbers.formatting import in_thousands, with_interval
-from scripts.doc_numbers.passages import README, Passage, Sentence, Table
+from scripts.doc_numbers.formatting import with_interval
+from scripts.doc_numbers.passages import Passage, Sentence, Table
 
 # Patterns of the kernels' names as they were recorded.
 _KERNEL_GROUPS = {
@@ -30,13 +30,11 @@ def _full_context() -> Iterator[Passage]:
         f"{prompt.first_token_seconds:.0f} s."
     )
     yield Sentence(f"with {recorded.cliff('cliff-27b-tight').experiment.card_gib} GiB, GL4")
-    yield Sentence(f"whole {boot.tokens:,}-token context fits in", README)
     stock_longest = max(
         result.longest_prompt
         for run in map(recorded.cliff, ("cliff-27b", "cliff-27b-best"))
         for result in memory_settings.setting_results(run.experiment, run.trials)
     )
-    yield Sentence(f"stock serves {stock_longest:,} tokens at best", README)
     yield Sentence(f"stock's best of all: {stock_longest:,} tokens")
 
 
@@ -73,10 +71,6 @@ def _decode() -> Iterator[Passage]:
         )
     yield Table("| Prompt tokens | Stock, BF16 cache", rows)
     yield Sentence(f"synthetic acceptance length of {run.experiment.synthetic_acceptance}")
-
-    ratios = join_with_and([f"{ratio:.2f}" for ratio in verdicts["ratio"]])
-    lengths = join_with_and([in_thousands(workload.prompt_tokens or 0) for workload in workloads])
-    yield Sentence(f"{ratios} times as fast at {lengths} tokens", README)
 
     shortest = workloads[0]
     requests = tables.requests(run)

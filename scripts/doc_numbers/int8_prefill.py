@@ -40,8 +40,6 @@ def _first_token(arms: pd.DataFrame) -> Iterator[Passage]:
         times = f"{before:.3f}", f"{after:.3f}", f"{before / after:.2f}"
         rows.append((f"{shape} at {in_thousands(length)}", baseline, *times))
     yield Table("| Prompt | Baseline", rows)
-    at_4k, _, at_100k = (row[-1] for row in rows[:3])
-    yield Sentence(f"comes {at_4k} times as soon at 4K tokens, and {at_100k} times at 100K", README)
 
     rows = []
     for shape in ("27B", "Gemma", "35B"):
@@ -103,7 +101,7 @@ def _quality() -> Iterator[Passage]:
     yield Table("| SmolLM2 | Arm", rows)
     yield Sentence(f"Each server scores {costs.tokens.iloc[0]:,} tokens")
     largest = costs[costs.arm == "fast"].increase.max()
-    yield Sentence(f"perplexity rises by at most {largest:.2%}", README)
+    yield Sentence(f"models' perplexity rises by at most {largest:.2%}", README)
 
 
 def _layers() -> Iterator[Passage]:

@@ -6,7 +6,7 @@ import pandas as pd
 
 from scripts import recorded
 from scripts.doc_numbers.formatting import in_thousands, min_to_max, scientific, significant
-from scripts.doc_numbers.passages import README, Passage, Sentence, Table
+from scripts.doc_numbers.passages import Passage, Sentence, Table
 
 _KV_CACHE_DTYPES = [f"turboquant_{name}" for name in ("k8v4", "4bit_nc", "k3v4_nc", "3bit_nc")]
 _LONGEST_CONTEXT = 131072
@@ -105,13 +105,6 @@ def _attention_speedups(cases: pd.DataFrame) -> Iterator[Passage]:
         over_flash = min_to_max(group["over_flash"])
         rows.append((in_thousands(context) + star, streams, over_stock, over_flash))
     yield Table("| Context | Streams", rows)
-    longest = cases[cases["context"] == _LONGEST_CONTEXT]
-    yield Sentence(
-        f"at {in_thousands(_LONGEST_CONTEXT)} tokens is "
-        f"{min_to_max(longest['over_stock'], significant)} times as fast as stock's,** and "
-        f"{min_to_max(longest['over_flash'], significant)} times as fast as FlashAttention",
-        README,
-    )
 
 
 def _attention() -> Iterator[Passage]:

@@ -8,9 +8,15 @@ from genesis_lab.sizing.deployment import Deployment
 from genesis_lab.sizing.fit import LIKELY, fit_on_gpu
 from genesis_lab.studies.cliff import memory_settings
 from scripts import memory_figures, recorded
-from scripts.doc_numbers.passages import Passage, Sentence
+from scripts.doc_numbers.passages import Passage, Sentence, Table
 
 FIT = "docs/fit.md"
+BLIND_CHECKS = {
+    "35B, MTP, INT8 cache": "check, 35B",
+    "Gemma 31B, INT8 cache": "check, Gemma",
+    "27B, DFlash2": "second check, DFlash2",
+    "27B with vision, MTP": "second check, vision",
+}
 # By the quantity's name in the record, the words of its row in the page.
 _ERROR_ROWS = {
     "weights, share": "Weights | {rows} | {median_error:.1%} (median) | {in_interval} |",
@@ -50,6 +56,20 @@ def _cache_blocks() -> Sentence:
     return Sentence(f"GL1 and PN59 | {_cell(predicted)} | {_cell(measured)} |", FIT)
 
 
+def _blind_checks() -> Table:
+    boots = recorded.boot_memory()
+    rows = []
+    for label, arm in BLIND_CHECKS.items():
+        fit, boot = boots[arm]
+        length = fit.deployment.max_model_len
+        blocks = fit.blocks(LIKELY, length)
+        tokens = fit.layout.reported_tokens(blocks, length)
+        error_gib = (blocks - boot["blocks"]) * fit.layout.block_bytes / GIB
+        errors = f"{tokens / boot['cache_tokens'] - 1:+.1%}", f"{error_gib:+.2f}"
+        rows.append((label, boot["card_gib"], f"{tokens:,}", f"{boot['cache_tokens']:,}", *errors))
+    return Table("| Shape | Card (GiB)", rows, FIT)
+
+
 def _published_outcomes() -> Iterator[Passage]:
     results, record = recorded.benchmark("fit-error")
     yield Sentence(f"compares it with {record['rows_used']} outcomes", FIT)
@@ -67,6 +87,7 @@ def _embedding_table() -> Sentence:
 
 
 def passages() -> Iterator[Passage]:
+    yield _blind_checks()
     yield _longest_prompts()
     yield _cache_blocks()
     yield _embedding_table()

@@ -6,6 +6,7 @@ import pytest
 
 from scripts import doc_numbers, recorded
 from scripts.doc_numbers import formatting
+from scripts.doc_numbers.command_output import EXAMPLE
 from scripts.doc_numbers.passages import README, RESULTS, locate
 
 # A decimal, a count out of a total, or a number with a unit.
@@ -24,6 +25,7 @@ def typed_measurements(text, passages):
     """Returns the lines that hold a measurement outside all of the passages."""
     spans = [locate(text, passage).span() for passage in passages]
     spans += [match.span() for match in NOT_MEASURED.finditer(text)]
+    spans += [match.span() for match in EXAMPLE.finditer(text)]
     return [
         text.splitlines()[text.count("\n", 0, match.start())]
         for match in MEASUREMENT.finditer(text)

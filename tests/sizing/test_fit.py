@@ -1,15 +1,17 @@
-"""The memory model, against recorded runs on an H100 that its allowances were not taken from."""
+"""The memory model, against recorded runs on an H100."""
 
 import pytest
 
 from genesis_lab.errors import InputError
-from genesis_lab.sizing import calibration
+from genesis_lab.sizing import calibration, prediction
 from genesis_lab.sizing.fit import HEAVY, LIGHT, LIKELY, fit_on_gpu, interval_over_cases
 from genesis_lab.studies.cliff import memory_settings
 from scripts import recorded
+from scripts.doc_numbers.memory_predictions import BLIND_CHECKS
 
 CLIFFS = recorded.cliff("cliff-27b")
 MECHANISMS = recorded.cliff("cliff-27b-mechanisms")
+BOOTS = recorded.boot_memory()
 
 
 def boot_log(trial, length, patches=""):
@@ -81,3 +83,38 @@ def test_a_log_of_other_settings_narrows_the_interval_around_the_truth():
 def test_a_log_that_does_not_fit_is_refused(log, cause):
     with pytest.raises(InputError, match=cause):
         calibration.calibrate(fit_on_gpu(MECHANISMS.experiment.servers["stock"]), log)
+
+
+@pytest.mark.parametrize("arm", [arm for arm, (_, boot) in BOOTS.items() if not boot["cause"]])
+def test_the_cache_of_each_large_shape_is_within_five_percent(arm):
+    fit, boot = BOOTS[arm]
+    predicted = prediction.predict(fit)["cache_tokens"]
+    assert predicted["likely"] == pytest.approx(boot["cache_tokens"], rel=0.05)
+    assert predicted["low"] <= boot["cache_tokens"] <= predicted["high"]
+
+
+def test_the_blind_checks_have_other_settings_than_any_allowance():
+    settings = {arm: (boot["model"], boot["engine"]) for arm, (_, boot) in BOOTS.items()}
+    for arm in BLIND_CHECKS.values():
+        assert list(settings.values()).count(settings[arm]) == 1
+
+
+@pytest.mark.parametrize("arm", ["check, DFlash2", "second check, MTP on 20 GB"])
+def test_a_drafter_that_does_not_load_is_foreseen_though_its_cache_would_fit(arm):
+    fit, boot = BOOTS[arm]
+    length = fit.deployment.max_model_len
+    assert "out of memory" in boot["cause"] and not fit.boots(LIKELY, length)
+    assert fit.blocks(LIKELY, length) > fit.layout.blocks_needed(length)
+
+
+def test_between_nothing_and_everything_it_cannot_tell_until_a_log_settles_it():
+    spec = MECHANISMS.experiment.servers[MECHANISMS.trials[2].arm]
+    fit = fit_on_gpu(spec)
+    unsure = prediction.predict(fit)
+    assert (unsure["longest_prompt"]["low"], unsure["longest_prompt"]["high"]) == (0, 262144)
+    assert not unsure["can_tell"] and "cannot tell" in unsure["verdict"]
+    assert "--log" in unsure["verdict"]
+    plan = "P38 tq-continuation-workspace yes GL1 host-embedding-table yes"
+    log = boot_log(MECHANISMS.trials[2], 262144, plan)
+    settled = prediction.predict(calibration.calibrate(fit, log))
+    assert settled["can_tell"] and settled["verdict"].startswith("It will boot")

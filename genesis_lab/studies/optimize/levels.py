@@ -5,7 +5,7 @@ from typing import Any
 
 from genesis_lab.catalogue.presets import FAST, RECOMMENDED
 from genesis_lab.runs.servers import sweep
-from genesis_lab.server import precision
+from genesis_lab.server import models, precision
 from genesis_lab.sizing.deployment import Deployment
 from genesis_lab.studies.optimize import wishes
 from genesis_lab.studies.optimize.experiment import OptimizeExperiment
@@ -69,6 +69,8 @@ def drafter(own: Deployment, label: str) -> Level:
         keys = {"method": label.partition(":")[0], "num_speculative_tokens": own.drafts or 1}
     else:
         keys = wishes.speculative_config(label)
+    if "model" in keys:
+        models.check(keys["model"])
     method, drafts = keys["method"], keys["num_speculative_tokens"]
     if method == own.spec.features.speculative_method:
         keys = {key: value for key, value in keys.items() if key != "method"}

@@ -1,5 +1,7 @@
 """Runs the strategy's steps on real servers, until it has an ending."""
 
+import os
+import sys
 from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,8 @@ from genesis_lab.runs.checks.trials import PERPLEXITY, SCORING
 from genesis_lab.runs.search import Budget, Progress, Search
 from genesis_lab.runs.servers import boots, estimate
 from genesis_lab.runs.servers.run import read_trials
-from genesis_lab.server import crashes
+from genesis_lab.server import crashes, gpus
+from genesis_lab.server.command import GIB
 from genesis_lab.server.spec import Device
 from genesis_lab.studies.optimize import budget as budgets
 from genesis_lab.studies.optimize import choices, needs, outcomes, preview, workloads
@@ -28,6 +31,7 @@ from genesis_lab.studies.optimize.run import JOURNAL_TYPE, Journal, OptimizeRun
 
 # If so many boots fail and none for lack of memory, the install or the model is at fault.
 MAX_FAILED_FIRST_BOOTS = 4
+MAX_USED_FRACTION = 0.5
 
 
 def new_journal(experiment: OptimizeExperiment, device: Device) -> Journal:
@@ -38,6 +42,17 @@ def new_journal(experiment: OptimizeExperiment, device: Device) -> Journal:
         workloads.for_purpose(experiment, needed, device),
         choices.build_space(experiment, needed, device),
     )
+
+
+def _refuse_a_busy_gpu(experiment: OptimizeExperiment) -> None:
+    """Beside the user's own server, every boot of the night would run out of memory."""
+    visible = gpus.list_visible({**os.environ, **experiment.env})
+    for gpu in visible[: experiment.yours.gpu_count]:
+        if (used_bytes := gpu.used_bytes()) > MAX_USED_FRACTION * gpu.total_bytes:
+            raise InputError(
+                f"GPU {gpu.index} has {used_bytes / GIB:.1f} of its {gpu.total_bytes / GIB:.1f} GiB "
+                "in use. Stop your own server first."
+            )
 
 
 def _cannot_boot_anything(run: OptimizeRun) -> bool:
@@ -76,6 +91,8 @@ class OptimizeSearch(Search[OptimizeExperiment, OptimizeRun]):
 
     def check_rig(self, experiment: OptimizeExperiment) -> dict[str, Any]:
         this_rig = boots.checked_rig(experiment)
+        if this_rig["device"] == "cuda":
+            _refuse_a_busy_gpu(experiment)
         # Needs that cannot be met are refused before the run has a folder.
         new_journal(experiment, this_rig["device"])
         return this_rig
@@ -110,6 +127,8 @@ class OptimizeSearch(Search[OptimizeExperiment, OptimizeRun]):
                 boots.run_together(boots.pin_revisions(jobs[:1], run), run)
                 if not outcomes.pending_jobs(run):
                     tqdm.write(words.outcome_line(run, outcomes.outcomes(run)[-1]))
+                    # For whoever follows a night's run in a file.
+                    sys.stdout.flush()
                 continue
             gate.learn()
             decision = Strategy(

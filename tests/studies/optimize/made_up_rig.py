@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from genesis_lab import notebook
 from genesis_lab.runs.servers import boots
+from genesis_lab.runs.servers.real_use import answered_probe
 from genesis_lab.runs.servers.trial import Trial
-from genesis_lab.server import synthetic
+from genesis_lab.server import options, synthetic
 from genesis_lab.studies.optimize import preview
 from genesis_lab.studies.optimize.boot_task import BOOT
 from genesis_lab.studies.optimize.report.results import Results
+from genesis_lab.workloads.real_use import ProbeAnswer
 from tests import made_up
 
 MTP = {"method": "mtp", "num_speculative_tokens": 3}
@@ -21,6 +23,7 @@ TINY = {
     "engine": {"max_model_len": 8192, "max_num_seqs": 1, "speculative_config": MTP},
     "boots": 25,
 }
+RIGHT_CALL = answered_probe("agent", ProbeAnswer(500, is_empty=False, is_right=True))
 OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory."
 RIG = made_up.RIG | {"device": "cuda", "gpus": ["a GPU"]}
 
@@ -31,6 +34,10 @@ def never(_):
 
 def has_preset(spec):
     return bool(spec.patches)
+
+
+def own_length(spec):
+    return options.read_integer(spec.engine, "max_model_len") or 4096
 
 
 def usual_speed(spec):
@@ -49,7 +56,7 @@ class MadeUpRig:
     is_garbled: Callable = never
     is_subtly_wrong: Callable = never
     dies_on_full_context: Callable = never
-    calls_tool: Callable = lambda _: True
+    tool_probe: Callable = lambda _: RIGHT_CALL
     leaks: Callable = never
     log: Callable = lambda _: ""
     jobs: list = field(default_factory=list)
@@ -66,12 +73,11 @@ class MadeUpRig:
         spec, run = job.server, job.task.run
         context = run.journal.needs.context
         full = {"tokens": context, "outcome": "served", "first_token_seconds": 9.0, "cause": None}
-        if spec.engine["max_model_len"] < context:
+        if own_length(spec) < context:
             full |= {"outcome": "rejected", "cause": "its max_model_len is too low"}
         elif self.dies_on_full_context(spec):
             full |= {"outcome": "oom_at_runtime", "cause": OUT_OF_MEMORY}
-        tool = {"name": "agent", "outcome": "answered", "prompt_tokens": 500, "is_empty": False}
-        used = {"probes": [tool | {"is_right": self.calls_tool(spec)}], "asked": spec.engine}
+        used = {"probes": [self.tool_probe(spec)], "asked": spec.engine}
         if job.arm != "yours":
             growth = 500 * self.leaks(spec)
             cycles = [
@@ -88,7 +94,7 @@ class MadeUpRig:
         result = made_up.finish(timing, number, speed).result
         for workload in result["workloads"]:
             workload["seconds"] = made_up.TOKENS / speed
-        result |= {"seconds": 30.0, "cache_tokens": job.server.engine["max_model_len"] + 1000}
+        result |= {"seconds": 30.0, "cache_tokens": own_length(job.server) + 1000}
         if job.task.run.experiment.has_real_output:
             result["agreement"] = 0.3 if self.is_garbled(job.server) else 1.0
             result["passage"] = {"name": "text", "digest": "d", "blocks": [(9, 20.0), (9, 19.0)]}

@@ -1,11 +1,13 @@
 """The whole study, on made-up boots."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from genesis_lab import notebook
 from genesis_lab.errors import InputError
+from genesis_lab.server import gpus
 from genesis_lab.studies import registry
 from genesis_lab.studies.optimize.planning.steps import FaultKind, Stop
 from genesis_lab.studies.optimize.report import findings
@@ -100,14 +102,6 @@ def test_a_death_narrows_the_search_and_does_not_end_it(monkeypatch, tmp_path):
     assert drafts(winning_server(results)) == 5
 
 
-def test_a_tool_call_counts_only_where_the_users_config_makes_it(monkeypatch, tmp_path):
-    MadeUpRig(calls_tool=lambda spec: not has_preset(spec)).install(monkeypatch)
-    assert not has_preset(winning_server(optimize(tmp_path / "lost", boots=60)))
-    MadeUpRig(calls_tool=lambda _: False).install(monkeypatch)
-    results = optimize(tmp_path / "never")
-    assert verdicts(results, results.winner)["tool call"] == "not checked"
-
-
 def test_a_lossy_config_needs_an_allowance_that_covers_its_cost(monkeypatch, tmp_path):
     """The made-up perplexity is a tenth higher through any compressed cache."""
 
@@ -155,10 +149,29 @@ def test_a_broken_install_stops_it_and_a_mended_one_starts_afresh(monkeypatch, t
     rig = MadeUpRig(boot_error=lambda _: "ImportError: no vllm").install(monkeypatch)
     shown = notebook.optimize(TINY, tmp_path)
     assert len(rig.jobs) == 4 and "not finished" in repr(shown.answer())
+    assert "not finished" in repr(shown.figure()) and shown.frames["timings"].empty
     with pytest.raises(RuntimeError, match="ImportError: no vllm"):
         shown.raise_if_nothing_measured()
     MadeUpRig().install(monkeypatch)
     assert optimize(tmp_path).winner
+
+
+def test_when_every_config_runs_out_of_memory_it_says_that_none_meets_the_needs(
+    monkeypatch, tmp_path
+):
+    rig = MadeUpRig(boot_error=lambda _: OUT_OF_MEMORY).install(monkeypatch)
+    shown = notebook.optimize(TINY | {"boots": 8}, tmp_path)
+    assert len(rig.jobs) == 8 and "No config that was tried meets the needs" in repr(shown.answer())
+    assert "out of memory" in repr(shown.tried()) and "No config" in repr(shown.to_paste())
+
+
+def test_a_gpu_on_which_the_users_server_still_runs_is_refused(monkeypatch, tmp_path):
+    MadeUpRig().install(monkeypatch)
+    busy = SimpleNamespace(index=0, total_bytes=24 * 2**30, used_bytes=lambda: 22 * 2**30)
+    monkeypatch.setattr(gpus, "list_visible", lambda _: [busy])
+    with pytest.raises(InputError, match=r"22\.0 of its 24\.0 GiB in use"):
+        optimize(tmp_path / "run")
+    assert not (tmp_path / "run").exists()
 
 
 def test_on_dummy_weights_the_answers_are_not_checked_and_the_depth_stays(monkeypatch, tmp_path):

@@ -181,6 +181,7 @@ def test_a_log_with_heavier_weights_prunes_what_fit_had_admitted(monkeypatch, tm
         ({"pin": "kv_cache_dtyp=fp8"}, "nearest match is 'kv_cache_dtype'"),
         ({"pin": "kv_cache_dtype=fp8"}, "may cost quality"),
         ({"pin": "drafter=mtp"}, "as in mtp:3"),
+        ({"add": "drafter=dflash:7:synthetic:tiny-dflsh"}, "nearest match"),
         ({"pin": "memory=tight"}, "unknown memory setting"),
         ({"add": "max_model_len=9"}, "state the `context`"),
         ({"add": "patches=P777"}, "nearest match is 'P77'"),
