@@ -50,8 +50,8 @@ def _refuse_a_busy_gpu(experiment: OptimizeExperiment) -> None:
     for gpu in visible[: experiment.yours.gpu_count]:
         if (used_bytes := gpu.used_bytes()) > MAX_USED_FRACTION * gpu.total_bytes:
             raise InputError(
-                f"GPU {gpu.index} has {used_bytes / GIB:.1f} of its {gpu.total_bytes / GIB:.1f} GiB "
-                "in use. Stop your own server first."
+                f"GPU {gpu.index} has {used_bytes / GIB:.1f} of its {gpu.total_bytes / GIB:.1f} "
+                "GiB in use. Stop your own server first."
             )
 
 
