@@ -6,7 +6,6 @@ A landscape has boot noise, configs that die, and a fast family of configs with 
 real strategy searches it. Optuna's TPE gets the same landscapes and search boots, for comparison.
 """
 
-import functools
 import math
 import random
 import statistics
@@ -37,7 +36,7 @@ CHECK_BOOTS = 4
 TOLERANCE = 0.03
 WRONG_OUTPUT_SPEEDUP = 1.3
 MIN_NOISE, MAX_NOISE = 0.005, 0.02
-Method = Callable[["Landscape", int], tuple[Config, int]]
+Method = Callable[["Landscape", int, int], tuple[Config, int]]
 PATCHES, CACHE, DRAFTER, STATE, STEP = range(5)
 
 
@@ -149,7 +148,7 @@ def draw(seed: int, *, is_garbled: bool = True, has_a_gain: bool = True) -> Land
     return Landscape(log_speeds, dead, wrong, is_garbled, noise=rng.uniform(MIN_NOISE, MAX_NOISE))
 
 
-def search(landscape: Landscape, seed: int, max_boots: int = MAX_BOOTS) -> tuple[Config, int]:
+def search(landscape: Landscape, seed: int, max_boots: int) -> tuple[Config, int]:
     """Returns the config that the user is left with, and the boots that it took."""
     rng = random.Random(f"boots/{seed}")
     outcomes: list[Outcome] = []
@@ -162,7 +161,7 @@ def search(landscape: Landscape, seed: int, max_boots: int = MAX_BOOTS) -> tuple
         outcomes.append(landscape.outcome(step, rng))
 
 
-def search_with_optuna(landscape: Landscape, seed: int) -> tuple[Config, int]:
+def search_with_optuna(landscape: Landscape, seed: int, max_boots: int) -> tuple[Config, int]:
     """Returns the fastest config of as many search boots, the first two of which are the same."""
     import optuna
 
@@ -179,16 +178,18 @@ def search_with_optuna(landscape: Landscape, seed: int) -> tuple[Config, int]:
     study = optuna.create_study(direction="maximize", sampler=sampler)
     for config in (SPACE.yours, *SPACE.simple_configs):
         study.enqueue_trial(dict(zip(names, config, strict=True)))
-    study.optimize(speed, n_trials=MAX_BOOTS - confirmation_boots(SPACE, ROUNDS, CHECK_BOOTS))
-    return tuple(study.best_params[name] for name in names), MAX_BOOTS
+    study.optimize(speed, n_trials=max_boots - confirmation_boots(SPACE, ROUNDS, CHECK_BOOTS))
+    return tuple(study.best_params[name] for name in names), max_boots
 
 
-def tally(seeds: range, method: Method = search, **kind: bool) -> dict[str, float]:
+def tally(
+    seeds: range, method: Method = search, max_boots: int = MAX_BOOTS, **kind: bool
+) -> dict[str, float]:
     """Returns how many searches came to each end."""
     ends = []
     for seed in seeds:
         landscape = draw(seed, **kind)
-        config, boots = method(landscape, seed)
+        config, boots = method(landscape, seed, max_boots)
         ends.append((landscape, config, boots))
     near_best = [
         boots
@@ -199,7 +200,7 @@ def tally(seeds: range, method: Method = search, **kind: bool) -> dict[str, floa
     return {
         "landscapes": len(ends),
         "near_best": len(near_best),
-        "near_best_in_budget": sum(boots <= MAX_BOOTS for boots in near_best),
+        "near_best_in_budget": sum(boots <= max_boots for boots in near_best),
         "wrong_picks": sum(config in land.wrong for land, config, _ in ends),
         "false_gains": sum(
             config != SPACE.yours and land.log_speeds[config] <= land.log_speeds[SPACE.yours]
@@ -212,8 +213,10 @@ def tally(seeds: range, method: Method = search, **kind: bool) -> dict[str, floa
 def results() -> Iterator[dict[str, Any]]:
     yield {"case": "garbled", **tally(SEEDS)}
     yield {"case": "subtle", **tally(SEEDS, is_garbled=False)}
-    with_more_boots = functools.partial(search, max_boots=2 * MAX_BOOTS)
-    yield {"case": "subtle, twice the boots", **tally(SEEDS, with_more_boots, is_garbled=False)}
+    yield {
+        "case": "subtle, twice the boots",
+        **tally(SEEDS, search, 2 * MAX_BOOTS, is_garbled=False),
+    }
     yield {"case": "no gain", **tally(SEEDS, has_a_gain=False)}
     yield {"case": "Optuna", **tally(SEEDS, search_with_optuna)}
 

@@ -45,7 +45,7 @@ def _on_the_27b() -> Iterator[Passage]:
     yield Table("| Config | Output with prefill", rows)
     context = f"{run.journal.needs.context:,}"
     yield Sentence(f"It needs {context} tokens of context, and allows {run.experiment.quality:g}%")
-    yield Sentence(f"set rate of {run.experiment.synthetic_acceptance} tokens a step, so their")
+    yield Sentence(f"A step keeps {run.experiment.synthetic_acceptance} tokens whatever")
     yield Sentence(f"The run had {len(run.trials)} boots")
     ratio, low, high, _ = results.gains(simple)[winner]
     yield Sentence(f"It is {with_interval(ratio, low, high)} times as fast as the row before")

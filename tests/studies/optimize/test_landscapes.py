@@ -27,7 +27,8 @@ def test_nine_times_in_ten_it_comes_within_three_percent_of_the_best_in_25_boots
 
 
 def test_wrong_output_that_only_the_output_check_sees_is_never_picked():
-    assert landscapes.tally(range(50), is_garbled=False)["wrong_picks"] == 0
+    found = landscapes.tally(range(50), is_garbled=False)
+    assert found["wrong_picks"] == 0 and found["near_best"] >= 30
 
 
 def test_it_claims_a_gain_that_is_not_there_at_most_once_in_twenty():

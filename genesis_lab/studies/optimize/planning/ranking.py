@@ -11,15 +11,16 @@ import numpy as np
 from genesis_lab.studies.optimize.planning.candidates import candidates
 from genesis_lab.studies.optimize.planning.space import Config, Space
 from genesis_lab.studies.optimize.planning.speed_model import SpeedModel, expected_improvement
-from genesis_lab.studies.optimize.planning.steps import FaultKind, Outcome
-from genesis_lab.studies.optimize.planning.suspects import survival_chances
+from genesis_lab.studies.optimize.planning.steps import Outcome
+from genesis_lab.studies.optimize.planning.suspects import doubted_output, survival_chances
 
 # In log speed, what an edit of the user's file must be expected to gain. A lossy one counts twice.
 COST_OF_AN_EDIT = 0.006
 
 # A finalist is judged by its expected speed less so many standard deviations.
 CAUTION = 0.5
-MIN_NEIGHBOUR_SURVIVAL = 0.5
+# From this chance of having no fault on, a config gets the benefit of the doubt.
+LIKELY_SURVIVAL = 0.5
 
 
 class Forecast(NamedTuple):
@@ -57,11 +58,11 @@ class Ranking:
     def __init__(self, space: Space, outcomes: Sequence[Outcome], forecast: Forecaster) -> None:
         self._space = space
         self._forecast = forecast
-        faults = {outcome.step.config: outcome.fault for outcome in outcomes if outcome.fault}
-        # Wrong output is often fast because it skips work.
-        garbled = {config for config, fault in faults.items() if fault.kind is FaultKind.WRONG}
+        faults = {outcome.step.config for outcome in outcomes if outcome.fault}
+        # Wrong output is often fast because it skips work, and would mislead the model.
+        doubted = doubted_output(space, outcomes)
         timed = [(o.step.config, o.speed) for o in outcomes if o.speed]
-        timed = [(config, speed) for config, speed in timed if config not in garbled]
+        timed = [(config, speed) for config, speed in timed if config not in doubted]
         self._healthy = {config: speed for config, speed in timed if config not in faults}
         self._tried = {outcome.step.config for outcome in outcomes}
         self._configs = candidates(space, self._healthy, seed=len(outcomes))
@@ -104,6 +105,11 @@ class Ranking:
                 best = Pick(config, score)
         return best
 
+    @property
+    def leader(self) -> Config | None:
+        """The best config that was timed, and has no fault and no doubt about its output."""
+        return max(self._worths, key=self._worths.__getitem__, default=None)
+
     def expected_ratio(self, config: Config, other: Config) -> float:
         """Returns the ratio of two speeds by all that was timed. It is no evidence of a gain."""
         return math.exp(self._log_speed(config) - self._log_speed(other))
@@ -128,11 +134,10 @@ class Ranking:
     @cached_property
     def untried_neighbour(self) -> Pick | None:
         """A config one change from the best, which may be faster than the model believes."""
-        if not self._healthy:
+        if self.leader is None:
             return None
-        leader = max(self._worths, key=self._worths.__getitem__)
-        is_neighbour = np.count_nonzero(self._configs != leader, axis=1) == 1
-        return self._best_untried(is_neighbour & (self._survival >= MIN_NEIGHBOUR_SURVIVAL))
+        is_neighbour = np.count_nonzero(self._configs != self.leader, axis=1) == 1
+        return self._best_untried(is_neighbour & (self._survival >= LIKELY_SURVIVAL))
 
     def finalist(self) -> Pick | None:
         """Returns the config with the best cautious estimate, and its gain over the user's own.
@@ -146,6 +151,6 @@ class Ranking:
         for timed in self._healthy:
             is_eligible |= ((self._configs == timed) | (self._configs == 0)).all(axis=1)
         is_eligible &= self._configs.any(axis=1)
-        return self._best(
-            lambda mean, deviation: mean - CAUTION * deviation - floor, self._survival * is_eligible
-        )
+        # Its first boots will show a fault, and little is lost if they do.
+        weights = np.where(self._survival >= LIKELY_SURVIVAL, 1, self._survival) * is_eligible
+        return self._best(lambda mean, deviation: mean - CAUTION * deviation - floor, weights)

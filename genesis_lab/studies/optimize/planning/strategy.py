@@ -1,5 +1,6 @@
 """The next step of a search, as a function of the outcomes so far."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +21,8 @@ from genesis_lab.studies.optimize.planning.steps import (
 MIN_IMPROVEMENT = 0.001
 # The simple config wins unless the finalist is so many times as fast.
 MIN_RATIO_OVER_SIMPLE = 1.01
+# A config that leads all whose output is trusted by more than this is checked at once.
+MAX_UNCHECKED_RATIO = 1.1
 # After so many have failed, or two and the time is up, only the simple config is left.
 MAX_FINALISTS = 5
 # The user's config, the simple one and the finalist.
@@ -50,6 +53,8 @@ class Strategy:
         if finalist and self._is_healthy(finalist):
             return self._confirm(finalist)
         if self._next_to_try and self._has_boots_to_search():
+            if suspect := self._too_fast_to_trust():
+                return Step(Stage.OUTPUT, suspect)
             return Step(Stage.SEARCH, self._next_to_try.config)
         finalist = self._nominate()
         return self._confirm(finalist) if finalist else self._ending(None, contenders=())
@@ -93,6 +98,16 @@ class Strategy:
         reserved = confirmation_boots(self.space, self.rounds, self.check_boots)
         return self._boots_left > (reserved if has_a_healthy_config else 0)
 
+    def _too_fast_to_trust(self) -> Config | None:
+        """Returns a leader to check now, since a search that follows wrong output is wasted."""
+        leader = self._ranking.leader
+        checked = (o.step.config for o in self.outcomes if o.step.stage is Stage.OUTPUT)
+        trusted = filter(self._is_healthy, filter(None, [self.space.yours, self._simple, *checked]))
+        if leader is None or not self.check_boots:
+            return None
+        ratios = [self._ranking.expected_ratio(leader, config) for config in trusted]
+        return leader if min(ratios, default=math.inf) > MAX_UNCHECKED_RATIO else None
+
     def _nominate(self) -> Config | None:
         failed = {outcome.step.finalist for outcome in self.outcomes} - {None}
         is_overdue = len(failed) > 1 and self._boots_left <= 0
@@ -123,8 +138,8 @@ class Strategy:
         return self._first_undone(checks, finalist) or self._ending(leader, contenders)
 
     def _first_undone(self, steps: Sequence[Step], finalist: Config) -> Step | None:
-        """What was done for an earlier finalist counts too."""
-        done = {replace(outcome.step, finalist=None) for outcome in self.outcomes}
+        """What was done for an earlier finalist counts too, and what the search did does not."""
+        done = {replace(o.step, finalist=None) for o in self.outcomes if o.step.finalist}
         return next((replace(step, finalist=finalist) for step in steps if step not in done), None)
 
     def _leader(self, finalist: Config) -> Config:

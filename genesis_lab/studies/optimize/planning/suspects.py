@@ -14,6 +14,8 @@ from genesis_lab.studies.optimize.planning.steps import FaultKind, Outcome, Stag
 
 # How likely each kind of cause is, before any is cleared.
 ONE_LEVEL, TWO_LEVELS, WHOLE_CONFIG = 1.0, 0.2, 0.05
+# A config that is less likely than this to have right output is treated as if it had not.
+MIN_CHANCE_OF_RIGHT_OUTPUT = 0.5
 
 
 def _passed_the_same_test(failed: Outcome, other: Outcome) -> bool:
@@ -64,3 +66,18 @@ def survival_chances(space: Space, configs: np.ndarray, outcomes: Sequence[Outco
             chances *= 1 - blame / sum(weight for _, weight in causes)
         chances[_sharing(configs, config, list(range(len(config))))] = 0
     return np.maximum(chances, 0)
+
+
+def doubted_output(space: Space, outcomes: Sequence[Outcome]) -> set[Config]:
+    """Returns the configs whose output is wrong, or is like that which failed the output check."""
+    wrong = [o for o in outcomes if o.fault and o.fault.kind is FaultKind.WRONG]
+    # What a boot's quick look can see, it has seen in every config that has it.
+    subtle = [outcome for outcome in wrong if outcome.step.stage is Stage.OUTPUT]
+    doubted = {outcome.step.config for outcome in wrong}
+    if subtle:
+        tried = list({outcome.step.config for outcome in outcomes})
+        passed = [outcome for outcome in outcomes if not outcome.fault]
+        chances = survival_chances(space, np.array(tried), [*passed, *subtle])
+        pairs = zip(tried, chances, strict=True)
+        doubted |= {config for config, chance in pairs if chance < MIN_CHANCE_OF_RIGHT_OUTPUT}
+    return doubted

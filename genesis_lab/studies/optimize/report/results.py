@@ -96,7 +96,9 @@ class Results:
         return next((config for config in self.contenders if config in simple_configs), None)
 
     def checks_of(self, config: Config) -> list[Check]:
-        return [check for finished in self._steps_of(config) for check in finished.checks]
+        """Returns the config's latest check of each name."""
+        steps = self._steps_of(config)
+        return list({check.name: check for finished in steps for check in finished.checks}.values())
 
     def rounds(self) -> list[tuple[Config, BootResult]]:
         """Returns the contenders' fresh boots."""
