@@ -28,7 +28,7 @@ from genesis_lab.studies.optimize.planning.steps import (
 )
 from genesis_lab.studies.optimize.planning.strategy import Strategy, confirmation_boots
 
-SEEDS = range(1000, 1500)
+SEEDS = range(2000, 2500)
 MAX_BOOTS = 25
 ROUNDS = 2
 # The output check and the perplexity each take two boots.

@@ -1,15 +1,15 @@
-# Predicted: It barely fits, if at all, on 1 x 24 GB, with up to 96,256 tokens per request, short of
-# the 262,144 wanted. No run here has these settings: the lengths come from the memory model. With
-# heavier weights or a busier GPU, it does not fit. If vLLM refuses the length, --max-model-len=auto
-# takes the longest that boots. The config has no MTP layer. If the model has a DFlash drafter, give
-# --drafter. A card without a name counts as SM 8.6, like an RTX 3090. It assumes 4-bit weights in
-# every layer. This checkpoint was neither loaded nor read: `genesis-lab recommend` sizes it from
-# its own config. `make figures` writes this file.
+# Predicted: It barely fits, if at all, on 1 x 24 GB, with up to 108,544 tokens per request, short
+# of the 262,144 wanted. No run here has these settings: the lengths come from the memory model.
+# With heavier weights or a busier GPU, it does not fit. If vLLM refuses the length, --max-model-
+# len=auto takes the longest that boots. The config has no MTP layer. If the model has a DFlash
+# drafter, give --drafter. A card without a name counts as SM 8.6, like an RTX 3090. It assumes
+# 4-bit weights in every layer. This checkpoint was neither loaded nor read: `genesis-lab recommend`
+# sizes it from its own config. `make figures` writes this file.
 study: cliff
 title: Do the predicted long-context settings hold on 1 x 24 GB?
 model: Intel/gemma-4-31B-it-int4-AutoRound
 device: cuda
-engine: {max_model_len: 96256, kv_cache_dtype: turboquant_4bit_nc, max_num_seqs: 1, max_num_batched_tokens: 1024,
+engine: {max_model_len: 108544, kv_cache_dtype: turboquant_4bit_nc, max_num_seqs: 1, max_num_batched_tokens: 1024,
   enable_prefix_caching: false, language_model_only: true, reasoning_parser: gemma4, tool_call_parser: gemma4,
   enable_auto_tool_choice: true}
 arms:

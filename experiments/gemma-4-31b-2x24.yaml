@@ -1,6 +1,6 @@
 # Predicted: It probably fits on 2 x 24 GB, with up to 262,144 tokens per request. No run here has
 # these settings: the lengths come from the memory model. With heavier weights or a busier GPU, only
-# 239,488 tokens fit. If vLLM refuses the length, --max-model-len=auto takes the longest that boots.
+# 244,928 tokens fit. If vLLM refuses the length, --max-model-len=auto takes the longest that boots.
 # The config has no MTP layer. If the model has a DFlash drafter, give --drafter. A card without a
 # name counts as SM 8.6, like an RTX 3090. It assumes 4-bit weights in every layer. This checkpoint
 # was neither loaded nor read: `genesis-lab recommend` sizes it from its own config. `make figures`

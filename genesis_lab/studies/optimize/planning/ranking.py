@@ -11,7 +11,7 @@ import numpy as np
 from genesis_lab.studies.optimize.planning.candidates import candidates
 from genesis_lab.studies.optimize.planning.space import Config, Space
 from genesis_lab.studies.optimize.planning.speed_model import SpeedModel, expected_improvement
-from genesis_lab.studies.optimize.planning.steps import Outcome
+from genesis_lab.studies.optimize.planning.steps import Outcome, Stage
 from genesis_lab.studies.optimize.planning.suspects import doubted_output, survival_chances
 
 # In log speed, what an edit of the user's file must be expected to gain. A lossy one counts twice.
@@ -57,6 +57,7 @@ def _costs(space: Space, configs: np.ndarray) -> np.ndarray:
 class Ranking:
     def __init__(self, space: Space, outcomes: Sequence[Outcome], forecast: Forecaster) -> None:
         self._space = space
+        self._outcomes = outcomes
         self._forecast = forecast
         faults = {outcome.step.config for outcome in outcomes if outcome.fault}
         # Wrong output is often fast because it skips work, and would mislead the model.
@@ -151,6 +152,9 @@ class Ranking:
         for timed in self._healthy:
             is_eligible |= ((self._configs == timed) | (self._configs == 0)).all(axis=1)
         is_eligible &= self._configs.any(axis=1)
-        # Its first boots will show a fault, and little is lost if they do.
-        weights = np.where(self._survival >= LIKELY_SURVIVAL, 1, self._survival) * is_eligible
+        # Few configs get the output check, so its blame is seldom cleared. Only a heavy one counts.
+        others = [o for o in self._outcomes if o.step.stage is not Stage.OUTPUT]
+        is_likely = self._survival >= LIKELY_SURVIVAL
+        lenient = survival_chances(self._space, self._configs, others)
+        weights = np.where(is_likely, lenient, self._survival) * is_eligible
         return self._best(lambda mean, deviation: mean - CAUTION * deviation - floor, weights)

@@ -22,7 +22,9 @@ MIN_IMPROVEMENT = 0.001
 # The simple config wins unless the finalist is so many times as fast.
 MIN_RATIO_OVER_SIMPLE = 1.01
 # A config that leads all whose output is trusted by more than this is checked at once.
-MAX_UNCHECKED_RATIO = 1.1
+MAX_UNCHECKED_RATIO = 1.15
+# With fewer boots left to search, that check would come too late to change the search's course.
+MIN_BOOTS_TO_RECOVER = 6
 # After so many have failed, or two and the time is up, only the simple config is left.
 MAX_FINALISTS = 5
 # The user's config, the simple one and the finalist.
@@ -52,7 +54,7 @@ class Strategy:
         finalist = self.outcomes[-1].step.finalist
         if finalist and self._is_healthy(finalist):
             return self._confirm(finalist)
-        if self._next_to_try and self._has_boots_to_search():
+        if self._next_to_try and self._search_boots_left > 0:
             if suspect := self._too_fast_to_trust():
                 return Step(Stage.OUTPUT, suspect)
             return Step(Stage.SEARCH, self._next_to_try.config)
@@ -93,17 +95,18 @@ class Strategy:
     def _boots_left(self) -> int:
         return self.max_boots - sum(outcome.boots for outcome in self.outcomes)
 
-    def _has_boots_to_search(self) -> bool:
+    @property
+    def _search_boots_left(self) -> int:
         has_a_healthy_config = any(self._is_healthy(o.step.config) for o in self.outcomes)
         reserved = confirmation_boots(self.space, self.rounds, self.check_boots)
-        return self._boots_left > (reserved if has_a_healthy_config else 0)
+        return self._boots_left - (reserved if has_a_healthy_config else 0)
 
     def _too_fast_to_trust(self) -> Config | None:
         """Returns a leader to check now, since a search that follows wrong output is wasted."""
         leader = self._ranking.leader
         checked = (o.step.config for o in self.outcomes if o.step.stage is Stage.OUTPUT)
         trusted = filter(self._is_healthy, filter(None, [self.space.yours, self._simple, *checked]))
-        if leader is None or not self.check_boots:
+        if leader is None or not self.check_boots or self._search_boots_left < MIN_BOOTS_TO_RECOVER:
             return None
         ratios = [self._ranking.expected_ratio(leader, config) for config in trusted]
         return leader if min(ratios, default=math.inf) > MAX_UNCHECKED_RATIO else None
@@ -153,5 +156,5 @@ class Strategy:
         if self._ranking.most_promising is None:
             return Ending(winner, contenders, Stop.EXHAUSTED)
         # With boots to spare, it was only the rounds that made another config look worth trying.
-        was_cut_short = self._next_to_try and not self._has_boots_to_search()
+        was_cut_short = self._next_to_try and self._search_boots_left <= 0
         return Ending(winner, contenders, Stop.BUDGET if was_cut_short else Stop.CONVERGED)
