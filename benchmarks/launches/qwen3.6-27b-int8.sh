@@ -1,5 +1,5 @@
 #!/bin/bash
-# Stock vLLM on one 24 GB card, with an INT8 cache and MTP. A longer context does not boot.
+# Stock vLLM on one 24 GB card, with an INT8 cache and MTP. Its cache holds little more than this.
 exec vllm serve synthetic:qwen3.6-27b \
   --kv-cache-dtype int8_per_token_head \
   --speculative-config '{"method": "mtp", "num_speculative_tokens": 3}' \
