@@ -19,6 +19,6 @@ context: 128K
 quality: 0.5
 boots: 13
 soak_minutes: 0.3
-# A turn of a chat at 32K, as the purpose `chat` has it.
+# Turns of a chat at 32K. After one warm-up, the first of the three still misses the prefix cache.
 workloads:
   - {kind: length, prompt_tokens: 32768, shared_tokens: 30720, warm_ups: 1, output_tokens: 512}

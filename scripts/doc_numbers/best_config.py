@@ -58,7 +58,7 @@ def _on_the_27b() -> Iterator[Passage]:
     )
     for text in (
         f"which holds {results.configs[results.yours].cache_tokens:,} tokens",
-        f"the turn is {gains[simple].ratio:.2f} times as fast as stock's",
+        f"a turn is {gains[simple].ratio:.2f} times as fast as stock's",
         f"a context of {context} tokens is served",
         f"it is {gains[winner].ratio:.2f} times as fast:** decode is {decode:.2f} times as fast, "
         f"and the first token comes {first_token:.2f} times as soon",

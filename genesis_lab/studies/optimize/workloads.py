@@ -69,7 +69,8 @@ def for_purpose(experiment: OptimizeExperiment, needs: Needs, device: Device) ->
         return [Workload.model_validate({"kind": "file", "file": experiment.prompts, **own})]
     long_prompt = {"kind": "length", "prompt_tokens": prompt_tokens, **sizes}
     shared_tokens = int(prompt_tokens * (1 - NEW_FRACTION))
-    turn = long_prompt | {"shared_tokens": shared_tokens, "warm_ups": 1}
+    # A hybrid model keeps its state at the end of a prefix only once two requests have shared it.
+    turn = long_prompt | {"shared_tokens": shared_tokens, "warm_ups": 2}
     coding = "agent" if context >= AGENT_TOKENS and device == "cuda" else "code"
     by_purpose = {
         "chat": [{"kind": "prose", **sizes}, {"kind": "code", **sizes}, turn],
