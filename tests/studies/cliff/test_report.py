@@ -157,7 +157,7 @@ def test_a_damaged_result_is_named_when_the_run_is_opened(tmp_path):
         notebook.cliff(out=folder)
 
 
-def test_the_default_recording_holds_stocks_best_as_the_readme_gives_it():
+def test_the_default_recording_holds_stocks_best_as_the_results_give_it():
     runs = map(recorded.cliff, recorded.names("cliff"))
     longest = max(
         result.longest_prompt
@@ -165,5 +165,5 @@ def test_the_default_recording_holds_stocks_best_as_the_readme_gives_it():
         for result in memory_settings.setting_results(run.experiment, run.trials)
         if result.arm == "stock"
     )
-    assert f"{longest:,}" in (ROOT / "README.md").read_text()
+    assert f"{longest:,}" in (ROOT / "docs/results.md").read_text()
     assert f"stock serves prompts of up to {longest:,} tokens" in repr(notebook.cliff().answer())
