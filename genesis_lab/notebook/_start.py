@@ -18,6 +18,7 @@ from genesis_lab.runs import loader, paths
 from genesis_lab.schema import snake_case
 from genesis_lab.server import gpus, models, synthetic
 from genesis_lab.server.spec import ServerSpec
+from genesis_lab.sizing.cards import local_cards
 from genesis_lab.workloads.purposes import find_purpose
 
 _LAUNCH_SUFFIXES = (".yml", ".yaml", ".sh", ".bash", ".service", ".ps1", ".bat", ".cmd")
@@ -70,9 +71,8 @@ def _from_model(model: str, needs: dict[str, Any]) -> Start:
     }
     if "vision_config" in config and not needs.get("images"):
         engine["language_model_only"] = True
-    if (count := len(gpus.list_visible(os.environ))) > 1:
-        # Attention heads divide among a power of two.
-        engine["tensor_parallel_size"] = 2 ** (count.bit_length() - 1)
+    if (count := local_cards(gpus.list_visible(os.environ)).gpus) > 1:
+        engine["tensor_parallel_size"] = count
     weights = {"dummy_weights": True} if model in synthetic.WITHOUT_WEIGHTS else {}
     return Start({"model": model, "engine": engine, **weights}, None, [])
 

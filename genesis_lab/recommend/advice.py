@@ -10,10 +10,11 @@ from genesis_lab.recommend import evidence, reasons, records
 from genesis_lab.recommend.candidates import Candidate, all_candidates
 from genesis_lab.recommend.choice import Choice, choose
 from genesis_lab.recommend.notes import notes
-from genesis_lab.recommend.request import TYPICAL_TOKENS, Request
+from genesis_lab.recommend.request import Request
 from genesis_lab.server import options
 from genesis_lab.server.command import GIB
 from genesis_lab.sizing.fit import HEAVY, LIGHT, LIKELY
+from genesis_lab.workloads.purposes import TYPICAL_TOKENS
 
 MEASURED = "measured"
 PREDICTED = "predicted"

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from genesis_lab.catalogue.model_shape import ModelShape
 from genesis_lab.recommend import caches, records
 from genesis_lab.recommend.drafter import MTP_CONFIG
-from genesis_lab.recommend.request import TYPICAL_TOKENS, Request
+from genesis_lab.recommend.request import Request
 from genesis_lab.server import synthetic
 from genesis_lab.sizing.fit import HEAVY, LIGHT, LIKELY, Fit
+from genesis_lab.workloads.purposes import TYPICAL_TOKENS
 
 # Both as in the recorded runs.
 HYBRID_BATCHED_TOKENS = 4128

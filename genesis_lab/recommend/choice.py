@@ -6,8 +6,8 @@ from typing import NamedTuple
 from genesis_lab.recommend import records
 from genesis_lab.recommend.candidates import Candidate, Capacity
 from genesis_lab.recommend.drafter import DFLASH
-from genesis_lab.recommend.request import TYPICAL_TOKENS
 from genesis_lab.sizing.fit import HEAVY, LIKELY
+from genesis_lab.workloads.purposes import TYPICAL_TOKENS
 
 # The most perplexity that is given up for speed, or for a context that falls short anyway.
 PERPLEXITY_BUDGET = 0.05

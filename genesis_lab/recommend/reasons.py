@@ -6,9 +6,9 @@ from genesis_lab.recommend import caches, evidence, records
 from genesis_lab.recommend.candidates import Candidate
 from genesis_lab.recommend.choice import PERPLEXITY_BUDGET
 from genesis_lab.recommend.drafter import DFLASH, DRAFTER_NAMES, MTP
-from genesis_lab.recommend.request import TYPICAL_TOKENS
 from genesis_lab.server import synthetic
 from genesis_lab.sizing.fit import HEAVY, LIKELY
+from genesis_lab.workloads.purposes import TYPICAL_TOKENS
 
 _FIXED_REASONS = {
     "gdn_prefill_backend": "The path that PN59 replaces. Ampere and Ada take it anyway.",

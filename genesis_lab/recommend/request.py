@@ -14,9 +14,6 @@ from genesis_lab.sizing.cards import Cards
 from genesis_lab.sizing.fit import Fit, fit_on_gpu
 from genesis_lab.workloads.purposes import Purpose
 
-# Concurrent requests are counted at this many tokens each.
-TYPICAL_TOKENS = 4096
-
 
 @dataclass(frozen=True)
 class Request:

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from genesis_lab.errors import unknown
 from genesis_lab.schema import snake_case
 
+# Concurrent requests are counted at this many tokens each.
+TYPICAL_TOKENS = 4096
+
 
 class Purpose(NamedTuple):
     """A way of using a server, and the capacity that it needs."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from genesis_lab.errors import InputError
 from genesis_lab.files import file_digest
 from genesis_lab.runs.servers.arms import EngineOptions, split_if_text
 from genesis_lab.runs.servers.experiment import ServerExperiment
@@ -65,6 +66,11 @@ class TimedExperiment(ServerExperiment):
     @property
     def perplexity_workloads(self) -> list[Workload]:
         return [workload for workload in self.workloads if workload.kind == "perplexity"]
+
+    def _check_workload_names(self) -> None:
+        names = [workload.name for workload in self.workloads]
+        if len(set(names)) < len(names):
+            raise InputError(f"the workload {max(names, key=names.count)!r} is given twice.")
 
     def check_for(self, device: Device) -> None:
         super().check_for(device)

@@ -16,6 +16,11 @@ from genesis_lab.runs.servers.run import ServerExperimentT, ServerRun, read_tria
 from genesis_lab.runs.servers.trial import Trial, TrialKind
 
 
+def why_no_boot_succeeded(trials: Sequence[Trial]) -> str:
+    causes = [trial.cause for trial in trials if trial.cause]
+    return "No boot succeeded." + (f" The last one said: {causes[-1]}" if causes else "")
+
+
 class ServerSearch(Search[ServerExperimentT, ServerRun[ServerExperimentT]]):
     unit = "boot"
     trial_kinds: ClassVar[tuple[TrialKind[Any], ...]] = ()
@@ -96,7 +101,4 @@ class ServerSearch(Search[ServerExperimentT, ServerRun[ServerExperimentT]]):
         return [f"Model: {experiment.model}. Boots: {count}."]
 
     def why_nothing_measured(self, run: ServerRun[ServerExperimentT]) -> str | None:
-        if self.has_results(run):
-            return None
-        causes = [trial.cause for trial in run.trials if trial.cause]
-        return "No boot succeeded." + (f" The last one said: {causes[-1]}" if causes else "")
+        return None if self.has_results(run) else why_no_boot_succeeded(run.trials)

@@ -207,9 +207,7 @@ class AblationExperiment(TimedExperiment):
                 self._check_workloads_of(arm)
             except InputError as error:
                 raise InputError(f"arm {arm!r}: {error}") from None
-        names = [workload.name for workload in self.workloads]
-        if len(set(names)) < len(names):
-            raise InputError(f"the workload {max(names, key=names.count)!r} is given twice.")
+        self._check_workload_names()
         if self.side_by_side and self.card_gib:
             raise InputError("card_gib needs the GPU to itself; switch side_by_side off.")
         self._check_design()

@@ -14,7 +14,6 @@ from genesis_lab.server import crashes
 from genesis_lab.stats.perplexity import perplexity_increase
 from genesis_lab.studies.optimize import jobs
 from genesis_lab.studies.optimize.boot_task import (
-    BOOT,
     IMAGE_PROBE,
     TOOL_PROBE,
     BootResult,
@@ -36,7 +35,6 @@ OUTPUT, COST, FULL_CONTEXT, TOOL_CALL, SOAK = (
     "tool call",
     "soak",
 )
-_PROBE_NAMES = {TOOL_PROBE: TOOL_CALL, IMAGE_PROBE: "image"}
 # Exact kernels that round otherwise have moved a small model's perplexity by nearly this much.
 ROUNDING_INCREASE = 0.005
 
@@ -71,7 +69,7 @@ def _why_output_is_made_up(run: OptimizeRun) -> str:
 
 
 def _own_result(run: OptimizeRun) -> BootResult | None:
-    return next((trial.result for trial in BOOT.ok_in(run.trials) if trial.arm == YOURS), None)
+    return next((trial.result for trial in jobs.timed_boots(run, YOURS)), None)
 
 
 def _increase(text: ScoredText | None, baseline: ScoredText | None) -> Increase | None:
@@ -112,7 +110,7 @@ def _full_context(probe: FullContext) -> Check:
 
 def _probe(run: OptimizeRun, probe: ProbeResult) -> Check:
     """A wrong answer is held against a config only if the user's own gives the right one."""
-    name = _PROBE_NAMES.get(probe["name"], probe["name"])
+    name = TOOL_CALL if probe["name"] == TOOL_PROBE else probe["name"]
     result, detail = real_use_results.judge_probe(probe)
     if probe["outcome"] == FAILED:
         return _death(name, detail)

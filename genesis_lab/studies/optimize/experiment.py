@@ -102,9 +102,7 @@ class OptimizeExperiment(TimedExperiment):
             raise InputError("give `prompts` or `workloads`, not both.")
         if twice := self.pin.keys() & self.add.keys():
             raise InputError(f"{min(twice)} is in both `pin` and `add`.")
-        names = [workload.name for workload in self.workloads]
-        if len(set(names)) < len(names):
-            raise InputError(f"the workload {max(names, key=names.count)!r} is given twice.")
+        self._check_workload_names()
         for workload in self.workloads:
             request_fields.check(workload.request)
             if workload.kind == "perplexity" or not workload.is_checkable:

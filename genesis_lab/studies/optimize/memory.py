@@ -20,9 +20,8 @@ from genesis_lab.studies.optimize.planning.ranking import Forecast
 from genesis_lab.studies.optimize.planning.space import Config
 from genesis_lab.studies.optimize.run import OptimizeRun
 from genesis_lab.studies.optimize.wishes import MEMORY, SIZED
+from genesis_lab.workloads.purposes import TYPICAL_TOKENS
 
-# Requests at once are counted at this length each, as `recommend` counts them.
-TYPICAL_TOKENS = 4096
 # A config that fits only if every allowance is at its low end.
 SLIM_CHANCE = 0.3
 MIB = 2**20

@@ -1,7 +1,5 @@
 """Says, before the first boot, what will be searched and how."""
 
-import random
-
 from genesis_lab.runs.servers import estimate
 from genesis_lab.server.spec import Device
 from genesis_lab.studies.optimize import budget
@@ -18,11 +16,7 @@ MAX_SIZED_CONFIGS = 400
 def _sample(space: Space) -> list[Config]:
     if space.size <= MAX_SIZED_CONFIGS:
         return list(space.configs())
-    rng = random.Random(0)
-    return [
-        tuple(rng.choice(choice.offered) for choice in space.choices)
-        for _ in range(MAX_SIZED_CONFIGS)
-    ]
+    return space.sample(MAX_SIZED_CONFIGS, seed=0)
 
 
 def _pruning_sentence(run: OptimizeRun, device: Device) -> str:

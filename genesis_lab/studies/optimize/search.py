@@ -16,6 +16,7 @@ from genesis_lab.runs.checks.trials import PERPLEXITY, SCORING
 from genesis_lab.runs.search import Budget, Progress, Search
 from genesis_lab.runs.servers import boots, estimate
 from genesis_lab.runs.servers.run import read_trials
+from genesis_lab.runs.servers.search import why_no_boot_succeeded
 from genesis_lab.server import crashes, gpus
 from genesis_lab.server.command import GIB
 from genesis_lab.server.spec import Device
@@ -159,10 +160,7 @@ class OptimizeSearch(Search[OptimizeExperiment, OptimizeRun]):
         return preview.sentences(run, device)
 
     def why_nothing_measured(self, run: OptimizeRun) -> str | None:
-        if self.has_results(run):
-            return None
-        causes = [trial.cause for trial in run.trials if trial.cause]
-        return "No boot succeeded." + (f" The last one said: {causes[-1]}" if causes else "")
+        return None if self.has_results(run) else why_no_boot_succeeded(run.trials)
 
 
 SEARCH = OptimizeSearch()

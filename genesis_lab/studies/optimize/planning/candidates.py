@@ -1,7 +1,6 @@
 """The configs to weigh for the next boot: all of a small space, and a sample of a large one."""
 
 import importlib.util
-import random
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -46,12 +45,6 @@ def _optuna_sample(space: Space, speeds: Mapping[Config, float], seed: int) -> I
         yield tuple(proposal[name] for name in distributions)
 
 
-def _plain_sample(space: Space, seed: int) -> Iterator[Config]:
-    rng = random.Random(seed)
-    for _ in range(SAMPLE_SIZE):
-        yield tuple(rng.choice(choice.offered) for choice in space.choices)
-
-
 def candidates(space: Space, speeds: Mapping[Config, float], seed: int) -> np.ndarray:
     """Returns one config per row. `speeds` are those of the configs that have no fault."""
     if space.size <= MAX_GRID_SIZE:
@@ -60,5 +53,5 @@ def candidates(space: Space, speeds: Mapping[Config, float], seed: int) -> np.nd
     leaders = sorted(speeds, key=speeds.__getitem__, reverse=True)[:LEADERS]
     nearby = [config for leader in leaders for config in _neighbours(space, leader)]
     has_optuna = importlib.util.find_spec("optuna")
-    sample = _optuna_sample(space, speeds, seed) if has_optuna else _plain_sample(space, seed)
+    sample = _optuna_sample(space, speeds, seed) if has_optuna else space.sample(SAMPLE_SIZE, seed)
     return np.array(list(dict.fromkeys([*speeds, *nearby, *sample])))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -53,6 +54,11 @@ class Space:
 
     def configs(self) -> Iterator[Config]:
         return itertools.product(*(choice.offered for choice in self.choices))
+
+    def sample(self, count: int, seed: int) -> list[Config]:
+        """Returns configs drawn at random, with replacement."""
+        rng = random.Random(seed)
+        return [tuple(rng.choice(choice.offered) for choice in self.choices) for _ in range(count)]
 
     def levels(self, config: Config) -> dict[str, Level]:
         """Returns the config's level of each choice, by the choice's name."""
